@@ -13,8 +13,8 @@ Json = dict[str, Any]
 
 
 class Client:
-    def __init__(self, home: Path, tools: str = "workflows", wrapper: Sequence[str] = ()) -> None:
-        command = [*wrapper, str(ATLAS), "--home", str(home), "mcp", "--tools", tools]
+    def __init__(self, home: Path, tools: str = "workflows", wrapper: Sequence[str] = (), atlas: Path = ATLAS) -> None:
+        command = [*wrapper, str(atlas), "--home", str(home), "mcp", "--tools", tools]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.last_id = 0
         about = {"name": "bench", "version": "0"}
