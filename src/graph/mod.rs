@@ -1,5 +1,6 @@
 //! A workflow's way of asking for steps, and what can be known about them beforehand.
 
+mod approval;
 mod closing;
 mod driver;
 mod forecast;
@@ -17,6 +18,7 @@ mod walk;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use approval::{Approvals, Objection};
 pub use closing::{closing_node, recap};
 pub use driver::drive;
 pub use forecast::{Fate, Forecast, forecast};

@@ -1,8 +1,11 @@
 //! What each answer to a gate would lead to, found by giving it to the real scheduler.
 
+use std::collections::BTreeMap;
+
 use super::Graph;
 use super::schedule::{Decision as Scheduled, Ended, Schedule};
 use crate::run::{Decision, RunState, StepId};
+use crate::step::StepSpec;
 use crate::workflow::Trigger;
 
 pub struct Outlook {
@@ -14,23 +17,49 @@ pub struct Outlook {
 
 /// `graph` is the one that holds the gate.
 pub fn outlook(graph: &Graph, state: &RunState, gate: &StepId, answer: Decision) -> Outlook {
-    let (mut schedule, mut waiting) = (Schedule::new(&graph.checked), None);
-    while let Some(next) = schedule.next_decision() {
-        let Scheduled::Start(start) = next else { continue };
-        let id = StepId::new(gate.parent().as_ref(), &graph.specs[start.node].node.id, start.pass);
-        if id == *gate {
-            waiting = Some(start.node);
-        } else if let Some(ended) = state.steps.get(&id).and_then(|step| Ended::of(step.outcome.as_ref()?)) {
-            schedule.settle(start.node, &ended);
-        }
-    }
-    let Some(node) = waiting else { return Outlook { starts: Some(Vec::new()), is_sent_back: false } };
-    let is_sent_back = schedule.is_sent_back(node);
-    let ended = match (answer, graph.specs[node].gate_route(answer)) {
-        (Decision::Reject, None) => return Outlook { starts: None, is_sent_back },
-        (Decision::RequestChanges, _) => Ended::ChangesRequested,
-        (_, route) => Ended::Succeeded(route.map(Trigger::named).into_iter().collect()),
+    let (mut schedule, unfinished) = replay(graph, state, gate.parent().as_ref(), Some(gate));
+    let Some((&node, _)) = unfinished.iter().find(|(_, step)| *step == gate) else {
+        return Outlook { starts: Some(Vec::new()), is_sent_back: false };
     };
+    let is_sent_back = schedule.is_sent_back(node);
+    let Some(ended) = gate_ending(&graph.specs[node], answer) else { return Outlook { starts: None, is_sent_back } };
     schedule.settle(node, &ended);
     Outlook { starts: schedule.fired_by(node), is_sent_back }
+}
+
+/// The scheduler of the workflow that `parent` runs, as the ledger leaves it; and the steps that it waits for, by node.
+///
+/// A gate has ended as soon as it has an answer, unless it is `kept_open`.
+pub(super) fn replay<'g>(
+    graph: &'g Graph,
+    state: &RunState,
+    parent: Option<&StepId>,
+    kept_open: Option<&StepId>,
+) -> (Schedule<'g>, BTreeMap<usize, StepId>) {
+    let mut schedule = Schedule::new(&graph.checked);
+    let mut unfinished = BTreeMap::new();
+    while let Some(next) = schedule.next_decision() {
+        let Scheduled::Start(start) = next else { continue };
+        let spec = &graph.specs[start.node];
+        let id = StepId::new(parent, &spec.node.id, start.pass);
+        let step = state.steps.get(&id).filter(|_| kept_open != Some(&id));
+        let ended = step.and_then(|step| match &step.outcome {
+            Some(outcome) => Ended::of(outcome),
+            None => gate_ending(spec, step.gate.as_ref()?.answer.as_ref()?.1.decision),
+        });
+        match ended {
+            Some(ended) => schedule.settle(start.node, &ended),
+            None => _ = unfinished.insert(start.node, id),
+        }
+    }
+    (schedule, unfinished)
+}
+
+/// `None` for a rejection that no edge takes, which is a failure.
+fn gate_ending(gate: &StepSpec, answer: Decision) -> Option<Ended> {
+    match (answer, gate.gate_route(answer)) {
+        (Decision::Reject, None) => None,
+        (Decision::RequestChanges, _) => Some(Ended::ChangesRequested),
+        (_, route) => Some(Ended::Succeeded(route.map(Trigger::named).into_iter().collect())),
+    }
 }

@@ -34,7 +34,7 @@ pub struct Workspace {
 }
 
 /// What an agent did: two trees, and the diff between them. Each is an artifact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub baseline_digest: Digest,
     pub patch_digest: Digest,

@@ -5,12 +5,15 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::prepare::graph_of;
 use super::{Error, Result, Service, given};
 use crate::digest::Digest;
+use crate::graph::{Approvals, Objection};
 use crate::problem::Code;
-use crate::run::{Change, Decision, RunId, RunState, StepId};
+use crate::run::{Change, RunId, RunState, StepId};
 use crate::store::{AtPath, RunFolder};
 use crate::text::{self, quote};
+use crate::workflow::Plan;
 use crate::workspace::{self, ApplyError, Tree};
 
 const FILES_LISTED_MAX: usize = 200;
@@ -47,7 +50,8 @@ impl Service {
     fn apply_change(&self, folder: &RunFolder, node: Option<&str>) -> Result<Applied> {
         let ((state, _), artifacts) = (folder.read()?, folder.artifacts());
         let (step, workdir, change) = newest_change(&state, node)?;
-        check_approval(&state, &step, change)?;
+        let graph = graph_of(folder.plan(&state)?)?;
+        Approvals::of(&graph, &state).check(&step, change).map_err(|objection| not_approved(&step, objection))?;
         artifacts.read(change.patch_digest)?;
         let (baseline, result) =
             (Tree::load(&artifacts, change.baseline_digest)?, Tree::load(&artifacts, change.result_digest)?);
@@ -99,10 +103,15 @@ fn changes(state: &RunState) -> indexmap::IndexMap<String, (StepId, String, Chan
 }
 
 /// The nodes whose change could be applied now.
-pub(super) fn approved_nodes(state: &RunState) -> Vec<String> {
-    let approved =
-        changes(state).into_iter().filter(|(_, (step, _, change))| check_approval(state, step, *change).is_ok());
-    approved.map(|(node, _)| node).take(FILES_LISTED_MAX).collect()
+pub(super) fn approved_nodes(plan: &Plan, state: &RunState) -> Result<Vec<String>> {
+    let changes = changes(state);
+    if changes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let graph = graph_of(plan.clone())?;
+    let approvals = Approvals::of(&graph, state);
+    let approved = changes.into_iter().filter(|(_, (step, _, change))| approvals.check(step, *change).is_ok());
+    Ok(approved.map(|(node, _)| node).take(FILES_LISTED_MAX).collect())
 }
 
 fn newest_change(state: &RunState, node: Option<&str>) -> Result<(StepId, String, Change)> {
@@ -126,25 +135,25 @@ fn newest_change(state: &RunState, node: Option<&str>) -> Result<(StepId, String
     })
 }
 
-/// Some person must have approved these very bytes, and none may have turned them down since.
-fn check_approval(state: &RunState, step: &StepId, change: Change) -> Result<()> {
-    let shown = state.gates().filter(|(_, gate, _)| {
-        gate.start.iter().flat_map(|start| &start.inputs).any(|input| input.change == Some(change))
-    });
-    let answers: Vec<_> = shown.map(|(_, _, gate)| gate.answer.as_ref()).collect();
-    let (why, next) = match answers.iter().flatten().max_by_key(|(at, _)| *at) {
-        Some((_, answer)) if answer.decision == Decision::Approve => return Ok(()),
-        Some(_) => ("a person turned it down", "Act on their reason in a new run.".to_owned()),
-        None if !answers.is_empty() => {
-            ("its gate has not been decided", "A person decides on the page that `atlas approvals` opens.".to_owned())
+fn not_approved(step: &StepId, objection: Objection) -> Error {
+    let decide = "A person decides on the page that `atlas approvals` opens.";
+    let (why, next) = match objection {
+        Objection::TurnedDown(gate) => {
+            (format!("a person turned it down at {gate}"), "Act on their reason in a new run.".to_owned())
         }
-        None => (
-            "no gate has shown it",
+        Objection::Undecided(gate) => (format!("its gate {gate} has not been decided"), decide.to_owned()),
+        Objection::GateAhead(gate) => (
+            format!("the gate `{gate}` has yet to see it"),
+            "Let the run reach that gate. If the run has ended, start another with reuse_from: the agent's work is free."
+                .to_owned(),
+        ),
+        Objection::NeverShown => (
+            "no gate has shown it".to_owned(),
             format!(
                 "Add a `human` node that consumes `{}.diff`, and run it with reuse_from: the agent's work is free.",
                 step.node
             ),
         ),
     };
-    Err(Error::new(Code::NotApproved, format!("the change of {step} is not approved: {why}"), next))
+    Error::new(Code::NotApproved, format!("the change of {step} is not approved: {why}"), next)
 }

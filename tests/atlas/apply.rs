@@ -63,3 +63,96 @@ fn a_damaged_file_of_the_change_or_a_symlink_in_its_way_writes_nothing() {
     assert_eq!((files_under(&bench.path("project")).len(), &*bench.read("project/a.txt")), (1, "one\n"));
     assert_eq!(files_under(&bench.path("outside")).len(), 1);
 }
+
+/// Starts a run of an agent, `code`, with these further nodes and these edges.
+fn run_coder_with(mcp: &mut Mcp, nodes: &str, edges: &str) -> Value {
+    mcp.run(&format!("{}{nodes}\nedges: [{edges}]\nguards: {{max_iterations: 3}}", coder("")))
+}
+
+/// Decides the open gate of this step, and waits until the run rests again.
+fn decide(bench: &Bench, page: &Page, step: &str, decision: &str) {
+    let gate = page.gates().into_iter().find(|gate| gate["step"] == step).unwrap();
+    page.accepts(&gate, decision, "a reason");
+    wait_until("the run rests", || bench.cli_json(&["show", id(&gate)])["status"] != "running");
+}
+
+#[track_caller]
+fn assert_refused(bench: &Bench, run: &Value, words: &str) {
+    let error = bench.cli_json(&["apply", id(run)]);
+    assert_eq!(error["code"], "not_approved", "{error}");
+    assert_has(&error["error"], words);
+    assert_eq!(bench.cli_json(&["show", id(run)])["approved_changes"], Value::Null);
+    assert_eq!(bench.read("project/a.txt"), "one\n");
+}
+
+const TWO_GATES: &str = "  - {id: lead, type: human, prompt: Good?}\n  - {id: security, type: human, prompt: Safe?}";
+
+#[test]
+fn one_rejection_stands_whatever_another_gate_says_afterwards() {
+    let bench = with_agent(EDITS);
+    let (_server, page) = bench.approvals();
+    let edges = "{from: code, to: lead}, {from: code, to: security},
+        {from: security, when: approve, to: END}, {from: security, when: reject, to: END}";
+    let run = run_coder_with(&mut bench.mcp(), TWO_GATES, edges);
+    decide(&bench, &page, "security@1", "reject");
+    decide(&bench, &page, "lead@1", "approve");
+    assert_eq!(bench.cli_json(&["show", id(&run)])["status"], "done");
+    assert_refused(&bench, &run, "turned it down at security@1");
+}
+
+#[test]
+fn a_change_waits_for_a_later_gate_and_cancelling_does_not_get_round_it() {
+    let held = Gate::default();
+    let reply = held.clone();
+    let bench = Bench::new(move |seen| seen.done().held_by(&reply));
+    bench.write("project/a.txt", "one\n");
+    bench.agent_does(EDITS);
+    let (_server, page) = bench.approvals();
+    let nodes = format!("{TWO_GATES}\n  - {{id: scan, type: llm, prompt: scan}}");
+    let edges = "{from: code, to: lead}, {from: lead, to: scan}, {from: scan, to: security}";
+
+    let cancelled = run_coder_with(&mut bench.mcp(), &nodes, edges);
+    page.accepts(&cancelled["gates"][0], "approve", "");
+    assert_refused(&bench, &cancelled, "`security` has yet to see it");
+    bench.cli(&["cancel", id(&cancelled)]);
+    assert_refused(&bench, &cancelled, "`security` has yet to see it");
+
+    held.open();
+    let run = run_coder_with(&mut bench.mcp(), &nodes, edges);
+    decide(&bench, &page, "lead@1", "approve");
+    assert_refused(&bench, &run, "security@1 has not been decided");
+    decide(&bench, &page, "security@1", "approve");
+    assert_eq!(bench.cli_json(&["apply", id(&run)])["applied"], true);
+}
+
+#[test]
+fn a_gate_in_a_sub_workflow_counts_and_one_that_the_run_went_round_does_not() {
+    let bench = with_agent(EDITS);
+    let audit = "name: audit\ninputs: {patch: {}}\nedges: [{from: brief, to: sign}]\nnodes:
+  - {id: brief, type: human, prompt: Ready?, consumes: [task]}
+  - {id: sign, type: human, prompt: Safe?, consumes: [patch]}";
+    bench.write("workflows/audit.yaml", audit);
+    let (_server, page) = bench.approvals();
+    let nodes = format!("{TWO_GATES}\n  - {{id: audit, type: workflow, workflow: audit, with: {{patch: code.diff}}}}");
+    let edges =
+        "{from: code, to: lead}, {from: lead, when: approve, to: audit}, {from: lead, when: reject, to: security}";
+    let run = run_coder_with(&mut bench.mcp(), &nodes, edges);
+    decide(&bench, &page, "lead@1", "approve");
+    assert_refused(&bench, &run, "`audit/sign` has yet to see it");
+    decide(&bench, &page, "audit@1/brief@1", "approve");
+    decide(&bench, &page, "audit@1/sign@1", "approve");
+    assert_eq!(bench.cli_json(&["apply", id(&run)])["applied"], true);
+}
+
+#[test]
+fn a_request_for_changes_stands_until_the_same_gate_approves() {
+    let bench = with_agent(EDITS);
+    let (_server, page) = bench.approvals();
+    let nodes = "  - {id: explain, type: llm, prompt: explain}\n  - {id: lead, type: human, prompt: Good?, approval_mode: routed}";
+    let edges = "{from: code, to: explain}, {from: explain, to: lead}, {from: lead, when: __changes__, to: explain}";
+    let run = run_coder_with(&mut bench.mcp(), nodes, edges);
+    decide(&bench, &page, "lead@1", "request_changes");
+    assert_refused(&bench, &run, "turned it down at lead@1");
+    decide(&bench, &page, "lead@2", "approve");
+    assert_eq!(bench.cli_json(&["apply", id(&run)])["applied"], true);
+}

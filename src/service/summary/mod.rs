@@ -218,6 +218,7 @@ impl Service {
                 "A person must decide; no tool can. {how} . Once they have, atlas_get_run shows how the run went on."
             )
         });
+        let approved_changes = super::apply::approved_nodes(&plan, state)?;
         Ok(Summary {
             run_id: folder.id.clone(),
             status,
@@ -225,11 +226,11 @@ impl Service {
             attached: None,
             script: matches!(plan.kind, PlanKind::Script { .. })
                 .then(|| script::summary(folder, state, &mut omitted, &mut warnings)),
-            approved_changes: super::apply::approved_nodes(state),
             failed_code: failure.map(|failure| failure.code.to_string()),
             failed_error: failure.map(|failure| format!("{}: {}", failure.code, failure.reason)),
             repair: failure.map(repair),
-            next: at_gate.unwrap_or_else(|| next(&folder.id, state, status, &outputs, &blockers)),
+            next: at_gate.unwrap_or_else(|| next(&folder.id, state, status, &outputs, &blockers, &approved_changes)),
+            approved_changes,
             gates: within(PART_BYTES_BUDGET, gates.len(), gates.into_iter(), "gates", &mut omitted),
             approval_url,
             totals: totals(&plan, state),
@@ -339,6 +340,7 @@ fn next(
     status: Status,
     outputs: &IndexMap<String, Output>,
     blockers: &[Problem],
+    approved_changes: &[String],
 ) -> String {
     let again = format!("start a new run with reuse_from `{id}`; finished steps are free");
     match &state.ending {
@@ -352,10 +354,10 @@ fn next(
             let first = blockers.first().map(|blocker| advice::sentence(blocker) + " ").unwrap_or_default();
             format!("{first}Go on with atlas_resume_run; finished steps are not repeated.")
         }
-        Some(Ending::Done { .. }) if let nodes @ [_, ..] = &*super::apply::approved_nodes(state) => {
+        Some(Ending::Done { .. }) if !approved_changes.is_empty() => {
             format!(
                 "The change of {} is approved, and not in its folder until atlas_apply_patch writes it.",
-                crate::text::list(nodes)
+                crate::text::list(approved_changes)
             )
         }
         Some(Ending::Done { .. }) if outputs.values().any(|output| !output.complete) => {
