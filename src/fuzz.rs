@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use atlas_core::digest::Digest;
+use atlas_core::workflow::{self, Reference};
 use serde_json::{Value, json};
 
 use crate::config::Home;
-use crate::digest::Digest;
 use crate::service::{GetArgs, Service};
 use crate::store::RunFolder;
-use crate::workflow::{self, Reference};
 use crate::workspace::{self, Entry, Mode, Tree};
 use crate::{platform, step};
 

@@ -7,17 +7,13 @@
 mod approval;
 mod cli;
 mod config;
-mod digest;
 #[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
 mod graph;
 mod knowledge;
 mod mcp;
-mod money;
 mod platform;
-mod problem;
 mod render;
-mod run;
 mod sandbox;
 #[cfg(test)]
 mod schemas;
@@ -28,9 +24,7 @@ mod step;
 mod store;
 mod team;
 mod telemetry;
-mod text;
 mod toolserver;
-mod workflow;
 mod workspace;
 
 pub use cli::main;

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use atlas_core::workflow::{Plan, Workflow};
 use schemars::schema_for;
 use serde_json::json;
 
 use crate::config::{Agents, Capabilities, Pricing, Providers, Settings};
 use crate::store::Record;
-use crate::workflow::{Plan, Workflow};
 
 #[test]
 fn the_files_match_the_types() {

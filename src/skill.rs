@@ -24,7 +24,7 @@ mod tests {
     fn the_skill_has_a_repair_for_every_code() {
         let repairs = include_str!("../skill/references/errors.md");
         let schemas =
-            [schemars::schema_for!(crate::problem::Code), schemars::schema_for!(atlas_provider_sdk::FailureCode)];
+            [schemars::schema_for!(atlas_core::problem::Code), schemars::schema_for!(atlas_provider_sdk::FailureCode)];
         let codes = schemas.iter().flat_map(|schema| schema.get("enum").unwrap().as_array().unwrap());
         let missing: Vec<_> =
             codes.filter(|code| !repairs.contains(&format!("`{}`", code.as_str().unwrap()))).collect();

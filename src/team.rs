@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use atlas_core::run::{Event, Outcome, RunFailure, RunState, StepId};
+use atlas_core::workflow::Node;
 use atlas_provider_sdk::FailureCode;
 use tokio_util::sync::CancellationToken;
 
-use crate::run::{Event, Outcome, RunFailure, RunState, StepId};
 use crate::step::{Binder, Catch, Flight, Landing, Rest, RunContext, Step, Supplied, error_text};
 use crate::store::{Stored, blocking};
-use crate::workflow::Node;
 
 /// Runs turns until every member is idle or closed. Only a model call holds one of the run's slots, so a member that waits blocks nobody.
 pub async fn drive(context: &Arc<RunContext>, binder: Arc<dyn Binder>) -> Stored<Rest> {

@@ -3,6 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use atlas_core::digest::Digest;
+use atlas_core::model::search_model;
+use atlas_core::run::{CallEnd, CallStart, Ending, Event, RunState, StepId, Verdict};
+use atlas_core::workflow::Backend;
 use jiff::Timestamp;
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue};
@@ -12,11 +16,7 @@ use opentelemetry_sdk::trace::{SpanData, SpanExporter as _};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::config::search_model;
-use crate::digest::Digest;
-use crate::run::{CallEnd, CallStart, Ending, Event, RunState, StepId, Verdict};
 use crate::store::{Journal, RunFolder, blocking};
-use crate::workflow::Backend;
 
 const ENDPOINT_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
 const PROTOCOL_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"];

@@ -5,6 +5,9 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use atlas_core::run::{FailedCode, RunFailure};
+use atlas_core::text::{self, clip, quote};
+use atlas_core::workflow::{EVERY_TOOL, SERVER_SEPARATOR, served};
 use atlas_provider_sdk::Tool;
 use rmcp::model::{CallToolRequestParams, ContentBlock};
 use rmcp::service::RunningService;
@@ -14,13 +17,10 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use rmcp::{RoleClient, ServiceExt};
 use serde_json::{Map, Value};
 
-use crate::config::{Config, Home, SERVER_SEPARATOR, ToolServer, mask};
-use crate::run::{FailedCode, RunFailure};
+use crate::config::{Config, Home, ToolServer, mask};
 use crate::sandbox::inherited_variables;
 use crate::step::{Answered, Offered};
 use crate::store::{ARTIFACT_BYTES_MAX, blocking};
-use crate::text::{self, clip, quote};
-use crate::workflow::{EVERY_TOOL, served};
 
 /// Long enough for `npx` or `uvx` to fetch a server.
 const START_TIME_MAX: Duration = Duration::from_secs(60);

@@ -8,11 +8,11 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::sync::{Arc, Once, OnceLock, Weak};
 
+use atlas_core::run::RunId;
 use axum::Router;
 
 use self::pairing::Pairing;
 use crate::platform;
-use crate::run::RunId;
 use crate::service::{PORT_DEFAULT, Page, Service, gate_path};
 
 const LOOPBACK: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);

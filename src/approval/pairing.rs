@@ -8,8 +8,9 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use atlas_core::digest::Digest;
+
 use crate::config::Home;
-use crate::digest::Digest;
 
 const LINK_LIFE: Duration = Duration::from_secs(30 * 60);
 

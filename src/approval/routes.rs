@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use atlas_core::problem::Code;
+use atlas_core::run::Channel;
+use atlas_core::text::{self, variant_name};
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{StatusCode, header};
@@ -12,11 +15,8 @@ use serde_json::{Value, json};
 
 use super::guard::{self, Browser};
 use super::pairing::Pairing;
-use crate::problem::Code;
 use crate::render;
-use crate::run::Channel;
 use crate::service::{DecideArgs, Dossier, Error, Material, Result, Service, Standing};
-use crate::text::{self, variant_name};
 
 const BODY_BYTES_MAX: usize = 256 * 1024;
 /// The longest that browsers allow.

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use atlas_core::run::Status;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::knowledge::Kb;
 use crate::knowledge::{EXTRACT, Format};
 use crate::mcp::{ToolSet, WORKER_FLAG};
-use crate::run::Status;
 use crate::sandbox::SUPERVISE;
 use crate::script::INTERPRET;
 
@@ -75,7 +75,7 @@ pub enum Command {
     /// List runs, newest first
     Runs {
         #[arg(long)]
-        status: Option<Status>,
+        status: Option<StatusName>,
         #[arg(long, default_value_t = 20)]
         limit: usize,
         /// List the runs older than this one
@@ -289,4 +289,27 @@ fn days(text: &str) -> Result<std::time::Duration, &'static str> {
 fn loopback(text: &str) -> Result<IpAddr, &'static str> {
     let address = if text == "localhost" { Some([127, 0, 0, 1].into()) } else { text.parse().ok() };
     address.filter(IpAddr::is_loopback).ok_or("Atlas spends money and reads files for whoever calls it, so it listens on loopback only; use 127.0.0.1, and an SSH tunnel from elsewhere")
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StatusName {
+    Running,
+    Paused,
+    Interrupted,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+impl From<StatusName> for Status {
+    fn from(name: StatusName) -> Self {
+        match name {
+            StatusName::Running => Self::Running,
+            StatusName::Paused => Self::Paused,
+            StatusName::Interrupted => Self::Interrupted,
+            StatusName::Done => Self::Done,
+            StatusName::Failed => Self::Failed,
+            StatusName::Cancelled => Self::Cancelled,
+        }
+    }
 }

@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 
+use atlas_core::digest::Digest;
+use atlas_core::text::variant_name;
 use clap::CommandFactory;
 
 use super::args::{Cli, Command};
 use super::progress::Progress;
 use super::run::{DECIDE_ELSEWHERE, FOR_EVER};
 use super::{Exit, Front, terminal, views};
-use crate::digest::Digest;
 use crate::service::{
     ApplyArgs, CancelArgs, DeleteArgs, Error, GetArgs, ListArgs, ReadArgs, Result, Retention, SaveArgs, Until,
     ValidateArgs,
 };
 use crate::store::AtPath;
-use crate::text::variant_name;
 
 impl Front {
     pub(super) async fn execute(&self, command: Command) -> Result<Exit> {
@@ -37,9 +37,10 @@ impl Front {
             Command::Workflows { id: Some(id) } if self.json => return self.validate(&id, false),
             Command::Workflows { id: Some(id) } => terminal::artifact(&service.workflow_file(&id)?.bytes)?,
             Command::Models => self.print(&service.list_models()?, views::models)?,
-            Command::Runs { status, limit, cursor } => {
-                self.print(&service.list_runs(&ListArgs { limit: Some(limit), cursor, status })?, views::runs)?
-            }
+            Command::Runs { status, limit, cursor } => self.print(
+                &service.list_runs(&ListArgs { limit: Some(limit), cursor, status: status.map(Into::into) })?,
+                views::runs,
+            )?,
             Command::Save { id, workflow, expect } => {
                 let named = self.named_workflow(&workflow)?;
                 if named.is_script {

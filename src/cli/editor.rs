@@ -3,16 +3,17 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use atlas_core::problem::Code;
+use atlas_core::text::{self, MIB};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstRootNode};
 
 use super::args::Editor;
 use crate::config::Home;
 use crate::mcp::ToolSet;
-use crate::problem::Code;
+use crate::platform;
 use crate::service::{Error, Result};
 use crate::store::AtPath;
-use crate::text::{self, MIB};
 
 /// The Python Atlas's program, whose entry this one's replaces.
 const PYTHON_SERVER: &str = "atlas-mcp";
@@ -38,7 +39,7 @@ pub fn install(editor: Editor, tools: &[ToolSet], home: &Home) -> Result<Install
     options.extend((!sets.is_empty()).then(|| ("--tools", sets.join(","))));
 
     let file = folder.join(settings);
-    let old = match text::read_text_file(&file, 4 * MIB) {
+    let old = match platform::read_text_file(&file, 4 * MIB) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         old => old.at(&file)?,
     };

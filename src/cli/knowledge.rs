@@ -1,12 +1,12 @@
 //! `atlas kb`.
 
+use atlas_core::text;
 use clap::Subcommand;
 
 use super::Front;
 use super::terminal::{self, one_line, table};
 use crate::knowledge::FILE_BYTES_MAX;
 use crate::service::{AddArgs, Added, CreateArgs, Error, Found, Result, SearchArgs, SourceArgs, SourcesArgs};
-use crate::text;
 
 #[derive(Subcommand)]
 pub enum Kb {

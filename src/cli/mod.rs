@@ -16,6 +16,7 @@ use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use atlas_core::problem::Code;
 use clap::Parser;
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
@@ -23,7 +24,6 @@ use tracing_subscriber::EnvFilter;
 use self::args::{Cli, Command, WorkerPart};
 use crate::config::Home;
 use crate::mcp;
-use crate::problem::Code;
 use crate::service::{Error, Result, Service};
 
 /// Each can hold a 32 MiB projection, so this bounds memory as well as threads.

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use atlas_core::run::{Attempt, Note, Outcome, RunId, RunState, StepId, StepState};
+use atlas_core::text::{clip, variant_name};
 use atlas_provider_sdk::Activity;
 use console::style;
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
 
 use super::terminal::{self, one_line};
-use crate::run::{Attempt, Note, Outcome, RunId, RunState, StepId, StepState};
 use crate::service::Activities;
-use crate::text::{clip, variant_name};
 
 const LIVE_LINES_MAX: usize = 16;
 const ITEMS_TOLD_MAX: u32 = 20;

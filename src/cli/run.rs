@@ -4,19 +4,20 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::Duration;
 
+use atlas_core::problem::Code;
+use atlas_core::run::{RunState, Status};
+use atlas_core::text;
+use atlas_core::workflow::{Overrides, SOURCE_BYTES_MAX};
+
 use super::args::{Run, Setting};
 use super::progress::Progress;
 use super::{Exit, Front, snippets, terminal, views};
 use crate::approval::Approvals;
 use crate::platform;
-use crate::problem::Code;
-use crate::run::{RunState, Status};
 use crate::service::{
     Activities, Attachment, Error, GetArgs, Language, OnProgress, PlanArgs, Result, ResumeArgs, RunArgs, RunResult,
     Summary, TASK_BYTES_MAX, Until, ValidateArgs,
 };
-use crate::text;
-use crate::workflow::{Overrides, SOURCE_BYTES_MAX};
 
 pub const DECIDE_ELSEWHERE: &str = "decide with `atlas approvals`";
 pub const FOR_EVER: Option<f64> = Some(Duration::MAX.as_secs_f64());
@@ -61,7 +62,7 @@ impl Front {
                 Error::new(Code::InvalidWorkflow, format!("cannot read {name}: {error}"), next)
             };
             (
-                text::read_text_file(path, SOURCE_BYTES_MAX).map_err(unreadable)?,
+                platform::read_text_file(path, SOURCE_BYTES_MAX).map_err(unreadable)?,
                 matches!(extension.as_deref(), Some("js" | "mjs")),
             )
         } else {

@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use atlas_core::problem::Code;
 use tokio::net::TcpListener;
 
 use super::{Exit, Front, terminal};
 use crate::approval::{self, Approvals};
-use crate::problem::Code;
 use crate::service::{Error, PORT_DEFAULT, Result};
 use crate::{mcp, platform};
 

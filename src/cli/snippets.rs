@@ -3,9 +3,9 @@
 use std::io::Write;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use atlas_core::problem::Problem;
 
 use super::terminal::one_line;
-use crate::problem::Problem;
 
 pub fn show(problems: &[Problem], name: &str, source: &str) {
     let renderer = if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };

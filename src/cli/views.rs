@@ -1,14 +1,15 @@
 //! The service's results as text for a person.
 
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::Problem;
+use atlas_core::run::Status;
+use atlas_core::text::{clip, variant_name};
+
 use super::terminal::{one_line, table};
 use crate::graph::Rehearsal;
-use crate::money::NanoUsd;
-use crate::problem::Problem;
-use crate::run::Status;
 use crate::service::{
     Applied, Diagnosis, Health, ModelList, Preview, RunList, RunResult, ScriptPreview, Summary, WorkflowList,
 };
-use crate::text::{clip, variant_name};
 
 fn usd(amount: Option<f64>) -> String {
     amount.and_then(NanoUsd::from_usd).map_or("unknown".to_owned(), |amount| amount.to_string())
@@ -136,13 +137,13 @@ fn preview(preview: &Preview) -> String {
     });
     let reuse_header = if preview.fork.is_some() { "REUSE" } else { "" };
     let attachments = preview.attachment_details.iter().map(|one| {
-        let sent_to = if one.sent_to.is_empty() { "nobody".to_owned() } else { crate::text::list(&one.sent_to) };
+        let sent_to = if one.sent_to.is_empty() { "nobody".to_owned() } else { atlas_core::text::list(&one.sent_to) };
         let files = one.folder.as_ref().map(|folder| {
             let list = |label: &str, paths: &[String], count| {
                 if count == 0 {
                     String::new()
                 } else {
-                    format!("\n  {count} {label}: {}", one_line(&crate::text::list(paths)))
+                    format!("\n  {count} {label}: {}", one_line(&atlas_core::text::list(paths)))
                 }
             };
             list("files", &folder.files, folder.file_count) + &list("skipped", &folder.skipped, folder.skipped_count)

@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 use std::path::{Component, PathBuf};
 
+use atlas_core::problem::{Path, Problem};
+use atlas_core::workflow::CollectRule;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::registry::{AGENT_PROVIDER, agent_cli};
 use super::{Home, Providers, Unavailable};
-use crate::problem::{Path, Problem};
+use super::registry::{AGENT_PROVIDER, agent_cli};
 
 const FILE: &str = "agents.json";
 const COLLECT_RULES_MAX: usize = 8;
@@ -62,20 +63,6 @@ struct Cli {
     command: Option<PathBuf>,
     /// Only `--verbose`, which is always passed.
     extra_args: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CollectRule {
-    /// Relative, with `/`. A `*` also crosses folders.
-    pub pattern: String,
-    /// An artifact is named `<name_prefix>.<its path>`.
-    pub name_prefix: String,
-    /// A label: `output`, `raw` or `report`.
-    #[serde(default, skip_serializing)]
-    pub role: Option<String>,
-    /// An ending to leave out of the name, such as `.md`.
-    pub ext: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

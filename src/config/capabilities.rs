@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use atlas_core::model::ModelRef;
 use atlas_provider_sdk::ThinkingKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use super::ModelRef;
 
 /// What the owner knows about particular models.
 #[derive(Default, Deserialize, JsonSchema)]

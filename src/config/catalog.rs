@@ -2,15 +2,16 @@
 
 use std::num::NonZeroU32;
 
+use atlas_core::model::{Binding, ModelRef, ModuleName};
+use atlas_core::money::Price;
+use atlas_core::problem::Code;
+use atlas_core::text::{self, quote};
 use atlas_provider_sdk::{ANY_MODEL, Description, ThinkingKind};
 
-use super::binding::Unavailable;
+use super::{Config, endpoint};
+use super::binding::{Unavailable, connect};
 use super::providers::ProviderEntry;
-use super::registry::{self, BUILT_IN, ModuleName};
-use super::{Binding, Config, Endpoint, ModelRef};
-use crate::money::Price;
-use crate::problem::Code;
-use crate::text::{self, quote};
+use super::registry::{self, BUILT_IN};
 
 const OUTPUT_TOKENS_DEFAULT: u32 = 8192;
 pub const CONCURRENCY_DEFAULT: u32 = 64;
@@ -64,7 +65,7 @@ impl Config {
                 hint: format!("{} The list is set in {}.", text::suggest(&model.model, names), file.display()),
             });
         }
-        let endpoint = Endpoint::resolve(module, &entry, &description, &self.keys)
+        let endpoint = endpoint::resolve(module, &entry, &description, &self.keys)
             .map_err(|fault| Unavailable::not_ready(&entry.id, fault))?;
         let find = |name: &str| description.models.iter().find(|known| known.name == name);
         let known = find(&model.model).or_else(|| find(ANY_MODEL)).cloned().unwrap_or_default();
@@ -128,7 +129,7 @@ impl Config {
     /// The first few models of each provider that could be called now.
     pub fn ready_models(&self) -> Vec<String> {
         let is_ready =
-            |model: &ModelRef| self.bind(model).is_ok_and(|bound| bound.connect(&self.keys, &self.home).is_ok());
+            |model: &ModelRef| self.bind(model).is_ok_and(|bound| connect(&bound, &self.keys, &self.home).is_ok());
         let by_provider = self.provider_ids().into_iter().map(|id| self.models_of(id).into_iter().take(4));
         by_provider.flatten().filter(is_ready).map(String::from).collect()
     }
@@ -149,8 +150,8 @@ impl Config {
             (None, Some(ModuleName::Local)) if entry.has_address() => (ModuleName::Compatible, None),
             (None, module) => (module.unwrap_or(ModuleName::Compatible), entry.models_dir.as_ref()),
         };
-        let opened =
-            module.open(path.map(|path| path.as_path())).map_err(|fault| Unavailable::not_ready(&entry.id, fault))?;
+        let opened = registry::open(module, path.map(|path| path.as_path()))
+            .map_err(|fault| Unavailable::not_ready(&entry.id, fault))?;
         Ok(Described { description: opened.describe(), entry, module })
     }
 }

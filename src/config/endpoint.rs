@@ -1,77 +1,40 @@
 //! Where a provider's calls go: the owner's entry laid over its module's defaults.
 
-use std::path::PathBuf;
+use atlas_core::model::{Endpoint, ModuleName};
+use atlas_provider_sdk::{Description, NotReady, Transport};
 
-use atlas_provider_sdk::{Connection, Description, NotReady, OutputCapField, StructuredOutput, Transport};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::Keys;
+use super::{Keys, registry};
 use super::providers::{ProviderEntry, check_base_url};
-use super::registry::{self, ModuleName};
-
-/// A plan holds this, so it names no key and no code to run.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Endpoint {
-    pub module: ModuleName,
-    #[serde(alias = "base_url")]
-    pub openai_base_url: Option<String>,
-    pub anthropic_base_url: Option<String>,
-    #[serde(default)]
-    pub transport: Transport,
-    pub output_cap_field: Option<OutputCapField>,
-    pub structured_output: Option<StructuredOutput>,
-    pub models_dir: Option<PathBuf>,
-}
 
 /// For OpenAI's protocol, and for Anthropic's.
 type Addresses = [Option<String>; 2];
 
-impl Endpoint {
-    pub(super) fn resolve(
-        module: ModuleName,
-        entry: &ProviderEntry,
-        description: &Description,
-        keys: &Keys,
-    ) -> Result<Self, NotReady> {
-        let [openai_base_url, anthropic_base_url] = addresses(entry, description, keys)?;
-        let transport = match (&openai_base_url, &anthropic_base_url) {
-            (Some(_), None) => Transport::Openai,
-            (None, Some(_)) => Transport::Anthropic,
-            _ => entry.prefer_transport.unwrap_or_default(),
-        };
-        Ok(Self {
-            module,
-            openai_base_url,
-            anthropic_base_url,
-            transport,
-            output_cap_field: entry.output_cap_field,
-            structured_output: entry.structured_output,
-            models_dir: entry.models_dir.clone().filter(|_| module == ModuleName::Local),
-        })
-    }
+pub(super) fn resolve(
+    module: ModuleName,
+    entry: &ProviderEntry,
+    description: &Description,
+    keys: &Keys,
+) -> Result<Endpoint, NotReady> {
+    let [openai_base_url, anthropic_base_url] = addresses(entry, description, keys)?;
+    let transport = match (&openai_base_url, &anthropic_base_url) {
+        (Some(_), None) => Transport::Openai,
+        (None, Some(_)) => Transport::Anthropic,
+        _ => entry.prefer_transport.unwrap_or_default(),
+    };
+    Ok(Endpoint {
+        module,
+        openai_base_url,
+        anthropic_base_url,
+        transport,
+        output_cap_field: entry.output_cap_field,
+        structured_output: entry.structured_output,
+        models_dir: entry.models_dir.clone().filter(|_| module == ModuleName::Local),
+    })
+}
 
-    pub(super) fn connection(&self) -> Connection {
-        let mut connection = Connection::default();
-        connection.openai_base_url.clone_from(&self.openai_base_url);
-        connection.anthropic_base_url.clone_from(&self.anthropic_base_url);
-        connection.transport = self.transport;
-        connection.output_cap_field = self.output_cap_field;
-        connection.structured_output = self.structured_output;
-        connection
-    }
-
-    /// What the first use of a model will download.
-    pub fn download_bytes(&self, model: &str) -> u64 {
-        self.models_dir.as_deref().map_or(0, |folder| registry::download_bytes(folder, model))
-    }
-
-    /// Where a prompt goes, for people.
-    pub fn destination(&self) -> &str {
-        let address =
-            if self.transport == Transport::Openai { &self.openai_base_url } else { &self.anthropic_base_url };
-        address.as_deref().unwrap_or(self.module.destination())
-    }
+/// What the first use of a model will download.
+pub fn download_bytes(endpoint: &Endpoint, model: &str) -> u64 {
+    endpoint.models_dir.as_deref().map_or(0, |folder| registry::local_download_bytes(folder, model))
 }
 
 fn addresses(entry: &ProviderEntry, description: &Description, keys: &Keys) -> Result<Addresses, NotReady> {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use atlas_core::problem::{Path, Position, Problem};
+
 use super::Home;
-use crate::problem::{Path, Position, Problem};
 
 /// Deliberately neither `Debug` nor `Serialize`.
 pub struct Keys {

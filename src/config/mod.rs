@@ -8,7 +8,6 @@ mod endpoint;
 mod home;
 mod keys;
 mod masked;
-mod model_ref;
 mod plugins;
 mod pricing;
 mod providers;
@@ -20,26 +19,25 @@ mod tool_servers;
 use std::io;
 use std::path::Path;
 
+use atlas_core::problem::{self, Code, Position, Problem};
+use atlas_core::text::MIB;
 use serde::de::DeserializeOwned;
 
-pub use agents::{Agents, CollectRule, Grant, Runner, SandboxPolicy};
-pub use binding::{Binding, Connected, Unavailable};
+use crate::platform;
+
+pub use agents::{Agents, Grant, Runner, SandboxPolicy};
+pub use binding::{Connected, Unavailable, connect};
 pub use capabilities::Capabilities;
 pub use catalog::CONCURRENCY_DEFAULT;
-pub use endpoint::Endpoint;
+pub use endpoint::download_bytes;
 pub use home::Home;
 pub use keys::Keys;
 pub use masked::mask;
-pub use model_ref::ModelRef;
 pub use pricing::Pricing;
 pub use providers::Providers;
 pub use registry::{Query, agent_cli};
-pub use search::search_model;
 pub use settings::Settings;
-pub use tool_servers::{SERVER_SEPARATOR, ToolServer};
-
-use crate::problem::{self, Code, Position, Problem};
-use crate::text::{self, MIB};
+pub use tool_servers::ToolServer;
 
 const CONFIG_BYTES_MAX: usize = 4 * MIB;
 const PLAIN_TYPE_NAMES: [(&str, &str); 3] = [
@@ -93,7 +91,7 @@ fn invalid(file: &Path, path: problem::Path, message: impl std::fmt::Display, hi
 
 /// `None` if there is no such file.
 fn read_optional(file: &Path) -> Result<Option<String>, Box<Problem>> {
-    match text::read_text_file(file, CONFIG_BYTES_MAX) {
+    match platform::read_text_file(file, CONFIG_BYTES_MAX) {
         Ok(source) => Ok(Some(source)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(invalid(file, problem::Path::default(), error, "Fix the file, then try again.").into()),

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use atlas_core::model::ModelRef;
 use atlas_provider_sdk::Rates;
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use super::ModelRef;
 
 /// What models cost, in US dollars.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -48,7 +47,7 @@ mod tests {
         }}))
         .unwrap();
         let input = |model: &str| {
-            pricing.rates(&model.parse().unwrap()).and_then(crate::money::Price::of).map(|price| price.input.usd())
+            pricing.rates(&model.parse().unwrap()).and_then(atlas_core::money::Price::of).map(|price| price.input.usd())
         };
         let models = ["A:exact", "A:unknown", "A:negative", "A:org/other:7b", "b:x", "C:x"];
         assert_eq!(models.map(input), [Some(1.0), None, None, Some(2.0), Some(0.0), None]);

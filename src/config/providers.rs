@@ -3,14 +3,14 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use atlas_core::model::is_provider_id;
+use atlas_core::problem::{Path, Problem};
 use atlas_provider_sdk::{OutputCapField, StructuredOutput, Transport};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::keys::is_variable_name;
-use super::model_ref::is_provider_id;
 use super::{Home, registry};
-use crate::problem::{Path, Problem};
 
 /// The servers that Atlas may call.
 #[derive(Default, Deserialize, JsonSchema)]

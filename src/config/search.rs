@@ -1,19 +1,16 @@
 //! Search backends. Each is bound as a model, `search:<backend>`, so that a query is a call like any other.
 
+use atlas_core::model::{Binding, Endpoint, ModelRef, ModuleName, search_model};
+use atlas_core::money::Price;
 use atlas_provider_sdk::{Description, NotReady, ThinkingKind, Transport};
 
+use super::{CONCURRENCY_DEFAULT, Config, Unavailable};
+use super::binding::connect;
 use super::providers::check_base_url;
-use super::registry::{ModuleName, SEARCH_BACKENDS};
-use super::{Binding, CONCURRENCY_DEFAULT, Config, Endpoint, ModelRef, Unavailable};
-use crate::money::Price;
-use crate::text::variant_name;
-
-pub fn search_model(backend: &impl serde::Serialize) -> ModelRef {
-    ModelRef { provider: "search".to_owned(), model: variant_name(backend) }
-}
+use super::registry::{self, SEARCH_BACKENDS};
 
 fn backends() -> impl Iterator<Item = (ModuleName, Description)> {
-    SEARCH_BACKENDS.into_iter().filter_map(|module| Some((module, module.open(None).ok()?.describe())))
+    SEARCH_BACKENDS.into_iter().filter_map(|module| Some((module, registry::open(module, None).ok()?.describe())))
 }
 
 pub(super) fn variables() -> impl Iterator<Item = String> {
@@ -43,17 +40,13 @@ fn binding(model: &ModelRef, module: ModuleName, address: Option<String>) -> Bin
     }
 }
 
-impl Binding {
-    pub fn is_knowledge(&self) -> bool {
-        self.endpoint.module == ModuleName::Knowledge
-    }
-}
-
 impl Config {
     /// The backend behind `web_search`: the first that is ready, else the first.
     pub fn web_backend<T: serde::Serialize + Copy>(&self, choices: [T; 2]) -> T {
         let is_ready = |backend: &T| {
-            self.bind_search(&search_model(backend)).and_then(|binding| binding.connect(&self.keys, &self.home)).is_ok()
+            self.bind_search(&search_model(backend))
+                .and_then(|binding| connect(&binding, &self.keys, &self.home))
+                .is_ok()
         };
         choices.into_iter().find(is_ready).unwrap_or(choices[0])
     }

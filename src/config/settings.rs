@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
 use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::{ModelRef, ToolServer};
-use crate::money::NanoUsd;
+use super::ToolServer;
 
 /// The owner's settings. No tool call can change them.
 // Unknown keys are refused: a misspelt ceiling must not pass for no ceiling.

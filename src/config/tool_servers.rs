@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use atlas_core::problem::Code;
+use atlas_core::text::{self, quote};
 use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::{Config, Unavailable};
-use crate::problem::Code;
-use crate::text::{self, quote};
-
-/// Between a server's name and its tool's.
-pub const SERVER_SEPARATOR: &str = "__";
 
 /// Give `command` or `url`. In `env` and `headers`, `${NAME}` is a variable from the environment or `config/.env`.
 #[derive(Clone, Default, Deserialize, JsonSchema)]

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use atlas_core::run::{Change, Decision, RunState, StepId};
+use atlas_core::workflow::{NodeKind, Product, Reference, Target};
+
 use super::outlook::replay;
 use super::{Graph, frame};
-use crate::run::{Change, Decision, RunState, StepId};
-use crate::workflow::{NodeKind, Product, Reference, Target};
 
 /// Why a change may not be applied.
 #[derive(Debug, PartialEq, Eq)]

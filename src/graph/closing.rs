@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{RunState, StepId};
+use atlas_core::text::clip;
+use atlas_core::workflow::{CLOSING, Node, Product, Reference, TASK, Workflow};
+
 use super::Graph;
-use crate::digest::Digest;
-use crate::run::{RunState, StepId};
 use crate::step::{Catch, Content, Input, RunContext, Scope, Step, Supplied};
 use crate::store::Artifacts;
-use crate::text::clip;
-use crate::workflow::{CLOSING, Node, Product, Reference, TASK, Workflow};
 
 const PROMPT: &str = "Below are a task and the opening of each result that a workflow made for it. In a few sentences, in the task's \
 language, tell the person who asked what was done and what came of it. Say only what the results show.";

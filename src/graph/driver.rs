@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Event, Outcome, RunState};
 use tokio::task::block_in_place;
 
 use super::walk::{Walk, World};
 use super::{Graph, closing};
-use crate::digest::Digest;
-use crate::run::{Event, Outcome, RunState};
 use crate::step::{Flight, Landing, Rest, RunContext, Step};
 use crate::store::{Stored, blocking};
 

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Baseline, InputRecord, Outcome, StepId};
+use atlas_core::workflow::Product;
+
 use super::Graph;
 use super::imagined::Imagined;
 use super::walk::{Walk, World};
-use crate::digest::Digest;
-use crate::run::{Baseline, InputRecord, Outcome, StepId};
 use crate::step::{Kept, Reusable, Unprojectable, project};
 use crate::store::Stored;
-use crate::workflow::Product;
 
 /// By node, at any depth.
 pub struct Forecast(HashMap<String, NodeForecast>);

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use atlas_core::run::{Accepted, FailedCode, InputRole, RunState, StepId, Workspace};
+use atlas_core::workflow::{Given, ITEM, Node, Product, Reference, TASK, Target, conform};
+
 use super::Graph;
 use super::items::text_of;
 use super::schedule::{Absence, Made, Start, Supply};
 use super::walk::{Unmet, World};
-use crate::run::{Accepted, FailedCode, InputRole, RunState, StepId, Workspace};
 use crate::step::{Content, Input, Supplied};
-use crate::workflow::{Given, ITEM, Node, Product, Reference, TASK, Target, conform};
 
 pub struct Frame<'g> {
     pub graph: &'g Graph,

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Baseline, Event, FORMAT, Header, Outcome, RunId, RunState};
 use jiff::Timestamp;
 
 use super::walk::{Ticket, Walk, World};
-use crate::digest::Digest;
-use crate::run::{Baseline, Event, FORMAT, Header, Outcome, RunId, RunState};
 use crate::store::{Artifacts, Stored};
 
 pub struct Imagined<'a> {

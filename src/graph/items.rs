@@ -3,6 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Accepted, FailedCode, InputRole, Outcome, RunFailure, StepId};
+use atlas_core::text::{MIB, clip};
+use atlas_core::workflow::{ForEach, Node, NodeKind, Product, QUERIES_MAX, Read, Reference};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -10,12 +14,8 @@ use serde_json::{Value, json};
 use super::frame::is_item;
 use super::walk::{Unmet, World};
 use crate::config::Query;
-use crate::digest::Digest;
-use crate::run::{Accepted, FailedCode, InputRole, Outcome, RunFailure, StepId};
 use crate::step::{Content, Input, holds_search_results, select};
 use crate::store::ARRAY_BYTES_MAX;
-use crate::text::{MIB, clip};
-use crate::workflow::{ForEach, Node, NodeKind, Product, QUERIES_MAX, Read, Reference};
 
 pub const RESULTS_DEFAULT: u32 = 5;
 const QUERY_CHARS_MAX: usize = 2000;

@@ -18,6 +18,10 @@ mod walk;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use atlas_core::workflow::{Checked, Plan, Target, Workflow};
+
+use crate::step::StepSpec;
+
 pub use approval::{Approvals, Objection};
 pub use closing::{closing_node, recap};
 pub use driver::drive;
@@ -27,9 +31,6 @@ pub use made_up::{made_up, made_up_text};
 pub use outlook::outlook;
 pub use quote::{NodeQuote, quote, quote_once};
 pub use rehearsal::{Rehearsal, rehearse};
-
-use crate::step::StepSpec;
-use crate::workflow::{Checked, Plan, Target, Workflow};
 
 /// One workflow of a plan, with everything derived from it that scheduling needs.
 pub struct Graph {

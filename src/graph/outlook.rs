@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use atlas_core::run::{Decision, RunState, StepId};
+use atlas_core::workflow::Trigger;
+
 use super::Graph;
 use super::schedule::{Decision as Scheduled, Ended, Schedule};
-use crate::run::{Decision, RunState, StepId};
 use crate::step::StepSpec;
-use crate::workflow::Trigger;
 
 pub struct Outlook {
     /// The nodes that the answer's edges start. `None` if it fails the run.

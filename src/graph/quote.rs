@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::money::NanoUsd;
+use atlas_core::workflow::{Cap, NodeKind, REJECT, Trigger, Way};
 use atlas_provider_sdk::Usage;
 
 use super::sizes::{BYTES_PER_TOKEN_TYPICAL, Bytes, Givens, OUTPUT_TOKENS_TYPICAL, Shape};
 use super::{Forecast, Graph, closing};
-use crate::digest::Digest;
-use crate::money::NanoUsd;
 use crate::step::{self, StepSpec};
-use crate::workflow::{Cap, NodeKind, REJECT, Trigger, Way};
 
 /// With what an average turn holds besides the input: instructions, tools, and the results so far.
 const AGENT_TURNS_AND_TOKENS_TYPICAL: (u32, u64) = (8, 20_000);

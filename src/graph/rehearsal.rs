@@ -2,6 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{
+    Accepted, Baseline, Change, Decision, FailedCode, Outcome, RunFailure, RunState, Status, StepId,
+};
+use atlas_core::text;
+use atlas_core::workflow::{ApprovalMode, DEFAULT, FAIL, NodeKind, PASS, Trigger};
 use atlas_provider_sdk::FailureCode;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,12 +17,8 @@ use super::Graph;
 use super::imagined::Imagined;
 use super::made_up::made_up;
 use super::walk::{Ticket, Walk, World};
-use crate::digest::Digest;
-use crate::run::{Accepted, Baseline, Change, Decision, FailedCode, Outcome, RunFailure, RunState, Status, StepId};
 use crate::step::{StepSpec, Unprojectable, check_report, project};
 use crate::store::Stored;
-use crate::text;
-use crate::workflow::{ApprovalMode, DEFAULT, FAIL, NodeKind, PASS, Trigger};
 
 const PATHS_MAX: usize = 100;
 /// Over all paths.

@@ -5,8 +5,8 @@
 
 use std::collections::VecDeque;
 
-use crate::run::{InputRole, Outcome};
-use crate::workflow::{Checked, Link, OnError, Product, Source, Timing, Trigger};
+use atlas_core::run::{InputRole, Outcome};
+use atlas_core::workflow::{Checked, Link, OnError, Product, Source, Timing, Trigger};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use atlas_core::digest::Digest;
+use atlas_core::run::COMMENT_CHARS_MAX;
+use atlas_core::workflow::{Node, NodeKind, OnError, Product, QUERIES_MAX, Read, Reference, Source};
 use atlas_provider_sdk::REPLY_BYTES_MAX;
 
 use super::items::{RESULTS_DEFAULT, elements};
 use super::{Fate, Forecast, Graph, frame};
 use crate::config::Query;
-use crate::digest::Digest;
-use crate::run::COMMENT_CHARS_MAX;
 use crate::step;
 use crate::store::ARTIFACT_BYTES_MAX;
-use crate::workflow::{Node, NodeKind, OnError, Product, QUERIES_MAX, Read, Reference, Source};
 use crate::workspace::PATCH_BYTES_MAX;
 
 /// English and Chinese both come to three or four bytes a token.

@@ -6,16 +6,17 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Accepted, Event, FailedCode, Outcome, REASON_CHARS_MAX, RunFailure, RunState, StepId};
+use atlas_core::text::clip;
+use atlas_core::workflow::{Node, NodeKind, OnError, Product};
+
 use super::Graph;
 use super::frame::{Frame, supplied};
 use super::items::{Items, check_size, embed};
 use super::schedule::{Decision, Ended, Schedule};
-use crate::digest::Digest;
-use crate::run::{Accepted, Event, FailedCode, Outcome, REASON_CHARS_MAX, RunFailure, RunState, StepId};
 use crate::step::{Catch, Input, Scope, StepSpec, Supplied, error_text};
 use crate::store::{StoreError, Stored};
-use crate::text::clip;
-use crate::workflow::{Node, NodeKind, OnError, Product};
 
 /// The ledger and artifacts of a run, real or imagined.
 pub trait World {

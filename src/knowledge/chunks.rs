@@ -1,6 +1,6 @@
 //! Cutting a text into passages. They tile it exactly, so the text is stored only as its chunks.
 
-use crate::text::clip;
+use atlas_core::text::clip;
 
 /// Bytes weigh scripts fairly: this is some 150 English words, or 300 Chinese characters.
 const BYTES_MAX: usize = 900;

@@ -2,12 +2,11 @@
 
 use std::io::{self, Cursor, Read};
 
+use atlas_core::text::MIB;
 use ego_tree::iter::Edge;
 use scraper::{Html, Node};
 use undoc::{Block, HeadingLevel, Paragraph, Table};
 use unicode_normalization::UnicodeNormalization;
-
-use crate::text::MIB;
 
 const UNPACKED_BYTES_MAX: u64 = 256 * MIB as u64;
 const OLD_OFFICE_MAGIC: &[u8] = b"\xd0\xcf\x11\xe0";

@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
+use atlas_core::problem::Code;
+use atlas_core::text::{self, MIB, clip};
 use tokio::io::AsyncWriteExt;
 
 use super::documents::{html_text, office_text, pdf_text};
 use super::{Fault, Result};
 use crate::platform;
-use crate::problem::Code;
-use crate::text::{self, MIB, clip};
 
 /// The hidden command that reads one document.
 pub const EXTRACT: &str = "extract";

@@ -3,13 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use atlas_core::problem::Code;
+use atlas_core::text::{MIB, quote};
 use atlas_provider_sdk::describe_error;
 use reqwest::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LOCATION};
 use url::{Host, Url};
 
 use super::{Fault, Format, Result};
-use crate::problem::Code;
-use crate::text::{MIB, quote};
 
 const BYTES_MAX: usize = 32 * MIB;
 const TIME_MAX: Duration = Duration::from_secs(30);

@@ -16,7 +16,7 @@ pub use search::Hit;
 pub use store::{Collection, NewSource, Source, Store};
 pub use vectors::Vector;
 
-use crate::problem::Code;
+use atlas_core::problem::Code;
 
 /// Why something could not be read, stored or found, and what to do about it.
 #[derive(Debug)]

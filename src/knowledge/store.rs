@@ -4,6 +4,9 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
+use atlas_core::text::{self, quote};
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,9 +14,6 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::chunks::Chunk;
 use super::{Fault, Result, Vector, terms};
-use crate::digest::Digest;
-use crate::problem::Code;
-use crate::text::{self, quote};
 
 /// A file's `user_version` is how many of these it has had. Add to them; never change one.
 const MIGRATIONS: [&str; 1] = ["

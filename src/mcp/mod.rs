@@ -14,4 +14,4 @@ pub use tools::ToolSet;
 pub use tools::definitions as tool_definitions;
 
 /// Room for the largest inline attachments, escaped as JSON.
-const MESSAGE_BYTES_MAX: usize = 100 * crate::text::MIB;
+const MESSAGE_BYTES_MAX: usize = 100 * atlas_core::text::MIB;

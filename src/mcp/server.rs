@@ -4,6 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use atlas_core::run::{Group, RunState};
+use atlas_core::text::{self, quote};
 use atlas_provider_sdk::Activity;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListResourcesResult,
@@ -17,10 +19,8 @@ use tokio::sync::watch;
 
 use super::tools::{self, ToolSet};
 use super::{knowledge, teams};
-use crate::run::{Group, RunState};
 use crate::service::{Activities, Service};
 use crate::skill;
-use crate::text::{self, quote};
 
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(250);
 const PROGRESS_INTERVAL_MAX: Duration = Duration::from_secs(5);

@@ -8,14 +8,15 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use atlas_core::text;
 use rmcp::ServiceExt;
 use rmcp::transport::async_rw::AsyncRwTransport;
 
 use super::server::Server;
 use super::{MESSAGE_BYTES_MAX, ToolSet};
 use crate::config::Home;
+use crate::platform;
 use crate::service::Service;
-use crate::{platform, text};
 
 /// The hidden flag of `atlas mcp` that names a process's part: `launcher` or `server`.
 pub const WORKER_FLAG: &str = "worker";

@@ -3,13 +3,13 @@
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 
+use atlas_core::run::RunState;
 use rmcp::model::{Tool, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::run::RunState;
 use crate::service::arguments::{self, NoArgs};
 use crate::service::schema::{self, Object};
 use crate::service::{

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 
+use atlas_core::text;
 use filedescriptor::{FileDescriptor, StdioDescriptor};
 
 /// Makes the names in a folder durable. Windows has no such call, and journals names itself.
@@ -226,4 +227,8 @@ pub fn listen_in(folder: &Path, name: &str) -> io::Result<tokio::net::UnixListen
 #[cfg(not(target_os = "linux"))]
 pub fn listen_in(_folder: &Path, _name: &str) -> io::Result<tokio::net::TcpListener> {
     Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn read_text_file(path: &Path, bytes_max: usize) -> io::Result<String> {
+    text::read_text(File::open(path)?, bytes_max)
 }

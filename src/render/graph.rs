@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 
+use atlas_core::text::clip;
+use atlas_core::workflow::Checked;
+
 use super::escaped;
-use crate::text::clip;
-use crate::workflow::Checked;
 
 const NODES_SHOWN_MAX: usize = 24;
 const WIDTH: i32 = 124;

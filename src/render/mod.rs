@@ -15,7 +15,7 @@ pub use graph::graph;
 pub use markdown::markdown;
 
 /// Above this a browser would labour, so the text is shown plain, and still whole.
-const FORMATTED_BYTES_MAX: usize = 4 * crate::text::MIB;
+const FORMATTED_BYTES_MAX: usize = 4 * atlas_core::text::MIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
+use atlas_core::run::Confinement;
+
 pub use process::{End, Exit, run};
 pub use supervisor::{SUPERVISE, supervise};
-
-use crate::run::Confinement;
 
 /// Inside the sandbox, the gateway's socket is relayed to this loopback port.
 pub const RELAY_PORT: u16 = 48_321;

@@ -3,11 +3,11 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use atlas_core::text::MIB;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
 use super::supervisor::{NOT_STARTED, READY};
-use crate::text::MIB;
 
 const OUTPUT_BYTES_MAX: usize = 16 * MIB;
 /// How long a program that has given its result may take to exit, and a supervisor to clear up.

@@ -3,6 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::{Code, Path, Position, Problem};
+use atlas_core::run::{FailedCode, RunFailure, StepId};
+use atlas_core::text::{self, clip};
+use atlas_core::workflow::{Plan, TASK, input_value};
 use serde_json::Map;
 
 use super::calls::{Asked, Namer};
@@ -10,12 +15,7 @@ use super::protocol::{Ask, End, Told, Traced};
 use super::session::Session;
 use super::source::Source;
 use super::{Fault, Meta, placed};
-use crate::digest::Digest;
-use crate::problem::{Code, Path, Position, Problem};
-use crate::run::{FailedCode, RunFailure, StepId};
 use crate::store::{ARTIFACT_BYTES_MAX, Stored};
-use crate::text::{self, clip};
-use crate::workflow::{Plan, TASK, input_value};
 
 const CALLS_MAX: u32 = 1000;
 const REPORTS_MAX: usize = 20;

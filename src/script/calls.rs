@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use atlas_core::model::ModelRef;
+use atlas_core::problem::{Code, Path, Position, Problem};
+use atlas_core::run::StepId;
+use atlas_core::workflow::{ApprovalMode, Node, NodeKind, Plan, PlanKind, Reference, asked_node};
 use serde_json::{Map, Value, json};
 
 use super::protocol::Call;
 use super::{RESULT, SCRIPT};
-use crate::config::ModelRef;
-use crate::problem::{Code, Path, Position, Problem};
-use crate::run::StepId;
 use crate::step::{Content, Input, Supplied};
-use crate::workflow::{ApprovalMode, Node, NodeKind, Plan, PlanKind, Reference, asked_node};
 
 const LABEL_CHARS_MAX: usize = 64;
 /// An `llm` node's fields that `agent` takes. Each may also be written in camel case.

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use atlas_core::run::{Accepted, Event, FailedCode, Note, Outcome, StepId};
+use atlas_core::workflow::{Node, NodeKind, Plan};
+
 use super::asker::{Asker, Said, Start, diverged};
 use super::calls::Asked;
 use super::{Fault, RESULT, SCRIPT};
 use crate::render;
-use crate::run::{Accepted, Event, FailedCode, Note, Outcome, StepId};
 use crate::step::{Binder, Catch, Flight, Landing, Rest, RunContext, Step, Supplied, project};
 use crate::store::{AtPath, Journal, Stored, blocking};
-use crate::workflow::{Node, NodeKind, Plan};
 
 /// The script and its place in the ledger. Its methods block.
 struct Replay {

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use atlas_core::text::MIB;
 use rquickjs::context::{EvalOptions, intrinsic};
 use rquickjs::{Context, Ctx, Function, Object, Runtime};
 use serde_json::json;
@@ -11,7 +12,6 @@ use serde_json::json;
 use super::protocol::{End, Traced};
 use super::source::FILE_NAME;
 use crate::platform;
-use crate::text::MIB;
 
 /// The hidden command.
 pub const INTERPRET: &str = "interpret";

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use atlas_core::problem::Position;
+use atlas_core::run::FailedCode;
+use atlas_core::workflow::{SOURCE_BYTES_MAX, Workflow, asked_heading};
 use serde_json::{Map, Value};
 
 use super::Fault;
 use super::protocol::Told;
 use super::session::Session;
 use super::source::Source;
-use crate::problem::Position;
-use crate::run::FailedCode;
-use crate::workflow::{SOURCE_BYTES_MAX, Workflow, asked_heading};
 
 /// These describe the script to a reader, and ask for nothing.
 const DESCRIPTIVE: [&str; 3] = ["whenToUse", "pattern", "resumable"];

@@ -19,8 +19,8 @@ pub use interpreter::{INTERPRET, interpret};
 pub use meta::Meta;
 pub use rehearsal::{RehearsedCall, rehearse};
 
-use crate::problem::{Code, Path, Position, Problem};
-use crate::run::{FailedCode, RunFailure};
+use atlas_core::problem::{Code, Path, Position, Problem};
+use atlas_core::run::{FailedCode, RunFailure};
 
 /// The steps that hold what a script returned, or why it did not.
 const RESULT: &str = "result";

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::Problem;
+use atlas_core::run::StepId;
+use atlas_core::workflow::{Node, NodeKind, Plan};
 use indexmap::IndexSet;
 
 use super::asker::{Asker, Said, Start};
 use super::calls::Asked;
 use super::{Fault, placed};
-use crate::digest::Digest;
 use crate::graph::{made_up, made_up_text};
-use crate::problem::Problem;
-use crate::run::StepId;
 use crate::step::{Reusable, StepSpec, project};
 use crate::store::{AtPath, Stored};
-use crate::workflow::{Node, NodeKind, Plan};
 
 #[derive(Default)]
 pub struct Rehearsed {

@@ -3,14 +3,14 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use atlas_core::run::FailedCode;
+use atlas_core::text::{MIB, clip};
 use serde::Serialize;
 
 use super::Fault;
 use super::interpreter::{INTERPRET, MEMORY_BYTES_MAX, STRETCH_MAX, TIME_MAX};
 use super::protocol::{End, Stretch, Told};
 use crate::platform;
-use crate::run::FailedCode;
-use crate::text::{MIB, clip};
 
 const MESSAGE_CHARS_MAX: usize = 1000;
 

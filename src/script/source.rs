@@ -1,6 +1,6 @@
 //! A script's text as a function that QuickJS can compile, with every line and column where it was.
 
-use crate::problem::Position;
+use atlas_core::problem::Position;
 
 pub const FILE_NAME: &str = "script.js";
 /// No longer than `export const meta`. The prelude has the setter.

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::Problem;
+use atlas_core::text;
+use atlas_core::workflow::{Checked, Source, TASK};
 use atlas_provider_sdk::{Thinking, ThinkingKind};
 
+use crate::config::{Config, Pricing, download_bytes};
+use crate::graph::NodeQuote;
 use super::attachments::NOT_TEXT;
 use super::prepare::Prepared;
-use crate::config::{Config, ModelRef, Pricing};
-use crate::graph::NodeQuote;
-use crate::money::NanoUsd;
-use crate::problem::Problem;
-use crate::text;
-use crate::workflow::{Checked, Source, TASK};
 
 /// Below this, reasoning often uses up the cap before the answer starts.
 const REASONING_CAP_TOKENS_MIN: u32 = 16_384;
@@ -118,7 +119,7 @@ pub fn about_cost_and_size(prepared: &Prepared, quotes: &[NodeQuote]) -> Vec<Str
                 binding.model
             ));
         }
-        let megabytes = binding.endpoint.download_bytes(&binding.model.model) / 1_000_000;
+        let megabytes = download_bytes(&binding.endpoint, &binding.model.model) / 1_000_000;
         if megabytes > 0 {
             warnings.push(format!("{} downloads {megabytes} MB on first use.", binding.model));
         }

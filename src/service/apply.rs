@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
+use atlas_core::run::{Change, RunId, RunState, StepId};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::Plan;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::prepare::graph_of;
 use super::{Error, Result, Service, given};
-use crate::digest::Digest;
 use crate::graph::{Approvals, Objection};
-use crate::problem::Code;
-use crate::run::{Change, RunId, RunState, StepId};
 use crate::store::{AtPath, RunFolder};
-use crate::text::{self, quote};
-use crate::workflow::Plan;
 use crate::workspace::{self, ApplyError, Tree};
 
 const FILES_LISTED_MAX: usize = 200;

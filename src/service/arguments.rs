@@ -1,11 +1,11 @@
 //! Reading a tool's arguments as models really send them.
 
+use atlas_core::text::{self, clip, quote};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::schema::Object;
 use super::{Error, Result};
-use crate::text::{self, clip, quote};
 
 const NEXT: &str = "Correct the argument, as the tool's input schema describes it.";
 

@@ -4,16 +4,16 @@ use std::fs::File;
 use std::io;
 use std::path::{Path as FilePath, PathBuf};
 
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::text::{self, MIB, quote};
+use atlas_core::workflow::{Checked, TASK, is_attachment_name};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Service;
 use crate::config::Home;
 use crate::platform::SYSTEM_FOLDERS;
-use crate::problem::{Code, Path, Problem};
 use crate::store::ARRAY_BYTES_MAX;
-use crate::text::{self, MIB, quote};
-use crate::workflow::{Checked, TASK, is_attachment_name};
 use crate::workspace::{Fault, Rules};
 
 const ATTACHMENT_BYTES_MAX: usize = 16 * MIB;

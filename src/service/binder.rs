@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
+use atlas_core::model::{Binding, ModelRef};
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::run::Event;
+use atlas_core::workflow::{Node, Plan, Workflow};
+
 use super::blockers::model_faults;
 use super::prepare::bind_models;
 use super::start::MissingKeys;
 use super::{Service, lock};
-use crate::config::{Binding, Config, ModelRef};
-use crate::problem::{Code, Path, Problem};
-use crate::run::Event;
+use crate::config::Config;
 use crate::step::{Binder, RunContext, Scope, StepSpec};
-use crate::workflow::{Node, Plan, Workflow};
 
 /// A plan of this one node. A model in `known` keeps its binding.
 pub fn plan_for(run: &Plan, known: &BTreeMap<ModelRef, Binding>, config: &Config, node: Node) -> (Plan, Vec<Problem>) {

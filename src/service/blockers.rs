@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use atlas_core::digest::Digest;
+use atlas_core::model::Binding;
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::run::FailedCode;
+use atlas_core::text::{self, MIB};
+use atlas_core::workflow::{NodeKind, Placed, Plan, Target, node_path, served};
+
+use crate::config::{Config, connect};
+use crate::graph::{self, Graph};
+use crate::step;
+use crate::store::ARTIFACT_BYTES_MAX;
 use super::advice::add_price;
 use super::host;
 use super::prepare::bind;
-use crate::config::{Binding, Config};
-use crate::digest::Digest;
-use crate::graph::{self, Graph};
-use crate::problem::{Code, Path, Problem};
-use crate::run::FailedCode;
-use crate::step;
-use crate::store::ARTIFACT_BYTES_MAX;
-use crate::text::{self, MIB};
-use crate::workflow::{NodeKind, Placed, Plan, Target, node_path, served};
 
 /// Every reason at once, and each cause once however many nodes it affects.
 pub fn blockers(graph: &Graph, config: &Config, artifacts: &HashMap<Digest, Vec<u8>>) -> Vec<Problem> {
@@ -72,7 +74,7 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
             let fault = (is_new && !binding.is_some_and(Binding::is_knowledge)).then(|| {
                 binding.map_or_else(
                     || bind(config, node, model).err(),
-                    |binding| binding.connect(&config.keys, &config.home).err(),
+                    |binding| connect(binding, &config.keys, &config.home).err(),
                 )
             });
             faults.extend(fault.flatten().map(|fault| fault.at(path.clone())));

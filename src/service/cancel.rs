@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
+use atlas_core::problem::Code;
+use atlas_core::run::{Ending, RunId, Status};
+use atlas_core::text::{clip, variant_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Error, Result, Service, writer};
-use crate::problem::Code;
-use crate::run::{Ending, RunId, Status};
 use crate::store::{Journal, Message, RunFolder, blocking};
 use crate::telemetry::Tracer;
-use crate::text::{clip, variant_name};
 
 const ANSWER_WAIT: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(25);

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path as FilePath;
 
-use super::validate::SourceText;
-use super::{Service, host};
-use crate::problem::{Code, Problem, Severity};
-use crate::text::{self, quote};
-use crate::workflow::{
+use atlas_core::problem::{Code, Problem, Severity};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{
     self, Checked, ITEM, Node, NodeKind, Source, TASK, Target, Validation, Workflow, name_within, node_path,
 };
+
+use super::validate::SourceText;
+use super::{Service, host};
 
 const DEPTH_MAX: usize = 8;
 const NODES_MAX: usize = 5000;

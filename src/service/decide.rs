@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use atlas_core::problem::Code;
+use atlas_core::run::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, RunId, RunState};
+use atlas_core::text::{quote, variant_name};
+use atlas_core::workflow::ApprovalMode;
 use serde::{Deserialize, Serialize};
 
 use super::deliver::expiry;
 use super::{Error, Result, Service};
-use crate::problem::Code;
-use crate::run::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, RunId, RunState};
 use crate::store::{Message, RunFolder, blocking};
-use crate::text::{quote, variant_name};
-use crate::workflow::ApprovalMode;
 
 #[derive(Deserialize)]
 pub struct DecideArgs {

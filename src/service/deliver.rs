@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use atlas_core::problem::Code;
+use atlas_core::run::RunState;
 use jiff::Timestamp;
 
 use super::start::MissingKeys;
 use super::{Error, Result, Service, writer};
-use crate::problem::Code;
-use crate::run::RunState;
 use crate::store::{Journal, Message, RunFolder, blocking};
 
 /// How long the run's writer has to take a message.

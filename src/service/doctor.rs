@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use atlas_core::model::{Binding, ModelRef};
+use atlas_core::problem::Code;
+use atlas_core::run::Cost;
+use atlas_core::text::{self, clip};
 use atlas_provider_sdk::{ANY_MODEL, Failure, FailureCode, Message, Provider, Request, Role};
 use serde::Serialize;
 
+use crate::config::{Config, Runner, SandboxPolicy, Unavailable, connect, download_bytes};
 use super::{Error, Result, Service, advice};
-use crate::config::{Binding, Config, ModelRef, Runner, SandboxPolicy, Unavailable};
-use crate::problem::Code;
-use crate::run::Cost;
-use crate::text::{self, clip};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -123,7 +124,7 @@ fn home_findings(config: &Config) -> Vec<Finding> {
         ));
     }
     if let Some(model) = &config.settings.default_model
-        && let Err(fault) = config.bind(model).and_then(|binding| binding.connect(&config.keys, &config.home))
+        && let Err(fault) = config.bind(model).and_then(|binding| connect(&binding, &config.keys, &config.home))
     {
         findings.push(Finding::new(
             Health::Broken,
@@ -189,7 +190,7 @@ async fn check(
     let first = bindings
         .first()
         .ok_or_else(|| not_ready("it lists no models", "Add their names, or \"*\", to `models` in providers.json."))?;
-    let provider = first.connect(&config.keys, &config.home)?.provider;
+    let provider = connect(first, &config.keys, &config.home)?.provider;
     let status = tokio::time::timeout(CHECK_TIMEOUT, provider.diagnose())
         .await
         .map_err(|_| not_ready("checking it took too long", "Run its program yourself to see why."))?
@@ -234,13 +235,13 @@ async fn probe(config: &Config, bindings: &[Binding], provider: &dyn Provider, r
             let name = &binding.model.model;
             (
                 !listed.contains(name),
-                binding.endpoint.download_bytes(name),
+                download_bytes(&binding.endpoint, name),
                 binding.price.is_none(),
                 binding.price.map(|price| price.output),
             )
         });
     let finding = match (cheapest, listing, bindings.first()) {
-        (Some(binding), ..) if binding.endpoint.download_bytes(&binding.model.model) > 0 => {
+        (Some(binding), ..) if download_bytes(&binding.endpoint, &binding.model.model) > 0 => {
             Finding::fine("not called: that would download a model".to_owned())
         }
         (Some(binding), ..) => call_once(&binding, provider, &mut report.probe_cost_usd).await,

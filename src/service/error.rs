@@ -1,10 +1,10 @@
 //! A request that could not be carried out.
 
+use atlas_core::problem::{Code, Problem};
+use atlas_core::run::RunId;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::problem::{Code, Problem};
-use crate::run::RunId;
 use crate::store::StoreError;
 
 pub type Result<T> = std::result::Result<T, Error>;

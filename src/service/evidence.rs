@@ -1,20 +1,20 @@
 //! All that a person needs in order to decide one gate.
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
+use atlas_core::run::{
+    Change, Decision, Ending, GateState, InputRecord, InputRole, RunId, RunState, Status, StepId, StepStart,
+};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{ApprovalMode, Checked, OnError, Product, Reference};
 use serde::Serialize;
 
 use super::prepare::graph_of;
 use super::summary::{NodeStatus, RunTotals, node_warnings, status_of, totals};
 use super::{Error, Result, Service, advice};
-use crate::digest::Digest;
 use crate::graph::{self, Graph};
-use crate::problem::Code;
-use crate::run::{
-    Change, Decision, Ending, GateState, InputRecord, InputRole, RunId, RunState, Status, StepId, StepStart,
-};
 use crate::step;
 use crate::store::RunFolder;
-use crate::text::{self, quote};
-use crate::workflow::{ApprovalMode, Checked, OnError, Product, Reference};
 
 const DEGRADED_LISTED_MAX: usize = 50;
 

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{RunId, RunState, StepId};
+use atlas_core::text::clip;
+use atlas_core::workflow::{NodeKind, Plan, PlanKind};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Result, Service, lock};
-use crate::digest::Digest;
-use crate::run::{RunId, RunState, StepId};
 use crate::store::{RunFolder, Stored};
-use crate::text::clip;
-use crate::workflow::{NodeKind, Plan, PlanKind};
 
 pub const PORT_DEFAULT: u16 = 8321;
 const QUESTION_CHARS_MAX: usize = 300;

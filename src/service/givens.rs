@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::text::{self, MIB, quote};
+use atlas_core::workflow::{Checked, Given, GivenKind, TASK, conform};
 use serde_json::Value;
 
 use super::attachments::Whence;
 use super::reuse::{SourceRun, Sources};
 use super::{Error, PlanArgs, Result, Service, given};
-use crate::digest::Digest;
-use crate::problem::{Code, Path, Problem};
-use crate::text::{self, MIB, quote};
-use crate::workflow::{Checked, Given, GivenKind, TASK, conform};
 
 pub const TASK_BYTES_MAX: usize = MIB;
 const INPUT_BYTES_MAX: usize = 16 * MIB;

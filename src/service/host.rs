@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use atlas_core::problem::{Code, Path as Place, Problem};
+use atlas_core::run::Baseline;
+use atlas_core::text;
+use atlas_core::workflow::{Node, NodeKind, Overrides, Placed, Plan, Workflow};
+
 use crate::config::{Agents, Home, Runner, SandboxPolicy};
-use crate::problem::{Code, Path as Place, Problem};
-use crate::run::Baseline;
 use crate::sandbox::{self, Bubblewrap};
 use crate::step::Host;
-use crate::text;
-use crate::workflow::{Node, NodeKind, Overrides, Placed, Plan, Workflow};
 use crate::workspace::{self, Rules};
 
 /// The sandbox, or why there is none.

@@ -5,16 +5,16 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{self, MetaKind, SOURCE_BYTES_MAX, is_id};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::validate::SourceText;
 use super::{Error, Result, Service, advice, given};
-use crate::digest::Digest;
-use crate::problem::Code;
 use crate::store::AtPath;
-use crate::text::{self, quote};
-use crate::workflow::{self, MetaKind, SOURCE_BYTES_MAX, is_id};
 
 #[derive(rust_embed::Embed)]
 #[folder = "workflows/"]

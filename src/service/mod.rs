@@ -43,7 +43,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use atlas_core::run::{RunId, RunState, StepId};
 use atlas_provider_sdk::Activity;
+
+use crate::config::Home;
+use crate::step::Lanes;
+use crate::store::{RunFolder, StoreError};
+use crate::telemetry::Tracer;
 
 pub use apply::{Applied, ApplyArgs};
 pub use attachments::Attachment;
@@ -69,12 +75,6 @@ pub use scripts::{ScriptArgs, ScriptPreview};
 pub use start::{ResumeArgs, RunArgs, RunResult, Starting};
 pub use summary::Summary;
 pub use validate::{ValidateArgs, Validated};
-
-use crate::config::Home;
-use crate::run::{RunId, RunState, StepId};
-use crate::step::Lanes;
-use crate::store::{RunFolder, StoreError};
-use crate::telemetry::Tracer;
 
 /// What providers are doing for the steps of a run that this process writes.
 pub type Activities = BTreeMap<StepId, Activity>;

@@ -1,10 +1,11 @@
 //! What can be bound to a node.
 
+use atlas_core::model::ModelRef;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::config::{Config, connect, download_bytes};
 use super::{Result, Service};
-use crate::config::{Config, ModelRef};
 
 #[derive(Serialize, JsonSchema)]
 pub struct ModelList {
@@ -44,7 +45,7 @@ impl Service {
         let config = Config::load(&self.home)?;
         let describe = |model: ModelRef| {
             let bound = config.bind(&model);
-            let fault = bound.clone().and_then(|binding| binding.connect(&config.keys, &self.home)).err();
+            let fault = bound.clone().and_then(|binding| connect(&binding, &config.keys, &self.home)).err();
             let binding = bound.ok();
             ModelEntry {
                 ready: fault.is_none(),
@@ -58,7 +59,7 @@ impl Service {
                     as_of: config.price_date(&model),
                 }),
                 max_output_tokens: binding.as_ref().map(|binding| binding.max_output_tokens),
-                download_bytes: binding.map_or(0, |binding| binding.endpoint.download_bytes(&model.model)),
+                download_bytes: binding.map_or(0, |binding| download_bytes(&binding.endpoint, &model.model)),
                 model,
             }
         };

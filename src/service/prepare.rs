@@ -2,6 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use atlas_core::digest::Digest;
+use atlas_core::model::{Binding, ModelRef, search_model};
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::{Code, Problem};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{
+    self, Backend, Cap, CapSource, Collect, Node, NodeKind, Origin, Overrides, Plan, PlanKind, Reference, Reuse, TASK,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,15 +18,8 @@ use super::blockers::blockers;
 use super::reuse::{SourceRun, Sources};
 use super::validate::{SourceText, no_workflow};
 use super::{Attachment, Error, Result, Service, given, host};
-use crate::config::{Binding, Config, ModelRef, Unavailable, search_model};
-use crate::digest::Digest;
+use crate::config::{Config, Unavailable};
 use crate::graph::{self, Forecast, Graph};
-use crate::money::NanoUsd;
-use crate::problem::{Code, Problem};
-use crate::text::{self, quote};
-use crate::workflow::{
-    self, Backend, Cap, CapSource, Collect, Node, NodeKind, Origin, Overrides, Plan, PlanKind, Reference, Reuse, TASK,
-};
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct PlanArgs {

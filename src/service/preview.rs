@@ -2,6 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::Problem;
+use atlas_core::run::StepId;
+use atlas_core::text;
+use atlas_core::workflow::{
+    ApprovalMode, Backend, CapSource, ForEach, NodeKind, OnError, Plan, Reference, Source, TASK, is_within,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -9,17 +18,8 @@ use serde_json::{Map, Value, json};
 use super::prepare::Prepared;
 use super::summary::{NodeBinding, NodeOverride, bindings, overrides};
 use super::{PlanArgs, Result, RunResult, Service, advice, given, host};
-use crate::config::ModelRef;
-use crate::digest::Digest;
 use crate::graph::{self, Fate, NodeQuote, Rehearsal};
-use crate::money::NanoUsd;
-use crate::problem::Problem;
-use crate::run::StepId;
 use crate::step::StepSpec;
-use crate::text;
-use crate::workflow::{
-    ApprovalMode, Backend, CapSource, ForEach, NodeKind, OnError, Plan, Reference, Source, TASK, is_within,
-};
 
 const WARNINGS_MAX: usize = 30;
 const REUSED_LISTED_MAX: usize = 200;

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use atlas_core::run::RunId;
 use serde::Serialize;
 
 use super::{Result, Service};
-use crate::run::RunId;
 use crate::store::RunFolder;
 
 /// A finished run is deleted only if neither rule keeps it.

@@ -1,14 +1,14 @@
 //! Reading what a run holds.
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
+use atlas_core::run::{Ending, RunState, StepId, StepStart, StepState};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{Plan, Product};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result, Service, given};
-use crate::digest::Digest;
-use crate::problem::Code;
-use crate::run::{Ending, RunState, StepId, StepStart, StepState};
-use crate::text::{self, quote};
-use crate::workflow::{Plan, Product};
 
 const PAGE_CHARS_DEFAULT: usize = 20_000;
 

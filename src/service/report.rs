@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 
+use atlas_core::digest::Digest;
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{Attempt, Ending, RunId, RunState, Status, StepId, StepState, Totals};
+use atlas_core::text::{self, MIB, clip, variant_name};
+use atlas_core::workflow::Product;
+
 use super::prepare::graph_of;
 use super::summary::{node_warnings, status_of};
 use super::{Error, Result, Service};
-use crate::digest::Digest;
 use crate::graph::Graph;
-use crate::money::NanoUsd;
 use crate::render::{self, escaped};
-use crate::run::{Attempt, Ending, RunId, RunState, Status, StepId, StepState, Totals};
 use crate::store::{Artifacts, Stored};
-use crate::text::{self, MIB, clip, variant_name};
-use crate::workflow::Product;
 
 /// Past this a browser would labour, so further artifacts are shown by their hash alone.
 const CONTENT_BYTES_MAX: usize = 64 * MIB;

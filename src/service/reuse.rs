@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
+use atlas_core::run::{InputRecord, RunState, Status, StepId};
+use atlas_core::text;
+use atlas_core::workflow::{NodeKind, Plan, Reference, Target, is_within};
+
 use super::prepare::graph_of;
 use super::{Error, Result, Service};
-use crate::digest::Digest;
 use crate::graph::Graph;
-use crate::problem::Code;
-use crate::run::{InputRecord, RunState, Status, StepId};
 use crate::step::{Reusable, StepSpec};
 use crate::store::RunFolder;
-use crate::text;
-use crate::workflow::{NodeKind, Plan, Reference, Target, is_within};
 
 pub struct SourceRun {
     pub folder: RunFolder,

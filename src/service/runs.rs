@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use atlas_core::run::{RunId, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Activities, Error, OnProgress, Result, Service, Summary, given, lock, summary};
-use crate::run::{RunId, Status};
 use crate::store::{RunFolder, StoreError, blocking};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);

@@ -3,6 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
+use atlas_core::problem::{Problem, Severity};
+use atlas_core::run::StepId;
+use atlas_core::text::clip;
+use atlas_core::workflow::{CapSource, Checked, Node, NodeKind, Origin, Plan, PlanKind, Workflow};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -15,15 +21,10 @@ use super::reuse::Sources;
 use super::start::check_execution;
 use super::validate::SourceText;
 use super::{Attachment, Error, Language, PlanArgs, Result, RunArgs, Service, Validated, advice, given};
-use crate::config::{Config, ModelRef};
-use crate::digest::Digest;
+use crate::config::Config;
 use crate::graph::{self, NodeQuote};
-use crate::problem::{Problem, Severity};
-use crate::run::StepId;
 use crate::script::{self, Meta, RehearsedCall};
 use crate::store::AtPath;
-use crate::text::clip;
-use crate::workflow::{CapSource, Checked, Node, NodeKind, Origin, Plan, PlanKind, Workflow};
 
 const LISTED_MAX: usize = 50;
 

@@ -3,6 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::run::{FORMAT, Header, RunId, Status};
+use atlas_core::text::variant_name;
+use atlas_core::workflow::Plan;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,14 +17,9 @@ use super::reuse::Sources;
 use super::runs::{Until, Wait, wait_time};
 use super::writer::Launch;
 use super::{Error, OnProgress, PlanArgs, Preview, Result, ScriptPreview, Service, Summary, advice, given, host, lock};
-use crate::config::{Keys, ModelRef};
-use crate::digest::Digest;
-use crate::problem::{Code, Path, Problem};
-use crate::run::{FORMAT, Header, RunId, Status};
+use crate::config::Keys;
 use crate::step::Lane;
 use crate::store::{AtPath, Journal, RunFolder};
-use crate::text::variant_name;
-use crate::workflow::Plan;
 
 /// Hosts drop a tool call at about a minute.
 const WAIT_S_DEFAULT: f64 = 50.0;

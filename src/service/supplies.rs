@@ -3,6 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
+use atlas_core::run::{FailedCode, RunFailure, RunState};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{Product, served};
 use atlas_provider_sdk::{Tool, async_trait};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -12,14 +17,9 @@ use serde_json::{Map, Value, json};
 use super::arguments::{NoArgs, parse};
 use super::team::{self, Seat};
 use super::{Error, ReadArgs, Result, SearchArgs, Service, SourceArgs, schema};
-use crate::digest::Digest;
 use crate::graph::Graph;
-use crate::problem::Code;
-use crate::run::{FailedCode, RunFailure, RunState};
 use crate::step::{Answered, Offered, Step, Supplier};
-use crate::text::{self, quote};
 use crate::toolserver::ToolServers;
-use crate::workflow::{Product, served};
 
 pub struct Supplies {
     service: Arc<Service>,

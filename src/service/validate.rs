@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
+use atlas_core::problem::Problem;
+use atlas_core::workflow::{self, Checked, NodeKind, Reference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Language, Result, Service, given};
-use crate::config::ModelRef;
-use crate::digest::Digest;
-use crate::problem::Problem;
-use crate::workflow::{self, Checked, NodeKind, Reference};
 
 const PAIRS_MAX: usize = 50;
 

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use atlas_core::model::Binding;
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{CallEnd, CallStart, Cost, Event, Fit, Gate, GateState, RunId, RunState, Status, Verdict};
+use atlas_core::workflow::Plan;
 use serde::Serialize;
 
 use super::read::all_digests;
 use super::{Error, Result, Service};
-use crate::config::Binding;
-use crate::money::NanoUsd;
-use crate::run::{CallEnd, CallStart, Cost, Event, Fit, Gate, GateState, RunId, RunState, Status, Verdict};
 use crate::store::{RunFolder, StoreError};
-use crate::workflow::Plan;
 
 #[derive(Serialize)]
 pub struct Verified {

@@ -5,18 +5,18 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use atlas_core::model::ModelRef;
+use atlas_core::run::{Ending, Event, FailedCode, Outcome, RunFailure, RunId, RunState, StepId};
+use atlas_core::workflow::{Node, Plan, PlanKind, served};
 use atlas_provider_sdk::Activity;
 use tokio_util::sync::CancellationToken;
 
 use super::binder::LiveBinder;
 use super::supplies::Supplies;
 use super::{Activities, SaveArgs, Service, lock};
-use crate::config::ModelRef;
 use crate::graph::{self, Graph};
-use crate::run::{Ending, Event, FailedCode, Outcome, RunFailure, RunId, RunState, StepId};
 use crate::step::{self, Abort, Host, Lane, Rest, Reusable, RunContext};
 use crate::store::{Journal, Message, Stored, blocking};
-use crate::workflow::{Node, Plan, PlanKind, served};
 use crate::workspace::Fault;
 use crate::{script, team};
 

@@ -4,6 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use atlas_core::model::Binding;
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{
+    Accepted, CallEnd, CallStart, Event, FailedCode, ProcessEnd, ProcessStart, RunFailure, StepStart, Verdict,
+};
+use atlas_core::text::{self, clip, tail};
 use atlas_provider_sdk::{Activity, FailureCode};
 use tokio_util::sync::CancellationToken;
 
@@ -14,15 +20,9 @@ use super::lanes::Held;
 use super::meter::Meter;
 use super::site::Stage;
 use super::{Abort, Break, Lane, Step};
-use crate::config::Binding;
 use crate::config::agent_cli::{self, Ending, Line, Payment, Report};
-use crate::money::NanoUsd;
-use crate::run::{
-    Accepted, CallEnd, CallStart, Event, FailedCode, ProcessEnd, ProcessStart, RunFailure, StepStart, Verdict,
-};
 use crate::sandbox::{self, End, Exit, Job};
 use crate::store::{AtPath, StoreError, Stored, blocking};
-use crate::text::{self, clip, tail};
 use crate::workspace::{self, Fault};
 
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30 * 60);

@@ -1,9 +1,10 @@
 //! Finding room under a run's cap.
 
+use atlas_core::model::ModelRef;
+use atlas_core::money::{NanoUsd, Price};
+use atlas_core::run::{CallEnd, CallStart, Event, FailedCode, Fit, RunFailure, RunState, StepId, Totals};
+
 use super::Step;
-use crate::config::ModelRef;
-use crate::money::{NanoUsd, Price};
-use crate::run::{CallEnd, CallStart, Event, FailedCode, Fit, RunFailure, RunState, StepId, Totals};
 use crate::store::Stored;
 
 /// Room for what a server wraps around our messages: roles, templates, a default system prompt.

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use atlas_core::digest::Digest;
+use atlas_core::model::Binding;
+use atlas_core::run::{Accepted, CallEnd, CallStart, Verdict};
+use atlas_core::workflow::NodeKind;
 use atlas_provider_sdk::{Billing, Failure, FailureCode, Message, Reply, Request, Role};
 
 use super::budget::reservation;
@@ -12,11 +16,7 @@ use super::context::Abort;
 use super::conversation::{Wanted, request_bytes};
 use super::lanes::Held;
 use super::{Break, Lane, RunContext, Step, StepSpec};
-use crate::config::Binding;
-use crate::digest::Digest;
-use crate::run::{Accepted, CallEnd, CallStart, Verdict};
 use crate::store::{Journal, Stored, blocking_if_large};
-use crate::workflow::NodeKind;
 
 const SEARCH_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use atlas_core::run::{Attempt, FailedCode, Verdict};
+use atlas_core::text::clip;
 use atlas_provider_sdk::FailureCode;
 
 use super::StepSpec;
-use crate::run::{Attempt, FailedCode, Verdict};
-use crate::text::clip;
 
 /// Tries after a 429, whatever `retry` says. They cost nothing.
 const RATE_LIMIT_RETRIES_MAX: u32 = 3;

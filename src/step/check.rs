@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use atlas_core::run::FailedCode;
+use atlas_core::text::{self, clip};
+use atlas_core::workflow::{DEFAULT, NodeKind, Trigger};
 use atlas_provider_sdk::{FailureCode, Reply, Request, Stop, Thinking};
 use serde_json::Value;
 
 use super::StepSpec;
 use super::extract::{after_thinking, json_candidates};
-use crate::run::FailedCode;
-use crate::text::{self, clip};
-use crate::workflow::{DEFAULT, NodeKind, Trigger};
 
 /// No server cuts a prompt by less, and below it the estimate is noise.
 const SHORTFALL_TOKENS_MIN: u64 = 64;

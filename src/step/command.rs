@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use atlas_core::run::{
+    Accepted, Attempt, Confinement, Event, FailedCode, InputRecord, ProcessEnd, ProcessStart, StepStart, Verdict,
+};
+use atlas_core::text::{self, MIB, tail};
+use atlas_core::workflow::{DEFAULT, FAIL, PASS, Reference};
 use atlas_provider_sdk::{Activity, FailureCode};
 use serde_json::json;
 
 use super::lanes::Held;
 use super::site::Stage;
 use super::{Abort, Break, Step, select};
-use crate::run::{
-    Accepted, Attempt, Confinement, Event, FailedCode, InputRecord, ProcessEnd, ProcessStart, StepStart, Verdict,
-};
 use crate::sandbox::{self, End, Exit, Job};
 use crate::store::{AtPath, Stored, blocking};
-use crate::text::{self, MIB, tail};
-use crate::workflow::{DEFAULT, FAIL, PASS, Reference};
 
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(600);
 pub const OUTPUT_BYTES_MAX: usize = 16 * MIB;

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use atlas_core::model::ModelRef;
+use atlas_core::run::StepId;
+use atlas_core::workflow::{Cap, Plan};
 use atlas_provider_sdk::Activity;
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::{Host, Lane, Reusable, Supplier};
-use crate::config::ModelRef;
-use crate::run::StepId;
 use crate::store::{Journal, StoreError};
-use crate::workflow::{Cap, Plan};
 
 const CALL_TIMEOUT_DEFAULT: Duration = Duration::from_secs(300);
 

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use atlas_core::model::{Binding, ModelRef};
+use atlas_core::run::{Call, Mail, StepState, ToolUse, Verdict};
 use atlas_provider_sdk::{Message, Reply, Request, Role, Thinking, ThinkingKind, ToolCall};
 use serde::{Deserialize, Serialize};
 
 use super::tools::Offered;
 use super::{Step, projection};
-use crate::config::{Binding, ModelRef};
-use crate::run::{Call, Mail, StepState, ToolUse, Verdict};
 use crate::store::{Artifacts, Stored};
 
 /// The most of one tool's result that a model is shown.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use atlas_core::run::Outcome;
 use tokio::task::{JoinError, JoinSet};
 
 use super::{Rest, RunContext, Step, Supplied};
-use crate::run::Outcome;
 
 /// `T` is what the asker needs back with each outcome.
 pub struct Flight<T> {

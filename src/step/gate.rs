@@ -1,11 +1,11 @@
 //! A step that a person answers. It holds nothing while it waits: it is simply run again once there is an answer.
 
+use atlas_core::run::{Accepted, Answer, Decision, Event, FailedCode, Gate, Outcome, RunFailure, StepStart};
+use atlas_core::workflow::{APPROVE, DEFAULT, REJECT};
 use serde_json::json;
 
 use super::{Break, Step};
-use crate::run::{Accepted, Answer, Decision, Event, FailedCode, Gate, Outcome, RunFailure, StepStart};
 use crate::store::blocking;
-use crate::workflow::{APPROVE, DEFAULT, REJECT};
 
 impl Step {
     /// `None` unless it has opened a gate.

@@ -54,7 +54,7 @@ impl Gateway {
             .layer(DefaultBodyLimit::max(ARTIFACT_BYTES_MAX))
             .layer(middleware::from_fn_with_state(Arc::<str>::from(&*token), check_token))
             .with_state(sender);
-        if site.confinement() == crate::run::Confinement::Confined {
+        if site.confinement() == atlas_core::run::Confinement::Confined {
             server.spawn(axum::serve(crate::platform::listen_in(&site.shared(), SOCKET_NAME)?, router).into_future());
             return Ok(Self {
                 url: format!("http://127.0.0.1:{RELAY_PORT}"),

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use atlas_core::model::Binding;
 use atlas_provider_sdk::Provider;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use crate::config::{Binding, CONCURRENCY_DEFAULT, Connected, Home};
+use crate::config::{CONCURRENCY_DEFAULT, Connected, Home};
 use crate::store::{Seat, Seats, Stored};
 
 const STRIKES_TO_OPEN: u32 = 3;

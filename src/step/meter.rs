@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use atlas_core::model::Binding;
+use atlas_core::run::{CallEnd, CallStart, FailedCode, RunFailure, Verdict};
 use atlas_provider_sdk::{Failure, FailureCode};
 use axum::http::StatusCode;
 use serde_json::{Map, Value};
@@ -12,8 +14,7 @@ use super::budget::{affordable_tokens, reservation};
 use super::gateway::{Asked, Refusal};
 use super::lanes::Held;
 use super::{Abort, Lane, Step, chain};
-use crate::config::{Binding, agent_cli};
-use crate::run::{CallEnd, CallStart, FailedCode, RunFailure, Verdict};
+use crate::config::agent_cli;
 use crate::store::Stored;
 
 /// With less than this no turn is any use.

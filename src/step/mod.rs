@@ -28,7 +28,17 @@ mod tools;
 use std::sync::Arc;
 use std::time::Duration;
 
+use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
+use atlas_core::problem::Problem;
+use atlas_core::run::{
+    Attempt, Event, FailedCode, Outcome, REASON_CHARS_MAX, RunFailure, SkipCode, StepId, StepStart, StepState, Verdict,
+};
+use atlas_core::workflow::{Node, NodeKind};
 use atlas_provider_sdk::FailureCode;
+
+use crate::store::{StoreError, blocking, blocking_if_large};
+use crate::workspace::Fault;
 
 pub use budget::{CAP_SET_BY, reservation};
 pub use chain::CORRECTION_BYTES_MAX;
@@ -47,16 +57,6 @@ pub use scope::{Catch, Scope, error_text};
 pub use site::{Host, freeze};
 pub use spec::StepSpec;
 pub use tools::{Answered, Offered, Supplier, offer};
-
-use crate::config::ModelRef;
-use crate::digest::Digest;
-use crate::problem::Problem;
-use crate::run::{
-    Attempt, Event, FailedCode, Outcome, REASON_CHARS_MAX, RunFailure, SkipCode, StepId, StepStart, StepState, Verdict,
-};
-use crate::store::{StoreError, blocking, blocking_if_large};
-use crate::workflow::{Node, NodeKind};
-use crate::workspace::Fault;
 
 /// More than one attempt can add to a `<node>.error`: its reason, escaped, and its other fields.
 const ERROR_BYTES_PER_ATTEMPT_MAX: u64 = 6 * REASON_CHARS_MAX as u64 + 1024;

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Change, FailedCode, InputRecord, InputRole, RunFailure, Workspace};
+use atlas_core::text::MIB;
+use atlas_core::workflow::{NodeKind, Reference};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::StepSpec;
-use crate::digest::Digest;
-use crate::run::{Change, FailedCode, InputRecord, InputRole, RunFailure, Workspace};
 use crate::store::{ARTIFACT_BYTES_MAX, Artifacts, StoreError, Stored};
-use crate::text::MIB;
-use crate::workflow::{NodeKind, Reference};
 
 const RULE: &str = "=====";
 /// More than the markers and notes around one input can take, not counting its name.

@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, PoisonError};
 
-use crate::config::search_model;
-use crate::digest::Digest;
-use crate::run::{RunState, StepId, StepResult, StepState};
+use atlas_core::digest::Digest;
+use atlas_core::model::search_model;
+use atlas_core::run::{RunState, StepId, StepResult, StepState};
+use atlas_core::workflow::{Backend, is_within};
+
 use crate::store::{Artifacts, RunFolder};
-use crate::workflow::{Backend, is_within};
 
 #[derive(Default)]
 pub struct Reusable(HashMap<Digest, Twins>);

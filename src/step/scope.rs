@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{Attempt, RunFailure, RunState, StepId};
+use atlas_core::workflow::{Guards, Node};
 use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
-
 use tokio_util::sync::CancellationToken;
 
 use super::{Lane, seconds};
-use crate::config::ModelRef;
-use crate::money::NanoUsd;
-use crate::run::{Attempt, RunFailure, RunState, StepId};
-use crate::workflow::{Guards, Node};
 
 #[derive(Clone, Default)]
 pub struct Scope {

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use atlas_core::run::{Accepted, Change, Event, FailedCode, RunFailure, StepStart, Workspace};
+use atlas_core::workflow::Node;
+
 use super::{Break, RunContext};
 use crate::platform;
-use crate::run::{Accepted, Change, Event, FailedCode, RunFailure, StepStart, Workspace};
 use crate::sandbox::{Bubblewrap, Job, Site};
 use crate::store::{AtPath, Stored};
-use crate::workflow::Node;
 use crate::workspace::{self, Fault, Rules, Shelf, Tree};
 
 /// What the owner lets processes use, as it was when this writer began.

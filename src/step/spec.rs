@@ -1,10 +1,9 @@
 //! What a step is asked to do, and the key by which its result can be reused.
 
+use atlas_core::digest::Digest;
+use atlas_core::model::Binding;
+use atlas_core::workflow::{Checked, Collect, Node, OutputSchema, Plan, READ_ARTIFACT, Trigger, name_within};
 use serde_json::json;
-
-use crate::config::Binding;
-use crate::digest::Digest;
-use crate::workflow::{Checked, Collect, Node, OutputSchema, Plan, READ_ARTIFACT, Trigger, name_within};
 
 /// Raised whenever a key comes to mean something else, so that old results stop matching.
 const KEY_VERSION: u32 = 1;

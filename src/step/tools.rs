@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Attempt, Event, RunFailure, StepStart, StepState, ToolEnd, Verdict};
+use atlas_core::text::{self, clip, quote};
+use atlas_core::workflow::WEB_SEARCH;
 use atlas_provider_sdk::{Tool, ToolCall, async_trait};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -10,11 +14,7 @@ use super::call::{Ask, Call};
 use super::conversation::Wanted;
 use super::{Break, Step};
 use crate::config::Query;
-use crate::digest::Digest;
-use crate::run::{Attempt, Event, RunFailure, StepStart, StepState, ToolEnd, Verdict};
 use crate::store::{ARTIFACT_BYTES_MAX, blocking};
-use crate::text::{self, clip, quote};
-use crate::workflow::WEB_SEARCH;
 
 const TOOL_TIMEOUT_DEFAULT: Duration = Duration::from_secs(120);
 const SEARCH_RESULTS: u32 = 5;

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::StepStart;
+use atlas_core::text::{self, MIB};
+
 use super::ledger::{LEDGER_NAME, carried_over_restart};
 use super::{AtPath, StoreError, Stored};
-use crate::digest::Digest;
 use crate::platform;
-use crate::run::StepStart;
-use crate::text::{self, MIB};
 
 /// The most that one step is shown or leaves.
 pub const ARTIFACT_BYTES_MAX: usize = 32 * MIB;

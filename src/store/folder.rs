@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use atlas_core::run::{RunId, RunState, Status};
+use atlas_core::workflow::Plan;
+
 use super::inbox::Inbox;
 use super::ledger::LEDGER_NAME;
 use super::lock::{self, WriterLock};
 use super::{Artifacts, AtPath, LedgerReader, Stored};
 use crate::platform;
-use crate::run::{RunId, RunState, Status};
-use crate::workflow::Plan;
 
 const ROOM_BYTES_MIN: usize = 256 * 1024;
 

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
+use atlas_core::run::{Answer, Order};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{AtPath, Stored};
-use crate::run::{Answer, Order};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

@@ -9,15 +9,15 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Event, Header, RunState};
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use super::ledger::{Carried, Chain, LEDGER_NAME};
 use super::lock::WriterLock;
 use super::{AtPath, RunFolder, StoreError, Stored, blocking};
-use crate::digest::Digest;
 use crate::platform;
-use crate::run::{Event, Header, RunState};
 
 /// A larger artifact comes with a call so long that its own sync does not matter, and would slow every reader of the ledger.
 const CARRIED_BYTES_MAX: usize = 4096;

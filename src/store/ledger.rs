@@ -7,15 +7,15 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Event, FORMAT, RunId, RunState};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::{AtPath, StoreError, Stored};
-use crate::digest::Digest;
 use crate::platform;
-use crate::run::{Event, FORMAT, RunId, RunState};
 
 pub(super) const LEDGER_NAME: &str = "events.jsonl";
 

@@ -11,6 +11,9 @@ mod seats;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use atlas_core::digest::Digest;
+use atlas_core::run::RunId;
+
 pub use artifacts::{ARRAY_BYTES_MAX, ARTIFACT_BYTES_MAX, Artifacts};
 pub use folder::RunFolder;
 pub use inbox::Message;
@@ -19,9 +22,6 @@ pub use ledger::LedgerReader;
 #[cfg(test)]
 pub use ledger::Record;
 pub use seats::{Seat, Seats};
-
-use crate::digest::Digest;
-use crate::run::RunId;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {

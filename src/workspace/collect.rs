@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
+use atlas_core::run::FailedCode;
+use atlas_core::text::{self, MIB};
+use atlas_core::workflow::{Collect, CollectRule};
+
 use super::{Result, refuse, unreadable};
-use crate::config::CollectRule;
-use crate::run::FailedCode;
-use crate::text::{self, MIB};
-use crate::workflow::Collect;
 
 const FILES_MAX: usize = 20;
 const FILE_BYTES_MAX: usize = 16 * MIB;

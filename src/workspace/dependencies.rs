@@ -3,9 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::digest::Digest;
+use atlas_core::digest::Digest;
+use atlas_core::text::MIB;
+
 use crate::platform;
-use crate::text::MIB;
 
 /// Tools write these as they run, so they say nothing of what is installed.
 const CACHES: [&str; 4] = ["__pycache__", ".cache", ".vite", ".vitest"];

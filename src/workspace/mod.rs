@@ -14,6 +14,10 @@ mod tree;
 use std::io;
 use std::path::Path;
 
+use atlas_core::run::{FailedCode, RunFailure};
+
+use crate::store::StoreError;
+
 pub use apply::{ApplyError, apply};
 pub use collect::{collect, may_be_collected};
 pub use dependencies::move_in;
@@ -23,9 +27,6 @@ pub use shelf::{Shelf, baseline, baseline_now, has_changed};
 pub use tree::Tree;
 #[cfg(any(test, feature = "fuzz"))]
 pub use tree::{Entry, Mode};
-
-use crate::run::{FailedCode, RunFailure};
-use crate::store::StoreError;
 
 #[derive(Debug)]
 pub enum Fault {

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Take};
 use std::path::{Path, PathBuf};
 
+use atlas_core::digest::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::tree::Entry;
-use crate::digest::Digest;
 
 const INDEX_EXTENSION: &str = "index";
 

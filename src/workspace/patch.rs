@@ -4,13 +4,13 @@ use std::fmt::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use atlas_core::run::FailedCode;
+use atlas_core::text::{self, MIB};
 use similar::{Algorithm, DiffTag};
 
 use super::tree::{Difference, Entry, Mode};
 use super::{Result, Shelf, Tree, refuse, unreadable};
-use crate::run::FailedCode;
 use crate::store::ARTIFACT_BYTES_MAX;
-use crate::text::{self, MIB};
 
 pub const PATCH_BYTES_MAX: usize = 4 * MIB;
 const CONTEXT_LINES: usize = 3;

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::rc::Rc;
 
+use atlas_core::run::FailedCode;
+use atlas_core::text::{self, MIB};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::tree::is_git_folder;
 use super::{Result, refuse, unreadable};
-use crate::run::FailedCode;
-use crate::text::{self, MIB};
 
 const FILES_MAX: usize = 150_000;
 const BYTES_MAX: u64 = 2 << 30;

@@ -5,16 +5,17 @@ use std::io::{self, Read, Take};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use atlas_core::digest::Digest;
+use atlas_core::run::Baseline;
+use atlas_core::text;
+
 use super::dependencies::fingerprint;
 use super::pack::{Packer, Packs};
 use super::scan::Listing;
 use super::tree::{Entry, Mode, is_plain_path};
 use super::{Result, Rules, Tree, unreadable};
-use crate::digest::Digest;
 use crate::platform;
-use crate::run::Baseline;
 use crate::store::{ARTIFACT_BYTES_MAX, Artifacts, AtPath, RunFolder, StoreError};
-use crate::text;
 
 const THREADS_MAX: usize = 4;
 

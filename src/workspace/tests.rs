@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use atlas_core::run::{FORMAT, Header};
+
 use super::*;
-use crate::run::{FORMAT, Header};
 use crate::store::{Journal, RunFolder};
 
 struct Scene {
@@ -142,6 +143,9 @@ fn a_failure_half_way_through_applying_takes_everything_back() {
     // An empty folder keeps `z` a folder, so the last rename fails.
     shell(&scene.path("project"), "rm z/ignored.log; mkdir z/empty");
     assert!(apply(&scene.path("project"), &baseline, &result, &scene.journal.folder.artifacts(), &[]).is_err());
-    assert_eq!(baseline_now(&scene.rules("project")).unwrap().tree, crate::digest::Digest::of(baseline.to_bytes()));
+    assert_eq!(
+        baseline_now(&scene.rules("project")).unwrap().tree,
+        atlas_core::digest::Digest::of(baseline.to_bytes())
+    );
     assert!(!scene.path("project/new").exists());
 }

@@ -8,6 +8,7 @@
 mod failure;
 mod message;
 mod module;
+#[cfg(feature = "plugin")]
 pub mod plugin;
 mod thinking;
 

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use atlas_core::problem::{Code, Problem};
+use atlas_core::workflow::{self, Workflow};
 use fastrand::Rng;
 use serde_json::json;
 
 use super::*;
-use crate::problem::{Code, Problem};
-use crate::workflow::{self, Workflow};
 
 const GRAPHS: u64 = 6000;
 const ORDERS_MAX: usize = 60;

@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::Code;
+use atlas_core::text::{self, clip};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::embed::Embedder;
 use crate::config::{Config, Home};
 use crate::knowledge::{self, Collection, Extracted, FILE_BYTES_MAX, Format, NewSource, Source, Store};
-use crate::money::NanoUsd;
-use crate::problem::Code;
 use crate::service::{Error, Result, Service, given};
 use crate::store::blocking;
-use crate::text::{self, clip};
 
 const DEFAULT_COLLECTION: &str = "default";
 const TITLE_CHARS_MAX: usize = 300;

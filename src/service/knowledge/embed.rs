@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use atlas_core::model::{Binding, ModelRef};
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::{Code, Path};
+use atlas_core::text::clip;
 use atlas_provider_sdk::{Embedded, Failure, FailureCode, Provider};
 
-use crate::config::{Binding, Config, Home, ModelRef};
+use crate::config::{Config, Home, connect, download_bytes};
 use crate::knowledge::{Collection, Vector};
-use crate::money::NanoUsd;
-use crate::problem::{Code, Path};
 use crate::service::{Error, Result, lock};
-use crate::text::clip;
 
 /// Some vendors take no more.
 const BATCH_TEXTS: usize = 10;
@@ -34,7 +35,8 @@ pub struct Embedder {
 impl Embedders {
     pub fn open(&self, home: &Home, model: &ModelRef) -> Result<Embedder> {
         let config = Config::load(home)?;
-        let bound = config.bind_embedder(model).and_then(|binding| Ok((binding.connect(&config.keys, home)?, binding)));
+        let bound =
+            config.bind_embedder(model).and_then(|binding| Ok((connect(&binding, &config.keys, home)?, binding)));
         let (connected, binding) = bound.map_err(|fault| Error::of_problems(vec![fault.at(Path::default())]))?;
         let provider = lock(&self.0).entry(connected.identity).or_insert(connected.provider).clone();
         Ok(Embedder { provider, binding, dimensions: None, cost: Some(NanoUsd::ZERO) })
@@ -89,7 +91,7 @@ impl Embedder {
     async fn call(&self, texts: &[String]) -> std::result::Result<Embedded, Failure> {
         let (name, mut waits) = (&self.binding.model.model, RATE_LIMIT_WAITS.into_iter());
         let limit =
-            if self.binding.endpoint.download_bytes(&name.to_lowercase()) > 0 { Duration::MAX } else { TIME_MAX };
+            if download_bytes(&self.binding.endpoint, &name.to_lowercase()) > 0 { Duration::MAX } else { TIME_MAX };
         loop {
             let late =
                 |_| Failure::new(FailureCode::Timeout, None.into(), format!("no reply in {} s", TIME_MAX.as_secs()));

@@ -6,17 +6,18 @@ mod search;
 
 use std::sync::Arc;
 
+use atlas_core::model::ModelRef;
+use atlas_core::problem::Code;
+use atlas_core::text::quote;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::{Error, Result, Service, given};
+use crate::knowledge::{Collection, Source, Store};
 
 pub use self::add::{AddArgs, Added};
 pub use self::embed::Embedders;
 pub use self::search::{Found, SearchArgs};
-use super::{Error, Result, Service, given};
-use crate::config::ModelRef;
-use crate::knowledge::{Collection, Source, Store};
-use crate::problem::Code;
-use crate::text::quote;
 
 const NAME_CHARS_MAX: usize = 100;
 const DESCRIPTION_CHARS_MAX: usize = 1000;

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use atlas_core::model::Binding;
+use atlas_core::problem::Problem;
+use atlas_core::workflow::Plan;
 use atlas_provider_sdk::{Billing, Failure, FailureCode, Observer, Provider, Reply, Request, Usage, async_trait};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Embedders;
-use crate::config::{Binding, Connected, Home, Keys, Unavailable};
+use crate::config::{Connected, Home, Keys, Unavailable, connect};
 use crate::knowledge::{Hit, Store};
-use crate::problem::Problem;
 use crate::service::{Error, Result, Service, given};
 use crate::store::blocking;
-use crate::workflow::Plan;
+use super::Embedders;
 
 const HITS_DEFAULT: usize = 10;
 const HITS_MAX: usize = 50;
@@ -112,7 +113,7 @@ impl Service {
         if binding.is_knowledge() {
             Ok(Connected { provider: Arc::new(self.searcher()), identity: binding.model.to_string() })
         } else {
-            binding.connect(keys, &self.home)
+            connect(binding, keys, &self.home)
         }
     }
 

@@ -1,16 +1,16 @@
 //! What came of a workflow's `summary`.
 
+use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{RunState, StepId, StepState};
+use atlas_core::text::clip;
+use atlas_core::workflow::CLOSING;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::PART_BYTES_BUDGET;
-use crate::config::ModelRef;
-use crate::digest::Digest;
-use crate::money::NanoUsd;
-use crate::run::{RunState, StepId, StepState};
 use crate::store::RunFolder;
-use crate::text::clip;
-use crate::workflow::CLOSING;
 
 #[derive(Serialize, JsonSchema)]
 pub struct ClosingSummary {

@@ -7,6 +7,11 @@ mod plan;
 mod script;
 mod steps;
 
+use atlas_core::digest::Digest;
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::{Path, Problem};
+use atlas_core::run::{Ending, FailedCode, Outcome, RunFailure, RunId, RunState, Status, StepId};
+use atlas_core::workflow::{CLOSING, Plan, PlanKind, Product};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -14,20 +19,16 @@ use serde_json::{Map, Value};
 
 use self::closing::{ClosingError, ClosingSummary};
 use self::nodes::{FinaleNode, NodeDetail};
-pub use self::nodes::{NodeStatus, status_of, warnings as node_warnings};
-pub use self::plan::{NodeBinding, NodeOverride, bindings, overrides};
 use self::script::ScriptSummary;
 use self::steps::NodeReport;
 use super::gates::{OpenGate, open_gates};
 use super::{Result, Service, advice, lock};
 use crate::config::Keys;
-use crate::digest::Digest;
-use crate::money::NanoUsd;
-use crate::problem::{Path, Problem};
-use crate::run::{Ending, FailedCode, Outcome, RunFailure, RunId, RunState, Status, StepId};
 use crate::step::CAP_SET_BY;
 use crate::store::RunFolder;
-use crate::workflow::{CLOSING, Plan, PlanKind, Product};
+
+pub use self::nodes::{NodeStatus, status_of, warnings as node_warnings};
+pub use self::plan::{NodeBinding, NodeOverride, bindings, overrides};
 
 const NODES_DONE_MAX: usize = 200;
 const OUTPUTS_MAX: usize = 20;
@@ -357,7 +358,7 @@ fn next(
         Some(Ending::Done { .. }) if !approved_changes.is_empty() => {
             format!(
                 "The change of {} is approved, and not in its folder until atlas_apply_patch writes it.",
-                crate::text::list(approved_changes)
+                atlas_core::text::list(approved_changes)
             )
         }
         Some(Ending::Done { .. }) if outputs.values().any(|output| !output.complete) => {

@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{Attempt, Decision, Outcome, RunId, RunState, Status, StepId, StepState, Totals};
+use atlas_core::text::{self, clip};
+use atlas_core::workflow::{CLOSING, Node, OnError, Placed, Plan, Product};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{DETAIL_BYTES_BUDGET, PART_BYTES_BUDGET, is_listed, within};
-use crate::config::ModelRef;
-use crate::money::NanoUsd;
-use crate::run::{Attempt, Decision, Outcome, RunId, RunState, Status, StepId, StepState, Totals};
 use crate::store::RunFolder;
-use crate::text::{self, clip};
-use crate::workflow::{CLOSING, Node, OnError, Placed, Plan, Product};
 
 const FAILURES_MAX: usize = 8;
 

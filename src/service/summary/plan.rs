@@ -1,14 +1,14 @@
 //! How a plan differs from its file, in the shapes that the Python Atlas gave.
 
+use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
+use atlas_core::workflow::{Checked, Placed, Plan};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::PART_BYTES_BUDGET;
-use crate::config::ModelRef;
-use crate::digest::Digest;
 use crate::service::validate::entries;
-use crate::workflow::{Checked, Placed, Plan};
 
 #[derive(Serialize, JsonSchema)]
 pub struct NodeBinding {

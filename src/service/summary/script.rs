@@ -1,11 +1,11 @@
 //! What a script has said besides its calls.
 
+use atlas_core::digest::Digest;
+use atlas_core::run::{Note, RunState};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{PART_BYTES_BUDGET, within};
-use crate::digest::Digest;
-use crate::run::{Note, RunState};
 use crate::store::RunFolder;
 
 #[derive(Serialize, JsonSchema)]

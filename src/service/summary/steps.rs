@@ -1,22 +1,22 @@
 //! One node in full: each pass, with its artifacts and attempts.
 
+use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::Code;
+use atlas_core::run::{
+    Attempt, Change, Confinement, Cost, InputRecord, Outcome, RunId, RunState, Status, StepId, StepState, ToolUse,
+    Totals,
+};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{Plan, Product};
 use atlas_provider_sdk::Usage;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::nodes::{GateAnswer, NodeStatus, status_of};
 use super::{DETAIL_BYTES_BUDGET, within};
-use crate::config::ModelRef;
-use crate::digest::Digest;
-use crate::money::NanoUsd;
-use crate::problem::Code;
-use crate::run::{
-    Attempt, Change, Confinement, Cost, InputRecord, Outcome, RunId, RunState, Status, StepId, StepState, ToolUse,
-    Totals,
-};
 use crate::service::{Error, Result};
-use crate::text::{self, quote};
-use crate::workflow::{Plan, Product};
 
 const INPUTS_LISTED_MAX: usize = 100;
 

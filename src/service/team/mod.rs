@@ -5,17 +5,18 @@ mod views;
 
 use std::time::{Duration, Instant};
 
+use atlas_core::problem::Code;
+use atlas_core::run::{Denial, MAIN, RunState, Status};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::orders::{MessageArgs, SpawnArgs, Spawned, TargetArgs};
 use self::views::{AgentsArgs, MailArgs, WaitArgs};
 use super::schema::{Object, of_arguments};
 use super::{Error, Result, Service};
-use crate::problem::Code;
-use crate::run::{Denial, MAIN, RunState, Status};
 use crate::step::Step;
 use crate::store::{LedgerReader, RunFolder, blocking};
+
+pub use self::orders::{MessageArgs, SpawnArgs, Spawned, TargetArgs};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 

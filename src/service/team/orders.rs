@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use atlas_core::digest::Digest;
+use atlas_core::model::Binding;
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::run::{Command, Ending, Event, FailedCode, MAIN, Order, Receipt, RunId, RunState, Team};
+use atlas_core::text::quote;
+use atlas_core::workflow::{Guards, Node, Origin, Plan, PlanKind, Workflow, asked_node};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Seat, Watch};
-use crate::config::{Binding, Config};
-use crate::digest::Digest;
-use crate::money::NanoUsd;
-use crate::problem::{Code, Path, Problem};
-use crate::run::{Command, Ending, Event, FailedCode, MAIN, Order, Receipt, RunId, RunState, Team};
+use crate::config::Config;
 use crate::service::binder::plan_for;
 use crate::service::deliver::{expiry, not_taken};
 use crate::service::prepare::{call_cap, chosen_model, lowest_cap};
@@ -21,8 +24,6 @@ use crate::service::supplies::Supplies;
 use crate::service::{Error, Result, Service, TASK_BYTES_MAX, writer};
 use crate::step;
 use crate::store::Message;
-use crate::text::quote;
-use crate::workflow::{Guards, Node, Origin, Plan, PlanKind, Workflow, asked_node};
 
 const AT_WORK_MAX: u32 = 8;
 const MESSAGE_BYTES_MAX: usize = 16 * 1024;

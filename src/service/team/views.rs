@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::Code;
+use atlas_core::run::{FailedCode, Mail, Member, Outcome, RunState, Status, StepId, Totals};
+use atlas_core::text::quote;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Seat, Watch};
-use crate::config::ModelRef;
-use crate::money::NanoUsd;
-use crate::problem::Code;
-use crate::run::{FailedCode, Mail, Member, Outcome, RunState, Status, StepId, Totals};
 use crate::service::summary::{RunTotals, totals};
 use crate::service::{Error, Result, Service, given};
 use crate::store::blocking;
-use crate::text::quote;
 
 const WAIT_MS_DEFAULT: u64 = 30_000;
 /// Within a tool call's own time limit.

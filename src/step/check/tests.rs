@@ -1,8 +1,8 @@
+use atlas_core::workflow::{Node, Plan};
 use atlas_provider_sdk::{Message, Role, Usage};
 use serde_json::json;
 
 use super::*;
-use crate::workflow::{Node, Plan};
 
 fn judge(schema: Value, whens: &[&str], text: &str) -> Result<(String, Vec<String>), FailureCode> {
     let node = Node { output_schema: Some(schema), ..Node::new("a".to_owned()) };

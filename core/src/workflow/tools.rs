@@ -1,10 +1,11 @@
 //! The closed list of tools that a model may be given.
 
 use super::fields::Field;
-use crate::config::SERVER_SEPARATOR;
 use crate::problem::Code;
 use crate::text::{self, quote};
 
+/// Between a server's name and its tool's.
+pub const SERVER_SEPARATOR: &str = "__";
 pub const WEB_SEARCH: &str = "web_search";
 pub const READ_ARTIFACT: &str = "read_artifact";
 const BUILT_IN: [&str; 5] = ["kb_search", "kb_get_source", "kb_list_collections", WEB_SEARCH, READ_ARTIFACT];

@@ -359,7 +359,7 @@ fn the_reader_and_the_published_schema_know_the_same_fields() {
 #[test]
 fn every_workflow_in_the_docs_is_valid_and_meets_the_published_schema() {
     let schema = json!(schemars::schema_for!(Workflow));
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let files = |folder: &str| {
         std::fs::read_dir(root.join(folder))
             .unwrap()
@@ -370,7 +370,7 @@ fn every_workflow_in_the_docs_is_valid_and_meets_the_published_schema() {
     let pages: Vec<String> = ["docs", "skill", "skill/references"]
         .into_iter()
         .flat_map(files)
-        .chain([include_str!("../../README.md").to_owned()])
+        .chain([include_str!("../../../README.md").to_owned()])
         .collect();
     let blocks =
         pages.iter().flat_map(|page| page.split("```yaml\n").skip(1)).filter_map(|rest| rest.split("```").next());

@@ -7,7 +7,7 @@ use super::read::run_id;
 use super::reference::{Target, is_id, is_windows_device};
 use super::spec::{END, Import, Node, NodeKind};
 use super::{Reference, groups, output_schema, tools};
-use crate::config::ModelRef;
+use crate::model::ModelRef;
 use crate::problem::Code;
 use crate::text::{quote, variant_name};
 

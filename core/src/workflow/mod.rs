@@ -26,6 +26,8 @@ mod yaml;
 
 use std::cell::RefCell;
 
+use crate::problem::{Code, Path, Problem};
+
 pub use asked::{asked_heading, asked_node};
 pub use groups::{Backend, ForEach, ITEM, QUERIES_MAX};
 pub use inputs::{conform, input_value};
@@ -33,15 +35,15 @@ pub use mermaid::mermaid;
 pub use meta::MetaKind;
 pub use output_schema::OutputSchema;
 pub use overrides::{Overrides, apply_overrides};
-pub use plan::{CLOSING, Cap, CapSource, Collect, Given, GivenKind, Origin, Placed, Plan, PlanKind, Reuse};
+pub use plan::{
+    CLOSING, Cap, CapSource, Collect, CollectRule, Given, GivenKind, Origin, Placed, Plan, PlanKind, Reuse,
+};
 pub use reference::{Product, Reference, TASK, Target, is_attachment_name, is_id};
 pub use spec::{APPROVE, ApprovalMode, DEFAULT, FAIL, Guards, Node, NodeKind, OnError, PASS, REJECT, Workflow};
-pub use tools::{EVERY_TOOL, READ_ARTIFACT, WEB_SEARCH, holds, served};
+pub use tools::{EVERY_TOOL, READ_ARTIFACT, SERVER_SEPARATOR, WEB_SEARCH, holds, served};
 pub use topology::{Link, Topology, Trigger, Way};
 pub use wiring::{Read, Source, Timing, Wiring};
 pub use yaml::SOURCE_BYTES_MAX;
-
-use crate::problem::{Code, Path, Problem};
 
 /// More than this would swamp a model's context, and usually has one cause.
 const PROBLEMS_MAX: usize = 100;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::meta::Meta;
 use super::{Backend, ForEach, Product, Reference};
-use crate::config::ModelRef;
+use crate::model::ModelRef;
 
 pub const END: &str = "END";
 pub const DEFAULT: &str = "__default__";
@@ -334,7 +334,7 @@ impl Node {
 
     /// The backend behind its `web_search`.
     pub fn searcher(&self) -> Option<ModelRef> {
-        self.tools.iter().any(|tool| tool == super::WEB_SEARCH).then(|| crate::config::search_model(&self.backend))
+        self.tools.iter().any(|tool| tool == super::WEB_SEARCH).then(|| crate::model::search_model(&self.backend))
     }
 
     pub fn runs_process(&self) -> bool {

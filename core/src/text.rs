@@ -1,9 +1,7 @@
 //! Small helpers for text that comes from people and models.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
 
 pub const MIB: usize = 1024 * 1024;
 
@@ -26,10 +24,6 @@ pub fn read_limited(source: impl Read, bytes_max: usize) -> io::Result<Vec<u8>> 
 
 pub fn read_text(source: impl Read, bytes_max: usize) -> io::Result<String> {
     decode_or_explain(&read_limited(source, bytes_max)?)
-}
-
-pub fn read_text_file(path: &Path, bytes_max: usize) -> io::Result<String> {
-    read_text(File::open(path)?, bytes_max)
 }
 
 pub fn decode_or_explain(bytes: &[u8]) -> io::Result<String> {

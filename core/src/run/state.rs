@@ -12,11 +12,11 @@ use super::{
     Attempt, Baseline, Call, CallEnd, Ending, Event, GateState, Group, Header, Note, Outcome, ProcessEnd, RunFailure,
     StepId, StepState, Team, ToolUse, Totals, Verdict,
 };
-use crate::config::{Binding, ModelRef};
 use crate::digest::Digest;
+use crate::model::{Binding, ModelRef};
 use crate::workflow::Node;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Running,

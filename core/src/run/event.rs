@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     Answer, Baseline, Change, FailedCode, Gate, Order, ProcessEnd, ProcessStart, RunFailure, RunId, StepId, Workspace,
 };
-use crate::config::{Binding, ModelRef};
 use crate::digest::Digest;
+use crate::model::{Binding, ModelRef};
 use crate::money::NanoUsd;
 use crate::text::clip;
 use crate::workflow::{Node, Product};

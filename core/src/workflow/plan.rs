@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Node, Overrides, Workflow, name_within};
-use crate::config::{Binding, CollectRule, ModelRef};
 use crate::digest::Digest;
+use crate::model::{Binding, ModelRef};
 use crate::money::NanoUsd;
 use crate::problem::Path;
 
@@ -242,4 +242,18 @@ impl Workflow {
         covered.extend((!inputs.is_empty() || summary.is_some()).then(|| json!([inputs, summary])));
         Digest::of_json(covered.into())
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CollectRule {
+    /// Relative, with `/`. A `*` also crosses folders.
+    pub pattern: String,
+    /// An artifact is named `<name_prefix>.<its path>`.
+    pub name_prefix: String,
+    /// A label: `output`, `raw` or `report`.
+    #[serde(default, skip_serializing)]
+    pub role: Option<String>,
+    /// An ending to leave out of the name, such as `.md`.
+    pub ext: Option<String>,
 }

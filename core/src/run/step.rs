@@ -8,8 +8,8 @@ use super::{
     CallEnd, CallStart, GateState, Outcome, ProcessEnd, ProcessStart, SkipCode, StepResult, StepStart, ToolEnd, Totals,
     Verdict,
 };
-use crate::config::ModelRef;
 use crate::digest::Digest;
+use crate::model::ModelRef;
 use crate::workflow::Product;
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::quote;
+use crate::text::{quote, variant_name};
 
 const MODEL_REF_BYTES_MAX: usize = 256;
 
@@ -53,3 +53,8 @@ impl fmt::Display for ModelRef {
 }
 
 crate::text::serde_as_text!(ModelRef);
+
+/// A search backend is bound as a model, so that a query is a call like any other.
+pub fn search_model(backend: &impl serde::Serialize) -> ModelRef {
+    ModelRef { provider: "search".to_owned(), model: variant_name(backend) }
+}

@@ -1,0 +1,68 @@
+//! A model, with all that is known of it when a run starts.
+
+use atlas_provider_sdk::{NotReady, Thinking, ThinkingKind};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::endpoint::{Endpoint, ModuleName};
+use super::name::ModelRef;
+use crate::money::Price;
+
+/// A model as a plan holds it: frozen, so that a run goes on as it began. The key is not here.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Binding {
+    /// With the provider's id as configured.
+    pub model: ModelRef,
+    pub endpoint: Endpoint,
+    /// The name of the variable that holds the key.
+    pub key_variable: Option<String>,
+    /// In billionths of a US dollar per million tokens. Null if unknown.
+    pub price: Option<Price>,
+    /// Calls settle at the cost that the provider reports, and `price` only sizes reservations.
+    #[serde(default)]
+    pub reports_cost: bool,
+    pub max_output_tokens: u32,
+    pub max_concurrency: u32,
+    pub thinking: ThinkingKind,
+    pub context_tokens: Option<u32>,
+    #[serde(default)]
+    pub takes_tools: bool,
+}
+
+impl Binding {
+    /// An agent on this model uses the user's own login, so there is nothing for the gateway to meter.
+    pub fn is_subscription(&self) -> bool {
+        self.endpoint.module.is_agent_cli() && self.key_variable.is_none() && self.endpoint.anthropic_base_url.is_none()
+    }
+
+    pub fn can_serve_agent(&self) -> bool {
+        self.endpoint.module.is_agent_cli()
+            || (self.endpoint.module.is_http() && self.endpoint.anthropic_base_url.is_some())
+    }
+
+    /// Why this model cannot be asked for `thinking` under this output cap.
+    pub fn thinking_fault(&self, thinking: Option<Thinking>, output_cap: u32) -> Option<NotReady> {
+        let (level, endpoint) = (thinking.filter(|level| *level != Thinking::Off)?, &self.endpoint);
+        let is_budget = endpoint.module.is_http() && self.thinking.is_budget_on(endpoint.transport);
+        let budget = level.budget_tokens();
+        if self.thinking == ThinkingKind::None {
+            Some(NotReady::new(
+                "it cannot think",
+                "Remove `thinking`, choose another model, or correct its kind in capabilities.json.",
+            ))
+        } else if is_budget && endpoint.anthropic_base_url.is_none() {
+            let fix = "Give its provider an anthropicBaseUrl, or correct its kind in capabilities.json.";
+            Some(NotReady::new("it takes a budget, which needs Anthropic's protocol", fix))
+        } else if is_budget && budget >= output_cap {
+            let reason =
+                format!("`{}` is a budget of {budget} tokens, and the output cap is {output_cap}", level.as_str());
+            Some(NotReady::new(reason, format!("Set max_output_tokens well above {budget}, or lower `thinking`.")))
+        } else {
+            None
+        }
+    }
+
+    pub fn is_knowledge(&self) -> bool {
+        self.endpoint.module == ModuleName::Knowledge
+    }
+}

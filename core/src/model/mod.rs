@@ -1,0 +1,9 @@
+//! Models as a plan holds them: a name, where its calls go, and what they cost.
+
+mod binding;
+mod endpoint;
+mod name;
+
+pub use binding::Binding;
+pub use endpoint::{Endpoint, ModuleName};
+pub use name::{ModelRef, is_provider_id, search_model};
