@@ -16,6 +16,7 @@ mod conformance;
 mod crashes;
 mod doctor;
 mod fixtures;
+mod fixtures_work;
 mod for_each;
 mod gates;
 mod graphs;
