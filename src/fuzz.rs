@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use atlas_core::digest::Digest;
+use atlas_core::step::{after_thinking, json_candidates, select};
 use atlas_core::workflow::{self, Reference};
 use serde_json::{Value, json};
 
 use crate::config::Home;
+use crate::platform;
 use crate::service::{GetArgs, Service};
-use crate::store::RunFolder;
+use crate::store::{RealSystem, Runs};
 use crate::workspace::{self, Entry, Mode, Tree};
-use crate::{platform, step};
 
 #[cfg(not(test))]
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| check(&std::env::var("FUZZ_TARGET").unwrap(), bytes));
@@ -33,7 +35,7 @@ fn reference(text: &str) {
     let Ok(reference) = name.parse::<Reference>() else { return };
     assert_eq!(reference.to_string(), name);
     if let (Some(pointer), Ok(whole)) = (&reference.pointer, serde_json::from_str::<Value>(document)) {
-        let part = step::select(document.into(), Some(pointer)).ok();
+        let part = select(document.into(), Some(pointer)).ok();
         let value = |wanted: &Value| {
             if wanted.is_string() {
                 part.as_deref().map(Value::from)
@@ -49,13 +51,13 @@ fn reference(text: &str) {
 }
 
 fn json(text: &str) {
-    for answer in [false, true].into_iter().filter_map(|anywhere| step::after_thinking(text, anywhere)) {
+    for answer in [false, true].into_iter().filter_map(|anywhere| after_thinking(text, anywhere)) {
         assert!(text.ends_with(answer));
-        assert!(step::json_candidates(answer).iter().map(|found| found.len()).sum::<usize>() <= answer.len());
+        assert!(json_candidates(answer).iter().map(|found| found.len()).sum::<usize>() <= answer.len());
     }
     if let Ok(value @ Value::Object(_)) = serde_json::from_str(text) {
         let whole = value.to_string();
-        assert_eq!(step::json_candidates(&format!("Here it is: {whole} Done.")), [whole]);
+        assert_eq!(json_candidates(&format!("Here it is: {whole} Done.")), [whole]);
     }
 }
 
@@ -103,8 +105,11 @@ fn ledger(text: &str) {
         tokio::runtime::Builder::new_current_thread().enable_time().build(),
     );
     let is_shown = runtime.unwrap().block_on(service.get_run(args, &mut |_, _| {})).is_ok();
-    assert!(is_shown || !service.verify("r").is_ok_and(|report| report.ok), "a run that cannot be shown was verified");
-    drop((service.report("r"), service.list_gates()));
+    assert!(
+        is_shown || !service.views.verify("r").is_ok_and(|report| report.ok),
+        "a run that cannot be shown was verified"
+    );
+    drop((service.views.report("r"), service.views.list_gates()));
 }
 
 /// Three trees: what was frozen, what was approved, and what the folder holds by now. It changes wholly or not at all, and nothing outside it does.
@@ -122,7 +127,7 @@ fn patch(bytes: &[u8]) {
     let (folder, outside, artifacts) = (
         root.path().join("project"),
         root.path().join("outside"),
-        RunFolder::new(root.path(), "r".parse().unwrap()).artifacts(),
+        Runs::new(root.path().into(), Arc::new(RealSystem)).folder("r".parse().unwrap()).artifacts(),
     );
     let write = |path: &Path, (mode, content): (Mode, &str)| {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();

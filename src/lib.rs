@@ -1,17 +1,20 @@
 //! Atlas runs graphs of language model calls, checks every reply, and accounts for every cent.
 //!
-//! The interfaces are the command line, MCP and the approval page; see `docs/`. A module imports only from those that
-//! follow it in this order: `cli`, `mcp`, `approval`, `service`, `script`, `team`, `graph`, `toolserver`, `step`, `telemetry`, `knowledge`, `render`, `sandbox`, `workspace`, `store`, `run`, `workflow`,
-//! `config`, and then the single files.
+//! The interfaces are the command line, MCP and the approval page; see `docs/`. `docs/architecture.md` maps the modules.
 
 mod approval;
+mod blocking;
 mod cli;
 mod config;
+mod engine;
+mod error;
+mod exec;
 #[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
 mod graph;
 mod knowledge;
 mod mcp;
+mod planner;
 mod platform;
 mod render;
 mod sandbox;
@@ -19,12 +22,13 @@ mod sandbox;
 mod schemas;
 mod script;
 mod service;
+mod setup;
 mod skill;
 mod step;
 mod store;
 mod team;
-mod telemetry;
-mod toolserver;
+mod tools;
+mod views;
 mod workspace;
 
 pub use cli::main;

@@ -7,5 +7,7 @@ pub mod model;
 pub mod money;
 pub mod problem;
 pub mod run;
+pub mod schedule;
+pub mod step;
 pub mod text;
 pub mod workflow;

@@ -92,6 +92,7 @@ pub enum Code {
     ArtifactDamaged,
     NewerFormat,
     Io,
+    Internal,
     // Advice
     TooManyProblems,
 }

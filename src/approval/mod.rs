@@ -13,7 +13,8 @@ use axum::Router;
 
 use self::pairing::Pairing;
 use crate::platform;
-use crate::service::{PORT_DEFAULT, Page, Service, gate_path};
+use crate::service::Service;
+use crate::views::{PORT_DEFAULT, Page, gate_path};
 
 const LOOPBACK: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
 
@@ -48,7 +49,7 @@ impl Approvals {
             origin: OnceLock::new(),
             offered_pairing: Once::new(),
         });
-        service.set_page(approvals.clone());
+        service.views.page.set(approvals.clone());
         approvals
     }
 

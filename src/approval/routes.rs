@@ -15,8 +15,12 @@ use serde_json::{Value, json};
 
 use super::guard::{self, Browser};
 use super::pairing::Pairing;
+use crate::blocking::OffThread;
+use crate::engine::DecideArgs;
+use crate::error::{Error, Result};
 use crate::render;
-use crate::service::{DecideArgs, Dossier, Error, Material, Result, Service, Standing};
+use crate::service::Service;
+use crate::views::{Dossier, Material, Standing};
 
 const BODY_BYTES_MAX: usize = 256 * 1024;
 /// The longest that browsers allow.
@@ -90,7 +94,7 @@ async fn pair(State(Shared { pairing, .. }): State<Shared>, Path(link): Path<Str
 }
 
 async fn gates(State(shared): State<Shared>) -> Result<Json<Value>> {
-    Ok(Json(json!({"gates": shared.service.blocking(Service::list_gates).await?})))
+    Ok(Json(json!({"gates": shared.service.blocking(|service| service.views.list_gates()).await?})))
 }
 
 async fn decide(
@@ -106,22 +110,22 @@ async fn decide(
         )
     })?;
     let channel = Channel::Page { server: shared.server.to_owned(), browser };
-    Ok(Json(shared.service.decide(&run, args, channel).await?).into_response())
+    Ok(Json(shared.service.engine.decide(&run, args, channel).await?).into_response())
 }
 
 async fn dossier(State(shared): State<Shared>, Path((run, gate)): Path<(String, String)>) -> Result<Json<Value>> {
-    shared.service.blocking(move |service| Ok(Json(rendered(&service.dossier(&run, &gate)?)))).await
+    shared.service.blocking(move |service| Ok(Json(rendered(&service.views.dossier(&run, &gate)?)))).await
 }
 
 async fn standing(State(shared): State<Shared>, Path((run, gate)): Path<(String, String)>) -> Result<Json<Standing>> {
-    shared.service.blocking(move |service| service.standing(&run, &gate).map(Json)).await
+    shared.service.blocking(move |service| service.views.standing(&run, &gate).map(Json)).await
 }
 
 async fn raw(
     State(shared): State<Shared>,
     Path((run, gate, sha256)): Path<(String, String, String)>,
 ) -> Result<Response> {
-    let bytes = shared.service.blocking(move |service| service.evidence_bytes(&run, &gate, &sha256)).await?;
+    let bytes = shared.service.blocking(move |service| service.views.evidence_bytes(&run, &gate, &sha256)).await?;
     Ok(([(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, "attachment")], bytes)
         .into_response())
 }
@@ -131,7 +135,7 @@ async fn source(
     Path((run, gate, sha256)): Path<(String, String, String)>,
 ) -> Result<Json<Value>> {
     let render = move |service: &Service| {
-        let bytes = service.evidence_bytes(&run, &gate, &sha256)?;
+        let bytes = service.views.evidence_bytes(&run, &gate, &sha256)?;
         Ok(Json(json!({"html": render::plain(&String::from_utf8_lossy(&bytes))})))
     };
     shared.service.blocking(render).await

@@ -9,8 +9,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use super::knowledge::Kb;
 use crate::knowledge::{EXTRACT, Format};
 use crate::mcp::{ToolSet, WORKER_FLAG};
-use crate::sandbox::SUPERVISE;
 use crate::script::INTERPRET;
+use atlas_process::SUPERVISE;
 
 /// Run graphs of language model calls: every reply checked, every artifact hashed, every cent counted.
 #[derive(Parser)]
@@ -190,6 +190,10 @@ pub enum Command {
         input: Option<PathBuf>,
         #[arg(long)]
         relay: Option<PathBuf>,
+        #[arg(long, default_value_t)]
+        relay_port: u16,
+        #[arg(long)]
+        pass_input: bool,
         #[arg(last = true)]
         argv: Vec<std::ffi::OsString>,
     },

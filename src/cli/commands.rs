@@ -10,11 +10,13 @@ use super::args::{Cli, Command};
 use super::progress::Progress;
 use super::run::{DECIDE_ELSEWHERE, FOR_EVER};
 use super::{Exit, Front, terminal, views};
-use crate::service::{
-    ApplyArgs, CancelArgs, DeleteArgs, Error, GetArgs, ListArgs, ReadArgs, Result, Retention, SaveArgs, Until,
-    ValidateArgs,
-};
+use crate::engine::{CancelArgs, Retention};
+use crate::error::{Error, Result};
+use crate::planner::{DeleteArgs, SaveArgs, ValidateArgs};
+use crate::service::{ApplyArgs, GetArgs, Until};
+use crate::setup::{doctor, list_models};
 use crate::store::AtPath;
+use crate::views::{ListArgs, ReadArgs};
 
 impl Front {
     pub(super) async fn execute(&self, command: Command) -> Result<Exit> {
@@ -28,17 +30,17 @@ impl Front {
             Command::Approvals { link, port } => return self.serve_approvals(link, port).await,
             Command::Validate { workflow, mermaid } => return self.validate(&workflow, mermaid),
             Command::Doctor { probe } => {
-                let diagnosis = service.doctor(probe.as_deref()).await?;
+                let diagnosis = doctor(service.home(), probe.as_deref()).await?;
                 self.print(&diagnosis, views::diagnosis)?;
                 return Ok(if diagnosis.ok { Exit::Done } else { Exit::Failed });
             }
             Command::Verify { run } => return self.verify(&run),
-            Command::Workflows { id: None } => self.print(&service.list_workflows(), views::workflows)?,
+            Command::Workflows { id: None } => self.print(&service.planner.list_workflows(), views::workflows)?,
             Command::Workflows { id: Some(id) } if self.json => return self.validate(&id, false),
-            Command::Workflows { id: Some(id) } => terminal::artifact(&service.workflow_file(&id)?.bytes)?,
-            Command::Models => self.print(&service.list_models()?, views::models)?,
+            Command::Workflows { id: Some(id) } => terminal::artifact(&service.planner.workflow_file(&id)?.bytes)?,
+            Command::Models => self.print(&list_models(service.home())?, views::models)?,
             Command::Runs { status, limit, cursor } => self.print(
-                &service.list_runs(&ListArgs { limit: Some(limit), cursor, status: status.map(Into::into) })?,
+                &service.views.list_runs(&ListArgs { limit: Some(limit), cursor, status: status.map(Into::into) })?,
                 views::runs,
             )?,
             Command::Save { id, workflow, expect } => {
@@ -53,16 +55,22 @@ impl Front {
                 if !self.json && !self.show_problems(&named) {
                     return Ok(Exit::InvalidInput);
                 }
-                let saved =
-                    service.save_workflow(&SaveArgs { workflow_id: id, yaml: named.text, expected_sha256: expect })?;
+                let saved = service.planner.save_workflow(&SaveArgs {
+                    workflow_id: id,
+                    yaml: named.text,
+                    expected_sha256: expect,
+                })?;
                 self.print(&saved, |saved| format!("Saved {} (sha256 {})", saved.path, saved.file_sha256))?;
             }
             Command::Delete { id, expect } => {
-                let expected_sha256 = expect
-                    .map_or_else(|| service.workflow_file(&id).map(|file| Digest::of(file.bytes).to_string()), Ok)?;
-                self.print(&service.delete_workflow(&DeleteArgs { workflow_id: id, expected_sha256 })?, |deleted| {
-                    format!("Deleted {}", deleted.path)
-                })?;
+                let expected_sha256 = expect.map_or_else(
+                    || service.planner.workflow_file(&id).map(|file| Digest::of(file.bytes).to_string()),
+                    Ok,
+                )?;
+                self.print(
+                    &service.planner.delete_workflow(&DeleteArgs { workflow_id: id, expected_sha256 })?,
+                    |deleted| format!("Deleted {}", deleted.path),
+                )?;
             }
             Command::Show { run, node, wait } => {
                 let (mut progress, args) = (
@@ -83,9 +91,9 @@ impl Front {
             Command::Cat { run, name, step } => {
                 let args = ReadArgs { run_id: run, name, step, offset: None, limit: Some(usize::MAX) };
                 if self.json {
-                    terminal::json(&service.read_artifact(&args)?)?
+                    terminal::json(&service.views.read_artifact(&args)?)?
                 } else {
-                    let artifact = service.artifact(&args)?;
+                    let artifact = service.views.artifact(&args)?;
                     if let Some(step) = artifact.step.filter(|step| step.is_in_item() && args.step.is_none()) {
                         terminal::note(&format!("This is {step}'s. Choose another item with --step."));
                     }
@@ -93,11 +101,11 @@ impl Front {
                 }
             }
             Command::Cancel { run, reason } => {
-                let cancelled = service.cancel(CancelArgs { run_id: run, reason }).await?;
+                let cancelled = service.engine.cancel(CancelArgs { run_id: run, reason }).await?;
                 self.print(&cancelled, |result| format!("Run {} is {}", result.run_id, variant_name(&result.status)))?;
             }
             Command::Prune { older_than, keep, dry_run } => {
-                let pruned = service.prune(&Retention {
+                let pruned = service.engine.prune(&Retention {
                     younger_than: older_than.unwrap_or_default(),
                     newest: keep.unwrap_or(0),
                     dry_run,
@@ -111,7 +119,9 @@ impl Front {
                 })?;
             }
             Command::Apply { run, node } => {
-                self.print(&service.apply(&ApplyArgs { run_id: run, node })?, views::applied)?
+                // With a handler in place, Ctrl-C cannot end the process between two files.
+                let _held_signal = crate::platform::stop_signal()?;
+                self.print(&service.apply(ApplyArgs { run_id: run, node }).await?, views::applied)?
             }
             Command::Init { allow, editor, tools } => self.init(&allow, editor, &tools)?,
             Command::Completions { shell } => {
@@ -134,7 +144,7 @@ impl Front {
 
     fn validate(&self, workflow: &str, mermaid: bool) -> Result<Exit> {
         let named = self.named_workflow(workflow)?;
-        let result = self.service.validate(&ValidateArgs { mermaid, ..named.arguments() })?;
+        let result = self.service.planner.validate(&ValidateArgs { mermaid, ..named.arguments() })?;
         if !self.json {
             super::snippets::show(&result.problems, &named.name, &named.text);
         }
@@ -152,7 +162,7 @@ impl Front {
     }
 
     fn report(&self, run: &str, out: Option<PathBuf>) -> Result<()> {
-        let report = self.service.report(run)?;
+        let report = self.service.views.report(run)?;
         let file = out.unwrap_or_else(|| format!("atlas-{}.html", report.run_id).into());
         if file.as_os_str() == "-" {
             return Ok(terminal::artifact(report.html.as_bytes())?);
@@ -163,7 +173,7 @@ impl Front {
     }
 
     fn verify(&self, run: &str) -> Result<Exit> {
-        let report = self.service.verify(run)?;
+        let report = self.service.views.verify(run)?;
         self.print(&report, |report| {
             let remarks = report
                 .faults

@@ -10,9 +10,9 @@ use jsonc_parser::cst::{CstInputValue, CstNode, CstRootNode};
 
 use super::args::Editor;
 use crate::config::Home;
+use crate::error::{Error, Result};
 use crate::mcp::ToolSet;
 use crate::platform;
-use crate::service::{Error, Result};
 use crate::store::AtPath;
 
 /// The Python Atlas's program, whose entry this one's replaces.

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::args::{Allowed, Editor};
 use super::{Front, editor};
 use crate::config::{Agents, Grant};
+use crate::error::Result;
 use crate::mcp::ToolSet;
-use crate::service::Result;
 use crate::store::AtPath;
 
 impl Front {

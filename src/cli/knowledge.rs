@@ -5,8 +5,8 @@ use clap::Subcommand;
 
 use super::Front;
 use super::terminal::{self, one_line, table};
-use crate::knowledge::FILE_BYTES_MAX;
-use crate::service::{AddArgs, Added, CreateArgs, Error, Found, Result, SearchArgs, SourceArgs, SourcesArgs};
+use crate::error::{Error, Result};
+use crate::knowledge::{AddArgs, Added, CreateArgs, FILE_BYTES_MAX, Found, SearchArgs, SourceArgs, SourcesArgs};
 
 #[derive(Subcommand)]
 pub enum Kb {
@@ -64,7 +64,8 @@ impl Front {
                 embedding_model.iter().for_each(|model| {
                     terminal::note(&format!("Trying {model}; a model that runs here is downloaded first."))
                 });
-                let made = service.create_collection(CreateArgs { name, description, embedding_model }).await?;
+                let made =
+                    service.knowledge.create_collection(CreateArgs { name, description, embedding_model }).await?;
                 self.print(&made, |made| {
                     format!(
                         "{} {} ({})",
@@ -74,7 +75,7 @@ impl Front {
                     )
                 })?
             }
-            Kb::List => self.print(&service.list_collections()?, |list| {
+            Kb::List => self.print(&service.knowledge.list_collections()?, |list| {
                 let rows = list.collections.iter().map(|one| {
                     [
                         one.collection_id.clone(),
@@ -95,10 +96,10 @@ impl Front {
                     url if url.contains("://") => args.url = Some(source),
                     _ => args.file_path = Some(source.into()),
                 }
-                self.print(&service.add_source(args).await?, added)?
+                self.print(&service.knowledge.add_source(args).await?, added)?
             }
             Kb::Sources { collection } => self.print(
-                &service.list_sources(&SourcesArgs {
+                &service.knowledge.list_sources(&SourcesArgs {
                     collection_id: collection,
                     limit: Some(usize::MAX),
                     cursor: None,
@@ -117,19 +118,23 @@ impl Front {
             )?,
             Kb::Search { words, collection, top_k } => self.print(
                 &service
-                    .search_knowledge(SearchArgs { query: words.join(" "), collection_id: collection, top_k })
+                    .knowledge
+                    .search(SearchArgs { query: words.join(" "), collection_id: collection, top_k })
                     .await?,
                 found,
             )?,
             Kb::Cat { source } => {
-                let page =
-                    service.get_source(&SourceArgs { source_id: source, offset: None, limit: Some(u32::MAX) })?;
+                let page = service.knowledge.get_source(&SourceArgs {
+                    source_id: source,
+                    offset: None,
+                    limit: Some(u32::MAX),
+                })?;
                 if self.json { terminal::json(&page)? } else { terminal::artifact(page.text.as_bytes())? }
             }
-            Kb::Remove { source } => self.print(&service.remove_source(&source)?, |source| {
+            Kb::Remove { source } => self.print(&service.knowledge.remove_source(&source)?, |source| {
                 format!("Removed {}: {}", source.source_id, one_line(&source.title))
             })?,
-            Kb::Drop { collection } => self.print(&service.remove_collection(&collection)?, |gone| {
+            Kb::Drop { collection } => self.print(&service.knowledge.remove_collection(&collection)?, |gone| {
                 format!("Removed {} and its {} sources", gone.name, gone.source_count)
             })?,
         }

@@ -23,8 +23,9 @@ use tracing_subscriber::EnvFilter;
 
 use self::args::{Cli, Command, WorkerPart};
 use crate::config::Home;
+use crate::error::{Error, Result};
 use crate::mcp;
-use crate::service::{Error, Result, Service};
+use crate::service::Service;
 
 /// Each can hold a 32 MiB projection, so this bounds memory as well as threads.
 const BLOCKING_THREADS_MAX: usize = 32;
@@ -72,8 +73,10 @@ pub fn main() -> ExitCode {
 }
 
 fn start(cli: Cli) -> Result<Exit> {
-    if let Command::Supervise { input, relay, argv } = &cli.command {
-        crate::sandbox::supervise(argv, input.as_deref(), relay.as_deref());
+    if let Command::Supervise { input, pass_input, relay, relay_port, argv } = &cli.command {
+        let otherwise = if *pass_input { atlas_process::Input::Lifeline } else { atlas_process::Input::Nothing };
+        let input = input.clone().map_or(otherwise, atlas_process::Input::File);
+        atlas_process::supervise(argv, &input, relay.as_deref().map(|socket| (*relay_port, socket)));
     }
     if matches!(cli.command, Command::Interpret) {
         return Ok(crate::script::interpret().map(|()| Exit::Done)?);
@@ -100,7 +103,7 @@ fn start(cli: Cli) -> Result<Exit> {
         tokio::runtime::Builder::new_multi_thread().max_blocking_threads(BLOCKING_THREADS_MAX).enable_all().build()?;
     let front = Front { service: Service::new(home, base_dir), json: cli.json };
     let result = runtime.block_on(front.execute(cli.command));
-    runtime.block_on(front.service.tracer.flush());
+    runtime.block_on(front.service.engine.tracer.flush());
     // Everything that matters is on disk. A read of stdin or a model being loaded is not waited for.
     runtime.shutdown_background();
     result

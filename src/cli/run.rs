@@ -13,11 +13,12 @@ use super::args::{Run, Setting};
 use super::progress::Progress;
 use super::{Exit, Front, snippets, terminal, views};
 use crate::approval::Approvals;
+use crate::engine::Activities;
+use crate::error::{Error, Result};
+use crate::planner::{Attachment, Language, PlanArgs, TASK_BYTES_MAX, ValidateArgs};
 use crate::platform;
-use crate::service::{
-    Activities, Attachment, Error, GetArgs, Language, OnProgress, PlanArgs, Result, ResumeArgs, RunArgs, RunResult,
-    Summary, TASK_BYTES_MAX, Until, ValidateArgs,
-};
+use crate::service::{GetArgs, OnProgress, ResumeArgs, RunArgs, RunResult, Until};
+use crate::views::Summary;
 
 pub const DECIDE_ELSEWHERE: &str = "decide with `atlas approvals`";
 pub const FOR_EVER: Option<f64> = Some(Duration::MAX.as_secs_f64());
@@ -66,7 +67,7 @@ impl Front {
                 matches!(extension.as_deref(), Some("js" | "mjs")),
             )
         } else {
-            self.service.workflow_file(name).and_then(|file| Ok((file.text()?, file.is_script)))?
+            self.service.planner.workflow_file(name).and_then(|file| Ok((file.text()?, file.is_script)))?
         };
         if text.trim().is_empty() {
             return Err(Error::new(
@@ -80,7 +81,7 @@ impl Front {
 
     /// Shows a workflow's problems against its text. Returns whether it is valid.
     pub(super) fn show_problems(&self, named: &Named) -> bool {
-        let Ok(mut result) = self.service.validate(&named.arguments()) else {
+        let Ok(mut result) = self.service.planner.validate(&named.arguments()) else {
             return true;
         };
         // The run may override the folder, and says so itself if it does not.
@@ -121,12 +122,12 @@ impl Front {
     async fn linger_for_page(&self) {
         let linger = async {
             tokio::time::sleep(Duration::from_millis(1500)).await;
-            self.service.idle().await;
+            self.service.engine.idle().await;
         };
         if let Ok(stop) = platform::stop_signal() {
             tokio::select! {
                 () = linger => {}
-                () = stop => drop(self.service.interrupt_all().await),
+                () = stop => drop(self.service.engine.interrupt_all().await),
             }
         }
     }
@@ -139,7 +140,7 @@ impl Front {
         let mut on_progress = |state: &RunState, activities: &Activities| {
             progress.update(state, activities);
             progress.tell_gates(state, |gate_id| {
-                let url = self.service.approval_url(&state.header.run_id, gate_id);
+                let url = self.service.views.page.approval_url(&state.header.run_id, gate_id);
                 match &page {
                     Some(page) if page.has_browser() || platform::has_desktop() => format!("decide at {url}"),
                     Some(_) => format!("pair a browser with `atlas approvals --link`, then decide at {url}"),
@@ -158,7 +159,7 @@ impl Front {
         let (summary, was_stopped) = match finished {
             Some(summary) => (summary?, false),
             None => {
-                let Some(run_id) = progress.run_id.or(self.service.interrupt_all().await.pop()) else {
+                let Some(run_id) = progress.run_id.or(self.service.engine.interrupt_all().await.pop()) else {
                     return Ok(Exit::Interrupted);
                 };
                 (
@@ -173,7 +174,7 @@ impl Front {
             terminal::json(&summary)?;
         } else {
             terminal::note(&views::verdict(&summary));
-            print_outputs(self.service.final_outputs(summary.run_id.as_str())?)?;
+            print_outputs(self.service.views.final_outputs(summary.run_id.as_str())?)?;
         }
         Ok(match summary.status {
             Status::Done => Exit::Done,
@@ -224,6 +225,7 @@ fn plan_args(run: Run, named: Option<&Named>) -> Result<PlanArgs> {
     let ValidateArgs { yaml, workflow_id, language, .. } =
         named.map_or(ValidateArgs { language: Language::Either, ..ValidateArgs::default() }, Named::arguments);
     Ok(PlanArgs {
+        script: None,
         task,
         workflow_id,
         yaml,

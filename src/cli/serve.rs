@@ -7,7 +7,8 @@ use tokio::net::TcpListener;
 
 use super::{Exit, Front, terminal};
 use crate::approval::{self, Approvals};
-use crate::service::{Error, PORT_DEFAULT, Result};
+use crate::error::{Error, Result};
+use crate::views::PORT_DEFAULT;
 use crate::{mcp, platform};
 
 fn listen(host: IpAddr, port: Option<u16>) -> Result<TcpListener> {
@@ -70,7 +71,7 @@ impl Front {
             served = serve => served?,
             () = stop => {}
         }
-        for run_id in self.service.interrupt_all().await {
+        for run_id in self.service.engine.interrupt_all().await {
             terminal::note(&format!("Run {run_id} is interrupted. Go on with: atlas resume {run_id}"));
         }
         Ok(Exit::Done)

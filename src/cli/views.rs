@@ -7,9 +7,10 @@ use atlas_core::text::{clip, variant_name};
 
 use super::terminal::{one_line, table};
 use crate::graph::Rehearsal;
-use crate::service::{
-    Applied, Diagnosis, Health, ModelList, Preview, RunList, RunResult, ScriptPreview, Summary, WorkflowList,
-};
+use crate::planner::WorkflowList;
+use crate::service::{Applied, RunResult};
+use crate::setup::{Diagnosis, Health, ModelList};
+use crate::views::{Preview, RunList, ScriptPreview, Summary};
 
 fn usd(amount: Option<f64>) -> String {
     amount.and_then(NanoUsd::from_usd).map_or("unknown".to_owned(), |amount| amount.to_string())

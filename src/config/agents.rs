@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::registry::{AGENT_PROVIDER, locate_agent};
 use super::{Home, Providers, Unavailable};
-use super::registry::{AGENT_PROVIDER, agent_cli};
 
 const FILE: &str = "agents.json";
 const COLLECT_RULES_MAX: usize = 8;
@@ -133,7 +133,7 @@ impl Agents {
         let command = own
             .map(|command| home.program(command))
             .or_else(|| Providers::load(home).ok()?.entry(AGENT_PROVIDER, home).command);
-        agent_cli::locate(command.as_deref()).map_err(|fault| Unavailable::not_ready("an agent", fault))
+        locate_agent(command.as_deref()).map_err(|fault| Unavailable::not_ready("an agent", fault))
     }
 
     /// Turns opt-ins on, and leaves the rest of the file as it is.

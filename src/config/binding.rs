@@ -6,8 +6,8 @@ use atlas_core::model::Binding;
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_provider_sdk::{NotReady, Provider};
 
-use super::{Home, Keys, Providers, registry};
 use super::masked::masked;
+use super::{Home, Keys, Providers, registry};
 
 /// Why a model cannot be called, and the fix.
 #[derive(Clone, Debug)]

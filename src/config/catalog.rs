@@ -8,10 +8,10 @@ use atlas_core::problem::Code;
 use atlas_core::text::{self, quote};
 use atlas_provider_sdk::{ANY_MODEL, Description, ThinkingKind};
 
-use super::{Config, endpoint};
 use super::binding::{Unavailable, connect};
 use super::providers::ProviderEntry;
 use super::registry::{self, BUILT_IN};
+use super::{Config, endpoint};
 
 const OUTPUT_TOKENS_DEFAULT: u32 = 8192;
 pub const CONCURRENCY_DEFAULT: u32 = 64;

@@ -3,8 +3,8 @@
 use atlas_core::model::{Endpoint, ModuleName};
 use atlas_provider_sdk::{Description, NotReady, Transport};
 
-use super::{Keys, registry};
 use super::providers::{ProviderEntry, check_base_url};
+use super::{Keys, registry};
 
 /// For OpenAI's protocol, and for Anthropic's.
 type Addresses = [Option<String>; 2];

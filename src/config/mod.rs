@@ -35,7 +35,7 @@ pub use keys::Keys;
 pub use masked::mask;
 pub use pricing::Pricing;
 pub use providers::Providers;
-pub use registry::{Query, agent_cli};
+pub use registry::{AGENT, Query};
 pub use settings::Settings;
 pub use tool_servers::ToolServer;
 

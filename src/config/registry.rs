@@ -4,13 +4,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use atlas_core::model::ModuleName;
-use atlas_provider_http::{HttpModule, vendors};
 use atlas_provider_http::search::Search;
+use atlas_provider_http::{HttpModule, vendors};
 use atlas_provider_sdk::{Module, NotReady};
 
 use super::plugins;
 
-pub use atlas_provider_claude_cli::agent as agent_cli;
+pub(super) use atlas_provider_claude_cli::locate as locate_agent;
+
+/// The program that `coding_agent` and `research` nodes run.
+pub const AGENT: &dyn atlas_provider_sdk::agent::Agent = &atlas_provider_claude_cli::ClaudeCli;
 pub use atlas_provider_http::search::Query;
 
 /// The provider whose `command` is the agents' program too.

@@ -4,10 +4,10 @@ use atlas_core::model::{Binding, Endpoint, ModelRef, ModuleName, search_model};
 use atlas_core::money::Price;
 use atlas_provider_sdk::{Description, NotReady, ThinkingKind, Transport};
 
-use super::{CONCURRENCY_DEFAULT, Config, Unavailable};
 use super::binding::connect;
 use super::providers::check_base_url;
 use super::registry::{self, SEARCH_BACKENDS};
+use super::{CONCURRENCY_DEFAULT, Config, Unavailable};
 
 fn backends() -> impl Iterator<Item = (ModuleName, Description)> {
     SEARCH_BACKENDS.into_iter().filter_map(|module| Some((module, registry::open(module, None).ok()?.describe())))

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use atlas_core::run::{Change, Decision, RunState, StepId};
-use atlas_core::workflow::{NodeKind, Product, Reference, Target};
+use atlas_core::workflow::{Product, Reference, Target};
 
+use super::lowered::Graph;
 use super::outlook::replay;
-use super::{Graph, frame};
 
 /// Why a change may not be applied.
 #[derive(Debug, PartialEq, Eq)]
@@ -21,14 +21,14 @@ pub enum Objection {
 /// A gate's step, and its answer if it has one.
 type Showing<'a> = (&'a StepId, Option<Decision>);
 
-pub struct Approvals<'a> {
+pub struct ChangeApprovals<'a> {
     graph: &'a Graph,
     state: &'a RunState,
     /// The gates that have shown each change, oldest first.
     showings: HashMap<Change, Vec<Showing<'a>>>,
 }
 
-impl<'a> Approvals<'a> {
+impl<'a> ChangeApprovals<'a> {
     pub fn of(graph: &'a Graph, state: &'a RunState) -> Self {
         let mut showings = HashMap::<Change, Vec<Showing<'a>>>::new();
         for (id, step, gate) in state.gates() {
@@ -90,18 +90,18 @@ impl<'a> Approvals<'a> {
             let is_awaited = |name: &str| open_step.is_some() || self.state.is_going() || !has_seen_it(name);
             let Some(child) = graph.children.get(&node) else {
                 let shows_it = graph.checked.wiring.reads[node].iter().any(|read| read.reference.target == *diff);
-                let is_ahead = spec.node.kind == NodeKind::Human && shows_it && is_awaited(&spec.name);
+                let is_ahead = spec.work.is_gate() && shows_it && is_awaited(&spec.name);
                 return is_ahead.then(|| spec.name.clone());
             };
-            let mut names = frame::passed(&spec.node).filter(|(_, reference)| reference.target == *diff);
+            let mut names = spec.work.passed().iter().filter(|(_, reference)| reference.target == *diff);
             names.find_map(|(name, _)| {
                 if schedule.may_start(node) {
-                    let mut gates = child.readers(&name).into_iter().filter(|spec| spec.node.kind == NodeKind::Human);
+                    let mut gates = child.readers(name).into_iter().filter(|spec| spec.work.is_gate());
                     if let Some(gate) = gates.find(|gate| is_awaited(&gate.name)) {
                         return Some(gate.name.clone());
                     }
                 }
-                let passed = Target::Given(name);
+                let passed = Target::Given(name.clone());
                 let mut executions = self.executions(open_step?).into_iter();
                 executions.find_map(|step| self.gate_ahead(child, Some(&step), &passed, showings))
             })

@@ -1,14 +1,13 @@
 //! The closing `summary`: one more step, whose failure does not fail the run.
 
-use std::sync::Arc;
-
 use atlas_core::digest::Digest;
 use atlas_core::run::{RunState, StepId};
+use atlas_core::step::{Catch, Content, HashedText, Input, Supplied};
 use atlas_core::text::clip;
 use atlas_core::workflow::{CLOSING, Node, Product, Reference, TASK, Workflow};
 
-use super::Graph;
-use crate::step::{Catch, Content, Input, RunContext, Scope, Step, Supplied};
+use super::lowered::Graph;
+use crate::step::{Scope, Step};
 use crate::store::Artifacts;
 
 const PROMPT: &str = "Below are a task and the opening of each result that a workflow made for it. In a few sentences, in the task's \
@@ -35,9 +34,8 @@ pub fn recap(output: &[u8]) -> String {
     )
 }
 
-pub fn step(graph: &Graph, context: &Arc<RunContext>) -> Option<Step> {
+pub fn step(graph: &Graph) -> Option<Step> {
     Some(Step {
-        context: context.clone(),
         spec: graph.closing.clone()?,
         id: StepId::new(None, CLOSING, 1),
         scope: Scope::default().catching(Catch::All),
@@ -66,6 +64,6 @@ pub fn supplied(artifacts: &Artifacts, outputs: &[(String, Digest)]) -> Supplied
         Ok(output) => format!("{name}: {}\n", recap(&output)),
         Err(_) => format!("{name} is damaged\n"),
     });
-    let results = Content::Inline(clip(&lines.collect::<String>(), RESULTS_CHARS_MAX).into());
+    let results = Content::Inline(HashedText::new(clip(&lines.collect::<String>(), RESULTS_CHARS_MAX)));
     Supplied { inputs: vec![Input::new(Reference::given("results"), results)], workspace: None }
 }

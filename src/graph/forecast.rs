@@ -1,16 +1,21 @@
 //! Which steps an earlier run can supply, found by running the real scheduler on its results.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Baseline, InputRecord, Outcome, StepId};
+use atlas_core::run::{Baseline, InputRecord, Reach, StepId};
+use atlas_core::step::{Conclusion, Fingerprints, Unprojectable, reach, reuse_keys};
 use atlas_core::workflow::Product;
 
-use super::Graph;
 use super::imagined::Imagined;
-use super::walk::{Walk, World};
-use crate::step::{Kept, Reusable, Unprojectable, project};
+use super::lowered::Graph;
+use super::walk::Walk;
+use crate::step::{Kept, Reusable, Step};
 use crate::store::Stored;
+
+/// Lists within lists can have millions of items between them. Past this many, the rest is estimated and not walked.
+const ITEMS_WALKED_MAX: usize = 200_000;
 
 /// By node, at any depth.
 pub struct Forecast(HashMap<String, NodeForecast>);
@@ -28,15 +33,22 @@ pub struct NodeForecast {
     /// Whether further passes may follow those.
     pub may_start: bool,
     /// The first step that is certain to run, with its inputs.
-    first_due: Option<(StepId, Vec<InputRecord>)>,
+    first_due: Option<Arc<DueStep>>,
+}
+
+/// A step for which no earlier run has a result, with all that it would read.
+pub struct DueStep {
+    pub id: StepId,
+    pub inputs: Vec<InputRecord>,
+    pub reach: Reach,
 }
 
 /// What follows the steps that are kept.
 pub enum Fate<'a> {
     /// Nothing: the node is wholly kept, or skipped.
     Settled,
-    /// This step, its own or one within it, starts with these inputs, and no earlier run has its result.
-    WillRun(&'a StepId, &'a [InputRecord]),
+    /// This step, its own or one within it, is certain to run.
+    WillRun(&'a DueStep),
     /// It depends on replies that are not known yet.
     MayRun,
 }
@@ -44,7 +56,7 @@ pub enum Fate<'a> {
 impl NodeForecast {
     pub fn fate(&self) -> Fate<'_> {
         match &self.first_due {
-            Some((step, inputs)) => Fate::WillRun(step, inputs),
+            Some(step) => Fate::WillRun(step),
             None if self.may_start => Fate::MayRun,
             None => Fate::Settled,
         }
@@ -71,23 +83,32 @@ pub fn forecast(
     reusable: &Reusable,
     given: &HashMap<Digest, Vec<u8>>,
     baselines: HashMap<String, Baseline>,
+    fingerprints: &Fingerprints,
 ) -> Stored<Forecast> {
-    let (mut walk, mut world) = (Walk::new(graph), Imagined::new(given, baselines));
+    let mut walk = Walk::new(graph);
+    let mut world = Imagined::new(given, baselines);
     let mut nodes = HashMap::<String, NodeForecast>::new();
-    while let Some((ticket, supplied)) = walk.next(&mut world, true)? {
-        let projection =
-            match (!reusable.is_empty()).then(|| project(&ticket.spec, &supplied, |digest| world.read(digest))) {
-                Some(Ok(projection)) => Some(projection),
-                Some(Err(Unprojectable::Store(error))) => return Err(error),
-                Some(Err(Unprojectable::Failure(_))) | None => None,
-            };
-        let found = projection.as_ref().and_then(|projection| reusable.take(projection.key, &ticket.id));
-        let node = nodes.entry(ticket.id.node.clone()).or_default();
+    while walk.items_listed <= ITEMS_WALKED_MAX
+        && let Some((ticket, supplied)) = walk.next(&mut world, false)?
+    {
+        let Step { id, spec, .. } = &ticket.step;
+        let projection = match (!reusable.is_empty()).then(|| world.project(spec, &supplied)) {
+            Some(Ok(projection)) => Some(projection),
+            Some(Err(Unprojectable::Read(error))) => return Err(error),
+            Some(Err(Unprojectable::Failure(_))) | None => None,
+        };
+        let reach = reach(spec, id, supplied.workspace.as_ref(), &world.state, fingerprints);
+        let found =
+            projection.as_ref().and_then(|projection| reusable.take(&reuse_keys(spec, projection.key, &reach), id));
+        let node = nodes.entry(id.node.clone()).or_default();
         let Some(Kept { result, artifacts, .. }) = found else {
             node.due += 1;
-            let inputs = projection.map(|projection| projection.inputs).unwrap_or_default();
-            for name in [ticket.id.clone()].into_iter().chain(ticket.id.ancestors()).map(|step| step.node) {
-                nodes.entry(name).or_default().first_due.get_or_insert_with(|| (ticket.id.clone(), inputs.clone()));
+            if node.first_due.is_none() {
+                let inputs = projection.map(|projection| projection.inputs).unwrap_or_default();
+                let due = Arc::new(DueStep { id: id.clone(), inputs, reach });
+                for step in id.ancestors().chain([id.clone()]) {
+                    nodes.entry(step.node).or_default().first_due.get_or_insert_with(|| due.clone());
+                }
             }
             continue;
         };
@@ -101,16 +122,18 @@ pub fn forecast(
             }
             world.stored.insert(digest, artifacts);
         }
-        node.kept.push(ticket.id.clone());
-        world.finish(&mut walk, &ticket, Outcome::Succeeded(result.clone()))?;
+        node.kept.push(id.clone());
+        world.finish(&mut walk, &ticket, Conclusion::success(result.clone()))?;
     }
     for (id, _) in world.state.finished_steps().filter(|(id, step)| id.item.is_none() && step.result().is_some()) {
         nodes.entry(id.node.clone()).or_default().is_pass_kept = true;
     }
+    let is_cut_short = walk.items_listed > ITEMS_WALKED_MAX;
     let unsettled = walk.unsettled();
     for name in graph.all().into_iter().flat_map(|graph| &graph.specs).map(|spec| &spec.name) {
         let mut lineage = name.match_indices('/').map(|(at, _)| &name[..at]).chain([name.as_str()]);
-        nodes.entry(name.clone()).or_default().may_start = lineage.any(|outer| unsettled.contains(outer));
+        nodes.entry(name.clone()).or_default().may_start =
+            is_cut_short || lineage.any(|outer| unsettled.contains(outer));
     }
     Ok(Forecast(nodes))
 }

@@ -1,15 +1,16 @@
 //! One execution of a workflow: turning what the scheduler says that a step reads into artifacts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
+use atlas_core::digest::Digest;
 use atlas_core::run::{Accepted, FailedCode, InputRole, RunState, StepId, Workspace};
-use atlas_core::workflow::{Given, ITEM, Node, Product, Reference, TASK, Target, conform};
+use atlas_core::schedule::{Absence, Made, Start, Supply};
+use atlas_core::step::{Content, HashedText, Input, StepSpec, Supplied};
+use atlas_core::workflow::{Given, Product, Reference, Target, conform};
 
-use super::Graph;
-use super::items::text_of;
-use super::schedule::{Absence, Made, Start, Supply};
-use super::walk::{Unmet, World};
-use crate::step::{Content, Input, Supplied};
+use super::lowered::Graph;
+use super::world::{GroupError, World};
+use crate::step::Step;
 
 pub struct Frame<'g> {
     pub graph: &'g Graph,
@@ -21,16 +22,9 @@ pub struct Frame<'g> {
     feedback: Vec<Input>,
 }
 
-pub fn is_item(node: &Node, reference: &Reference) -> bool {
-    node.for_each.is_some() && matches!(&reference.target, Target::Given(name) if name == ITEM)
-}
-
-/// All that a `workflow` node passes in: its `with`, and the task and its item unless `with` replaces them.
-pub fn passed(node: &Node) -> impl Iterator<Item = (String, Reference)> {
-    let implied =
-        [TASK].into_iter().chain(node.for_each.as_ref().map(|_| ITEM)).filter(|name| !node.with.contains_key(*name));
-    node.with.clone().into_iter().chain(implied.map(|name| (name.to_owned(), Reference::given(name))))
-}
+/// The inputs that have been held to their schemas. Thousands of items may each pass the same large one.
+#[derive(Default)]
+pub struct CheckedInputs(HashSet<(String, String, Digest)>);
 
 fn accepted(state: &RunState, step: &StepId) -> Option<Accepted> {
     Some(state.steps.get(step)?.result()?.accepted)
@@ -43,58 +37,57 @@ impl<'g> Frame<'g> {
             let role = if given.imported_from.is_some() { InputRole::Imported } else { InputRole::Current };
             let content =
                 if given.summary_only { Content::Summary { sha256, bytes } } else { Content::Artifact(sha256) };
-            (name.clone(), Input { role, ..Input::new(Reference::given(name), content) })
+            (
+                name.clone(),
+                Input { role, is_untrusted: given.is_untrusted, ..Input::new(Reference::given(name), content) },
+            )
         });
         Self { graph, parent: None, givens: givens.collect(), feedback: Vec::new() }
     }
 
-    /// The frame of the workflow that `node` runs as `step`, with each input held to its schema.
+    /// The frame of the workflow that `step` runs, with each input held to its schema.
     pub fn child(
         graph: &'g Graph,
-        step: &StepId,
-        node: &Node,
+        step: &Step,
         mut inputs: Vec<Input>,
+        checked: &mut CheckedInputs,
         world: &impl World,
-    ) -> Result<Self, Unmet> {
+    ) -> Result<Self, GroupError> {
         let mut givens = BTreeMap::new();
         let declared = &graph.checked.workflow.inputs;
-        for (name, reference) in passed(node) {
-            let Some(input) = inputs.iter().find(|input| input.reference == reference) else { continue };
+        for (name, reference) in step.spec.work.passed() {
+            let Some(input) = inputs.iter().find(|input| input.reference == *reference) else { continue };
             let mut given = Input { role: InputRole::Current, ..input.clone() };
-            if matches!(input.content, Content::Absent(_))
-                || reference.pointer.is_some()
-                || declared.contains_key(&name)
-            {
-                let (text, is_untrusted) = match text_of(input, world) {
-                    Err(Unmet::Failure(_)) if input.optional => continue,
-                    text => text?,
+            let identity = input.digest().map(|whole| (step.spec.name.clone(), name.clone(), whole));
+            let is_checked = identity.as_ref().is_some_and(|identity| checked.0.contains(identity));
+            let schema = declared.get(name).filter(|_| !is_checked);
+            if identity.is_none() || reference.pointer.is_some() || schema.is_some() {
+                let part = match world.text_of(input) {
+                    Err(GroupError::Failure(_)) if input.optional => continue,
+                    part => part?,
                 };
-                let unfit = |reason| {
-                    Unmet::new(
-                        FailedCode::InvalidInput,
-                        format!("`{reference}` does not fit the input `{name}`: {reason}"),
-                    )
-                };
-                declared.get(&name).map(|schema| conform(schema, text.as_str().into())).transpose().map_err(unfit)?;
+                if let Some(Err(reason)) = schema.map(|schema| conform(schema, (*part.text).into())) {
+                    let reason = format!("`{reference}` does not fit the input `{name}`: {reason}");
+                    return Err(GroupError::new(FailedCode::InvalidInput, reason));
+                }
+                checked.0.extend(identity.filter(|_| !step.spec.is_item(reference)));
                 if reference.pointer.is_some() {
-                    (given.content, given.is_untrusted) = (Content::Inline(text.into()), is_untrusted);
+                    given.content = Content::Inline(part);
                 }
             }
-            givens.insert(name, given);
+            givens.insert(name.clone(), given);
         }
         for (name, schema) in declared {
-            let default = schema.get("default").and_then(|value| conform(schema, value.clone()).ok());
-            default.into_iter().for_each(|text| {
-                _ = givens
-                    .entry(name.clone())
-                    .or_insert(Input::new(Reference::given(name), Content::Inline(text.into())))
-            });
+            if !givens.contains_key(name)
+                && let Some(Ok(text)) = schema.get("default").map(|value| conform(schema, value.clone()))
+            {
+                givens.insert(name.clone(), Input::new(Reference::given(name), Content::Inline(HashedText::new(text))));
+            }
         }
-        inputs.retain(|input| {
-            matches!(input.role, InputRole::Feedback | InputRole::OwnLastOutput)
-                && !node.with.values().any(|passed| *passed == input.reference)
-        });
-        Ok(Self { graph, parent: Some(step.clone()), givens, feedback: inputs })
+        let is_passed = |input: &Input| step.spec.work.passed().iter().any(|(_, passed)| *passed == input.reference);
+        inputs
+            .retain(|input| matches!(input.role, InputRole::Feedback | InputRole::OwnLastOutput) && !is_passed(input));
+        Ok(Self { graph, parent: Some(step.id.clone()), givens, feedback: inputs })
     }
 
     pub fn step_id(&self, node: usize, pass: u32) -> StepId {
@@ -109,7 +102,8 @@ impl<'g> Frame<'g> {
             let digest = state.steps.get(&id).and_then(|step| step.product(made.product));
             let change = (made.product == Product::Diff).then(|| Some(*accepted(state, &id)?.change?)).flatten();
             let content = digest.map_or_else(|| Content::Absent("its step left nothing".to_owned()), Content::Artifact);
-            Input { role: made.role, change, ..Input::new(reference, content) }
+            let is_untrusted = made.product == Product::Output && self.graph.yields_search_results(made.node);
+            Input { role: made.role, change, is_untrusted, ..Input::new(reference, content) }
         };
         let reads = checked.wiring.reads[start.node].iter().zip(&start.supplies).map(|(read, supply)| {
             let (reference, name) = (read.reference.clone(), read.reference.target.to_string());
@@ -153,26 +147,25 @@ impl<'g> Frame<'g> {
 }
 
 /// A later pass of an agent goes on from its own last result, and a command from the result whose diff it reads.
-pub fn supplied(graph: &Graph, node: &Node, step: &StepId, inputs: Vec<Input>, state: &RunState) -> Supplied {
+pub fn supplied(graph: &Graph, spec: &StepSpec, step: &StepId, inputs: Vec<Input>, state: &RunState) -> Supplied {
     let workspace = || {
-        let (workdir, change) = match &node.workdir_from {
+        let (workdir, change) = match spec.work.runs_on_result_of() {
             Some(coder) => {
                 let diff = inputs.iter().find(|input| input.reference == Reference::product(coder, Product::Diff))?;
-                (&graph.specs[*graph.checked.topology.index_of.get(coder)?].node.workdir, Some(diff.change?))
+                (graph.specs[*graph.checked.topology.index_of.get(coder)?].work.workdir()?, Some(diff.change?))
             }
-            None if node.makes_diff() => (
-                &node.workdir,
-                (1..step.pass).rev().find_map(|pass| Some(*accepted(state, &step.with_pass(pass))?.change?)),
-            ),
-            None => (&node.workdir, None),
+            None => {
+                let earlier_passes = (1..step.pass).rev().filter(|_| spec.work.makes_diff());
+                let mut changes = earlier_passes.filter_map(|pass| accepted(state, &step.with_pass(pass))?.change);
+                (spec.work.workdir()?, changes.next().map(|change| *change))
+            }
         };
-        let frozen = state.baselines.get(workdir.as_ref()?)?;
-        let (baseline, dependencies) = (frozen.tree, (!node.is_agent()).then_some(frozen.dependencies_digest));
+        let frozen = state.baselines.get(workdir)?;
         Some(Workspace {
-            workdir: workdir.clone()?,
-            baseline,
-            dependencies,
-            start: change.map_or(baseline, |change| change.result_digest),
+            workdir: workdir.to_owned(),
+            baseline: frozen.tree,
+            dependencies: (!spec.work.is_agent()).then_some(frozen.dependencies_digest),
+            start: change.map_or(frozen.tree, |change| change.result_digest),
         })
     };
     Supplied { workspace: workspace(), inputs }

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{Baseline, Event, FORMAT, Header, Outcome, RunId, RunState};
+use atlas_core::step::{Conclusion, Projection, Selections, StepSpec, Supplied, Unprojectable, project};
 use jiff::Timestamp;
 
-use super::walk::{Ticket, Walk, World};
-use crate::store::{Artifacts, Stored};
+use super::walk::{Ticket, Walk};
+use super::world::World;
+use crate::store::{Artifacts, StoreError, Stored};
 
 pub struct Imagined<'a> {
     pub state: RunState,
@@ -16,6 +18,7 @@ pub struct Imagined<'a> {
     /// Where the results of earlier runs are.
     pub stored: HashMap<Digest, &'a Artifacts>,
     pub items_max: usize,
+    selections: Selections,
 }
 
 impl<'a> Imagined<'a> {
@@ -30,12 +33,24 @@ impl<'a> Imagined<'a> {
         };
         let mut state = RunState::new(header, Timestamp::UNIX_EPOCH);
         state.baselines = baselines.into_iter().collect();
-        Self { state, given, made: HashMap::new(), stored: HashMap::new(), items_max: usize::MAX }
+        Self {
+            state,
+            given,
+            made: HashMap::new(),
+            stored: HashMap::new(),
+            items_max: usize::MAX,
+            selections: Selections::default(),
+        }
     }
 
-    pub fn finish(&mut self, walk: &mut Walk<'_>, ticket: &Ticket, outcome: Outcome) -> Stored<()> {
-        self.record(Event::StepFinished { step: ticket.id.clone(), outcome: outcome.clone() })
-            .map(|()| walk.settle(ticket, &outcome))
+    pub fn project(&self, spec: &StepSpec, supplied: &Supplied) -> Result<Projection, Unprojectable<StoreError>> {
+        project(spec, supplied, &self.selections, |digest| self.read(digest))
+    }
+
+    pub fn finish(&mut self, walk: &mut Walk<'_>, ticket: &Ticket, conclusion: Conclusion) -> Stored<Outcome> {
+        let outcome = self.conclude(&ticket.step.id, conclusion)?;
+        walk.settle(ticket, &outcome, self);
+        Ok(outcome)
     }
 }
 
@@ -45,10 +60,7 @@ impl World for Imagined<'_> {
     }
 
     fn record(&mut self, event: Event) -> Stored<()> {
-        self.state.apply(Timestamp::UNIX_EPOCH, event).map_err(|reason| crate::store::StoreError::Io {
-            path: "an imagined run".into(),
-            message: reason.to_owned(),
-        })
+        self.state.apply(Timestamp::UNIX_EPOCH, event).map_err(StoreError::Refused)
     }
 
     fn read(&self, digest: Digest) -> Stored<Vec<u8>> {
@@ -60,6 +72,15 @@ impl World for Imagined<'_> {
         let digest = Digest::of(&bytes);
         self.made.insert(digest, bytes);
         Ok(digest)
+    }
+
+    fn size(&self, digest: Digest) -> u64 {
+        let held = || self.given.get(&digest).or(self.made.get(&digest)).map_or(0, |bytes| bytes.len() as u64);
+        self.stored.get(&digest).map_or_else(held, |artifacts| artifacts.size(digest).unwrap_or(0))
+    }
+
+    fn selections(&self) -> &Selections {
+        &self.selections
     }
 
     fn items_max(&self) -> usize {

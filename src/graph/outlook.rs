@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use atlas_core::run::{Decision, RunState, StepId};
+use atlas_core::schedule::{Ended, Move, Schedule};
+use atlas_core::step::StepSpec;
 use atlas_core::workflow::Trigger;
 
-use super::Graph;
-use super::schedule::{Decision as Scheduled, Ended, Schedule};
-use crate::step::StepSpec;
+use super::lowered::Graph;
 
 pub struct Outlook {
     /// The nodes that the answer's edges start. `None` if it fails the run.
@@ -39,10 +39,10 @@ pub(super) fn replay<'g>(
 ) -> (Schedule<'g>, BTreeMap<usize, StepId>) {
     let mut schedule = Schedule::new(&graph.checked);
     let mut unfinished = BTreeMap::new();
-    while let Some(next) = schedule.next_decision() {
-        let Scheduled::Start(start) = next else { continue };
+    while let Some(next) = schedule.next_move() {
+        let Move::Start(start) = next else { continue };
         let spec = &graph.specs[start.node];
-        let id = StepId::new(parent, &spec.node.id, start.pass);
+        let id = StepId::new(parent, &spec.id, start.pass);
         let step = state.steps.get(&id).filter(|_| kept_open != Some(&id));
         let ended = step.and_then(|step| match &step.outcome {
             Some(outcome) => Ended::of(outcome),

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use atlas_core::digest::Digest;
 use atlas_core::money::NanoUsd;
+use atlas_core::step::budget::reservation;
+use atlas_core::step::{CORRECTION_BYTES_MAX, StepSpec, fixed_bytes};
 use atlas_core::workflow::{Cap, NodeKind, REJECT, Trigger, Way};
 use atlas_provider_sdk::Usage;
 
+use super::closing;
+use super::forecast::Forecast;
+use super::lowered::Graph;
 use super::sizes::{BYTES_PER_TOKEN_TYPICAL, Bytes, Givens, OUTPUT_TOKENS_TYPICAL, Shape};
-use super::{Forecast, Graph, closing};
-use crate::step::{self, StepSpec};
 
 /// With what an average turn holds besides the input: instructions, tools, and the results so far.
 const AGENT_TURNS_AND_TOKENS_TYPICAL: (u32, u64) = (8, 20_000);
@@ -42,7 +45,7 @@ pub fn quote(graph: &Graph, forecast: &Forecast, given: &HashMap<Digest, Vec<u8>
             most: 4 * closing::RESULTS_CHARS_MAX as u64 + 1024,
             ..Bytes::exactly(200 * graph.specs.len() as u64)
         };
-        quote_node(spec, results.plus(Bytes::exactly(step::fixed_bytes(spec))), 1.0, 1)
+        quote_node(spec, results.plus(Bytes::exactly(fixed_bytes(spec))), 1.0, 1)
     }));
     quotes
 }
@@ -62,12 +65,16 @@ fn quote_workflow(shape: &Shape<'_>, givens: &Givens, times: (f64, u64), quotes:
         );
         let (kept, due) = (outlook.kept.len() as u64, outlook.due);
         let (count, count_max) = match outlook.may_start {
-            _ if !spec.node.uses_model() && spec.node.kind != NodeKind::Search => (0.0, 0),
+            _ if !spec.work.uses_model() && !spec.work.is_search() => (0.0, 0),
             true => ((likely - kept as f64).max(due as f64), most.saturating_sub(kept).max(due)),
             false => (due as f64, due),
         };
         let quote = quote_node(spec, shape.request_bytes(node, givens), count, count_max);
-        quotes.push(if spec.node.takes_turns() && count_max > 0 { in_turns(graph.plan.cap, quote) } else { quote });
+        quotes.push(if spec.work.turns_max().is_some() && count_max > 0 {
+            in_turns(graph.plan.cap, quote)
+        } else {
+            quote
+        });
         if let Some((child, givens)) = shape.child(node, givens) {
             quote_workflow(child, &givens, (likely, most), quotes);
         }
@@ -77,15 +84,15 @@ fn quote_workflow(shape: &Shape<'_>, givens: &Givens, times: (f64, u64), quotes:
 /// For one step whose inputs are known.
 pub fn quote_once(spec: &Arc<StepSpec>, request_bytes: u64, cap: Option<Cap>) -> NodeQuote {
     let quote = quote_node(spec, Bytes::exactly(request_bytes), 1.0, 1);
-    if spec.node.takes_turns() { in_turns(cap, quote) } else { quote }
+    if spec.work.turns_max().is_some() { in_turns(cap, quote) } else { quote }
 }
 
 /// An agent, or a model with tools, makes many calls whose sizes nobody knows, so only the cap bounds it.
 fn in_turns(cap: Option<Cap>, once: NodeQuote) -> NodeQuote {
     let (spec, cap) = (once.spec.clone(), cap.map(|cap| cap.nanousd));
     let (turns, context_tokens) =
-        if spec.node.is_agent() { AGENT_TURNS_AND_TOKENS_TYPICAL } else { TOOL_TURNS_AND_TOKENS_TYPICAL };
-    let turns = spec.node.turns().min(turns);
+        if spec.work.is_agent() { AGENT_TURNS_AND_TOKENS_TYPICAL } else { TOOL_TURNS_AND_TOKENS_TYPICAL };
+    let turns = spec.work.turns_max().unwrap_or(1).min(turns);
     let mut turn = Usage::new(once.expected_input_tokens + context_tokens, (OUTPUT_TOKENS_TYPICAL / 2).into());
     turn.cached_input_tokens = turn.input_tokens * u64::from(turns - 1) / u64::from(turns);
     let expected_calls = once.expected_calls * f64::from(turns);
@@ -94,16 +101,16 @@ fn in_turns(cap: Option<Cap>, once: NodeQuote) -> NodeQuote {
         expected: price.map(|price| NanoUsd((price.cost(&turn).0 as f64 * expected_calls).round() as u64)),
         worst_case: price.and(cap),
         expected_calls,
-        calls_max: once.calls_max.saturating_mul(spec.node.turns().into()),
+        calls_max: once.calls_max.saturating_mul(spec.work.turns_max().unwrap_or(1).into()),
         reservation_min: None,
         ..once
     }
 }
 
 fn quote_node(spec: &Arc<StepSpec>, bytes: Bytes, passes: f64, passes_max: u64) -> NodeQuote {
-    let tries = u64::from(spec.node.retry) + 1;
+    let tries = u64::from(spec.retry) + 1;
     let usable: Vec<_> = spec.chain.iter().filter(|binding| spec.can_use(binding)).collect();
-    let is_bound = spec.node.model.is_some() && spec.chain.len() == spec.node.chain().count();
+    let is_bound = spec.is_fully_bound;
     let primary =
         spec.chain.first().filter(|_| is_bound).and_then(|binding| Some((binding.price?, spec.output_cap(binding))));
     let expected_input_tokens = bytes.expected.div_ceil(BYTES_PER_TOKEN_TYPICAL);
@@ -112,10 +119,10 @@ fn quote_node(spec: &Arc<StepSpec>, bytes: Bytes, passes: f64, passes_max: u64) 
         NanoUsd((once.0 as f64 * passes).round() as u64)
     });
     // Every try of every model is taken to fail without usage, and so to be accounted at its reservation.
-    let correction = if spec.schema.is_some() && tries > 1 { step::CORRECTION_BYTES_MAX as u64 } else { 0 };
+    let correction = if spec.schema.is_some() && tries > 1 { CORRECTION_BYTES_MAX as u64 } else { 0 };
     let worst_pass: Option<NanoUsd> = (usable.iter())
         .map(|binding| {
-            Some(step::reservation(&binding.price?, bytes.most + correction, spec.output_cap(binding)).times(tries))
+            Some(reservation(&binding.price?, bytes.most + correction, spec.output_cap(binding)).times(tries))
         })
         .sum();
     let unless_idle = |amount: Option<NanoUsd>| if passes_max == 0 { Some(NanoUsd::ZERO) } else { amount };
@@ -127,7 +134,7 @@ fn quote_node(spec: &Arc<StepSpec>, bytes: Bytes, passes: f64, passes_max: u64) 
         calls_max: passes_max.saturating_mul(tries * usable.len().max(1) as u64),
         expected_input_tokens,
         full_input_tokens: bytes.full.div_ceil(BYTES_PER_TOKEN_TYPICAL),
-        reservation_min: primary.map(|(price, cap)| step::reservation(&price, bytes.least, cap)),
+        reservation_min: primary.map(|(price, cap)| reservation(&price, bytes.least, cap)),
     }
 }
 

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use atlas_core::digest::Digest;
 use atlas_core::run::COMMENT_CHARS_MAX;
-use atlas_core::workflow::{Node, NodeKind, OnError, Product, QUERIES_MAX, Read, Reference, Source};
+use atlas_core::step::{ARTIFACT_BYTES_MAX, StepSpec, Work, error_bytes_max, fixed_bytes, frame_bytes_max, select};
+use atlas_core::workflow::{OnError, Product, QUERIES_MAX, Read, Reference, Source};
 use atlas_provider_sdk::REPLY_BYTES_MAX;
 
-use super::items::{RESULTS_DEFAULT, elements};
-use super::{Fate, Forecast, Graph, frame};
+use super::forecast::{Fate, Forecast};
+use super::items::elements;
+use super::lowered::Graph;
 use crate::config::Query;
-use crate::step;
-use crate::store::ARTIFACT_BYTES_MAX;
+use crate::exec::COMMAND_OUTPUT_BYTES_MAX;
 use crate::workspace::PATCH_BYTES_MAX;
 
 /// English and Chinese both come to three or four bytes a token.
@@ -82,19 +83,19 @@ pub struct Shape<'a> {
 }
 
 /// An array that is not known yet is expected to be half as long as it may be.
-fn steps(node: &Node, known: &HashMap<String, &[u8]>) -> Steps {
+fn steps(spec: &StepSpec, known: &HashMap<String, &[u8]>) -> Steps {
     let unknown = |most: u64| Steps { expected: most.div_ceil(2) as f64, most, item: None };
     let exactly = |count: usize, item| Steps { expected: count as f64, most: count as u64, item };
-    let Some(each) = &node.for_each else {
-        return if node.kind == NodeKind::Search && node.queries.is_empty() {
-            unknown(QUERIES_MAX as u64)
-        } else {
-            exactly(node.queries.len().max(1), None)
+    let Some(each) = &spec.for_each else {
+        return match &spec.work {
+            Work::Search(search) if search.queries.is_empty() => unknown(QUERIES_MAX as u64),
+            Work::Search(search) => exactly(search.queries.len(), None),
+            _ => exactly(1, None),
         };
     };
     let array = known
         .get(&each.over.target.to_string())
-        .and_then(|bytes| step::select(String::from_utf8_lossy(bytes), each.over.pointer.as_deref()).ok());
+        .and_then(|bytes| select(String::from_utf8_lossy(bytes), each.over.pointer.as_deref()).ok());
     let Some(elements) = array.as_deref().and_then(|array| elements(each, array).ok()) else {
         return unknown(each.max_items.div_ceil(each.batch.max(1)).into());
     };
@@ -120,16 +121,21 @@ impl<'a> Shape<'a> {
 
     fn of(graph: &'a Graph, forecast: &'a Forecast, known: &HashMap<String, &[u8]>) -> Self {
         let children = graph.children.iter().map(|(&node, child)| {
-            let node_spec = &graph.specs[node].node;
-            let whole = frame::passed(node_spec)
-                .filter(|(_, reference)| reference.pointer.is_none() && !frame::is_item(node_spec, reference));
+            let node_spec = &graph.specs[node];
+            let whole = node_spec
+                .work
+                .passed()
+                .iter()
+                .filter(|(_, reference)| reference.pointer.is_none() && !node_spec.is_item(reference));
             (
                 node,
                 Self::of(
                     child,
                     forecast,
                     &whole
-                        .filter_map(|(name, reference)| Some((name, *known.get(&reference.target.to_string())?)))
+                        .filter_map(|(name, reference)| {
+                            Some((name.clone(), *known.get(&reference.target.to_string())?))
+                        })
                         .collect(),
                 ),
             )
@@ -137,7 +143,7 @@ impl<'a> Shape<'a> {
         Self {
             graph,
             forecast,
-            steps: graph.specs.iter().map(|spec| steps(&spec.node, known)).collect(),
+            steps: graph.specs.iter().map(|spec| steps(spec, known)).collect(),
             children: children.collect(),
         }
     }
@@ -149,9 +155,9 @@ impl<'a> Shape<'a> {
             Some((name.clone(), Bytes::exactly(schema.get("default")?.to_string().len() as u64)))
         });
         let mut passed: Givens = defaults.collect();
-        for (name, reference) in frame::passed(&self.graph.specs[node].node) {
-            let read = self.graph.checked.wiring.reads[node].iter().find(|read| read.reference == reference);
-            let size = passed.entry(name).or_default();
+        for (name, reference) in self.graph.specs[node].work.passed() {
+            let read = self.graph.checked.wiring.reads[node].iter().find(|read| read.reference == *reference);
+            let size = passed.entry(name.clone()).or_default();
             *size = Bytes {
                 least: 0,
                 ..read.map(|read| self.read_bytes(node, read, givens)).unwrap_or_default().zip(*size, u64::max)
@@ -167,17 +173,17 @@ impl<'a> Shape<'a> {
         let inputs = reads
             .map(|read| framed(&read.reference, self.read_bytes(node, read, givens)))
             .chain(givens.get("").copied());
-        let fixed = step::fixed_bytes(&self.graph.specs[node]);
+        let fixed = fixed_bytes(&self.graph.specs[node]);
         let total = inputs.fold(Bytes::exactly(fixed).plus(self.feedback_bytes(node)), Bytes::plus);
         total.zip(Bytes::exactly(fixed + ARTIFACT_BYTES_MAX as u64), u64::min)
     }
 
     fn read_bytes(&self, node: usize, read: &Read, givens: &Givens) -> Bytes {
-        let (reader, steps) = (&self.graph.specs[node].node, &self.steps[node]);
-        if let Some(each) = reader.for_each.as_ref().filter(|_| read.is_item(reader)) {
+        let (reader, steps) = (&self.graph.specs[node], &self.steps[node]);
+        if let Some(each) = reader.for_each.as_ref().filter(|_| reader.is_item(&read.reference)) {
             let over = self.graph.checked.wiring.reads[node]
                 .iter()
-                .find(|read| read.reference == each.over && !read.is_item(reader));
+                .find(|read| read.reference == each.over && !reader.is_item(&read.reference));
             let array = over.map(|over| self.read_bytes(node, over, givens)).unwrap_or_default();
             let share = |bytes: u64| bytes / (steps.expected as u64).max(1);
             return steps.item.unwrap_or(Bytes {
@@ -207,7 +213,7 @@ impl<'a> Shape<'a> {
             senders.into_iter().map(|sender| (sender, self.product_bytes(sender, Product::Output))).chain(own);
         let sizes = outputs.map(|(sender, output)| {
             let sent = framed(
-                &Reference::product(&self.graph.specs[sender].node.id, Product::Output),
+                &Reference::product(&self.graph.specs[sender].id, Product::Output),
                 output.zip(self.product_bytes(sender, Product::Error), u64::max),
             );
             // The first pass has none.
@@ -219,10 +225,10 @@ impl<'a> Shape<'a> {
     fn product_bytes(&self, node: usize, product: Product) -> Bytes {
         let (spec, steps) = (&self.graph.specs[node], &self.steps[node]);
         let one = self.step_bytes(node, product);
-        if product != Product::Output || (spec.node.for_each.is_none() && spec.node.kind != NodeKind::Search) {
+        if product != Product::Output || (spec.for_each.is_none() && !spec.work.is_search()) {
             return one;
         }
-        let diff = if spec.node.makes_diff() { self.step_bytes(node, Product::Diff) } else { Bytes::default() };
+        let diff = if spec.work.makes_diff() { self.step_bytes(node, Product::Diff) } else { Bytes::default() };
         let entry = escaped(one.plus(diff)).plus(ENTRY_BYTES);
         let likely = |bytes: u64| (bytes as f64 * steps.expected) as u64;
         Bytes {
@@ -241,10 +247,10 @@ impl<'a> Shape<'a> {
             .iter()
             .map(|binding| spec.output_cap(binding))
             .max()
-            .or(spec.node.max_output_tokens)
+            .or(spec.max_output_tokens)
             .unwrap_or(OUTPUT_TOKENS_TYPICAL);
-        let results = u64::from(spec.node.max_results.unwrap_or(RESULTS_DEFAULT));
-        let fresh = match (product, spec.node.kind) {
+
+        let fresh = match (product, &spec.work) {
             (Product::Output, _) if let Some(child) = self.children.get(&node) => {
                 let topology = &child.graph.checked.topology;
                 let endings = (0..child.steps.len()).map(|inner| {
@@ -256,13 +262,14 @@ impl<'a> Shape<'a> {
                 endings.fold(Bytes::default(), Bytes::plus)
             }
             _ if matches!(outlook.fate(), Fate::Settled) => Bytes::default(),
-            (Product::Output | Product::Changes, NodeKind::Human) => {
+            (Product::Output | Product::Changes, Work::Gate(_)) => {
                 Bytes::usually(ANSWER_BYTES_TYPICAL, ANSWER_BYTES_MAX)
             }
-            (Product::Output, NodeKind::Command) => {
-                Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, step::COMMAND_OUTPUT_BYTES_MAX as u64)
+            (Product::Output, Work::Command(_)) => {
+                Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, COMMAND_OUTPUT_BYTES_MAX as u64)
             }
-            (Product::Output, NodeKind::Search) => {
+            (Product::Output, Work::Search(search)) => {
+                let results = u64::from(search.results_max);
                 Bytes::usually(results * RESULT_BYTES_TYPICAL, results * Query::RESULT_BYTES_MAX)
             }
             (Product::Output, _) => Bytes {
@@ -272,8 +279,8 @@ impl<'a> Shape<'a> {
                 most: (u64::from(cap) * BYTES_PER_TOKEN_MAX).min(REPLY_BYTES_MAX as u64),
             },
             (Product::Diff, _) => Bytes::usually(DIFF_BYTES_TYPICAL, PATCH_BYTES_MAX as u64),
-            (Product::Error, _) if spec.node.on_error != OnError::Stop => {
-                Bytes::usually(ERROR_BYTES_TYPICAL, step::error_bytes_max(spec))
+            (Product::Error, _) if spec.on_error != OnError::Stop => {
+                Bytes::usually(ERROR_BYTES_TYPICAL, error_bytes_max(spec))
             }
             (Product::Error | Product::Changes, _) => Bytes::default(),
         };
@@ -284,7 +291,7 @@ impl<'a> Shape<'a> {
 
 fn framed(reference: &Reference, content: Bytes) -> Bytes {
     let least = if reference.pointer.is_some() { 0 } else { content.least };
-    Bytes { least, ..content }.plus(Bytes::usually(FRAME_BYTES_TYPICAL, step::frame_bytes_max(reference)))
+    Bytes { least, ..content }.plus(Bytes::usually(FRAME_BYTES_TYPICAL, frame_bytes_max(reference)))
 }
 
 /// As a JSON string, in which every quote and line break doubles.

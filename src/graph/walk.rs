@@ -2,65 +2,36 @@
 //!
 //! It has no clock and starts nothing. A run, a forecast and a rehearsal each take the steps that are due, and say how
 //! they ended.
+//!
+//! When several steps of a group fail, the group's error names the one of lowest rank, whichever ended first. If a later
+//! step will read that error, the steps of still lower rank go on until they end, since one of them may fail too.
 
+use super::frame::supplied;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 
-use atlas_core::digest::Digest;
-use atlas_core::run::{Accepted, Event, FailedCode, Outcome, REASON_CHARS_MAX, RunFailure, RunState, StepId};
-use atlas_core::text::clip;
-use atlas_core::workflow::{Node, NodeKind, OnError, Product};
+use atlas_core::run::{Accepted, Event, FailedCode, Outcome, RunFailure, StepId};
+use atlas_core::schedule::{Ended, Move, Schedule};
+use atlas_core::step::{Catch, Conclusion, Input, Supplied};
+use atlas_core::workflow::OnError;
 
-use super::Graph;
-use super::frame::{Frame, supplied};
-use super::items::{Items, check_size, embed};
-use super::schedule::{Decision, Ended, Schedule};
-use crate::step::{Catch, Input, Scope, StepSpec, Supplied, error_text};
-use crate::store::{StoreError, Stored};
+use super::frame::{CheckedInputs, Frame};
+use super::gather::ending_outputs;
+use super::items::{Items, failure_within};
+use super::lowered::Graph;
+use super::world::{GroupError, World};
+use crate::step::{Scope, Step};
+use crate::store::Stored;
 
-/// The ledger and artifacts of a run, real or imagined.
-pub trait World {
-    fn with_state<T>(&self, look: impl FnOnce(&RunState) -> T) -> T;
-    fn record(&mut self, event: Event) -> Stored<()>;
-    fn read(&self, digest: Digest) -> Stored<Vec<u8>>;
-    fn put(&mut self, bytes: Vec<u8>) -> Stored<Digest>;
-    /// How many of a node's items to take.
-    fn items_max(&self) -> usize;
-
-    fn outcome(&self, step: &StepId) -> Option<Outcome> {
-        self.with_state(|state| state.steps.get(step)?.outcome.clone())
-    }
-}
-
-/// Why a group cannot begin or give its output.
-pub enum Unmet {
-    Failure(RunFailure),
-    Store(StoreError),
-}
-
-impl Unmet {
-    pub fn new(code: FailedCode, reason: impl Into<String>) -> Self {
-        Self::Failure(RunFailure::new(code, reason))
-    }
-}
-
-impl From<StoreError> for Unmet {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::ArtifactDamaged { .. } => Self::new(FailedCode::ArtifactDamaged, error.to_string()),
-            error => Self::Store(error),
-        }
-    }
-}
+/// Orders a group's steps in a way that timing has no part in: an item's index, or a node's depth and then its index.
+type Rank = (u32, usize);
 
 /// A step, and the group that waits for it.
 #[derive(Clone)]
 pub struct Ticket {
-    pub id: StepId,
-    pub spec: Arc<StepSpec>,
-    pub scope: Scope,
+    pub step: Step,
     group: usize,
     node: usize,
+    rank: Rank,
 }
 
 const ROOT: usize = 0;
@@ -70,29 +41,60 @@ struct Group<'g> {
     own: Option<Ticket>,
     /// That of its steps.
     scope: Scope,
-    work: Work<'g>,
-    /// Its steps that have begun and not ended.
+    members: Members<'g>,
+    /// Its steps that have been due and have not ended.
     open: usize,
     /// The steps at any depth within it that are running. A gate is not.
     busy: usize,
-    /// Once set, nothing more begins in it.
-    failure: Option<RunFailure>,
+    failure: Option<(Rank, RunFailure)>,
 }
 
-enum Work<'g> {
+enum Members<'g> {
     Workflow(Frame<'g>, Schedule<'g>),
-    Items { graph: &'g Graph, items: Items, failures: u32 },
+    List(&'g Graph, Box<Items>),
+}
+
+/// A step whose turn has come.
+struct Due<'g> {
+    graph: &'g Graph,
+    ticket: Ticket,
+    inputs: Vec<Input>,
 }
 
 pub struct Walk<'g> {
     groups: BTreeMap<usize, Group<'g>>,
     groups_opened: usize,
     /// Groups in which something may be able to happen.
-    stirred: VecDeque<usize>,
-    /// Groups with items that have not begun. They take turns.
-    with_items: VecDeque<usize>,
+    dirty: VecDeque<usize>,
+    /// Lists with items that have not begun. They take turns.
+    lists: VecDeque<usize>,
+    /// Lists whose window is full, until a step ends.
+    held_back: Vec<usize>,
+    /// Groups that have failed, and close once nothing runs in them.
+    failing: BTreeSet<usize>,
+    checked_inputs: CheckedInputs,
+    /// How many steps may run within one outermost list. Each list has its own, so a slow one holds up no other.
+    pub window: usize,
+    /// How many items all its lists have had.
+    pub items_listed: usize,
     /// A node that one failed item fails, whatever its `max_failures`. A rehearsal has too few items to pass that.
     pub intolerant: Option<&'g str>,
+}
+
+impl Group<'_> {
+    /// Whether the run goes on after its failure, so that a later step may read the error.
+    fn is_failure_caught(&self) -> bool {
+        let is_caught = |(Ticket { step, .. }, (_, failure)): (&Ticket, &(Rank, RunFailure))| {
+            step.scope.catch.catches(failure.code) || step.spec.catches(failure.code)
+        };
+        self.own.as_ref().zip(self.failure.as_ref()).is_some_and(is_caught)
+    }
+
+    fn fail(&mut self, rank: Rank, failure: RunFailure) {
+        if self.failure.as_ref().is_none_or(|(lowest, _)| rank < *lowest) {
+            self.failure = Some((rank, failure));
+        }
+    }
 }
 
 impl<'g> Walk<'g> {
@@ -100,41 +102,48 @@ impl<'g> Walk<'g> {
         let mut walk = Self {
             groups: BTreeMap::new(),
             groups_opened: 0,
-            stirred: VecDeque::new(),
-            with_items: VecDeque::new(),
+            dirty: VecDeque::new(),
+            lists: VecDeque::new(),
+            held_back: Vec::new(),
+            failing: BTreeSet::new(),
+            checked_inputs: CheckedInputs::default(),
+            window: usize::MAX,
+            items_listed: 0,
             intolerant: None,
         };
-        walk.open(None, Scope::default(), Work::Workflow(Frame::root(graph), Schedule::new(&graph.checked)));
+        walk.open(None, Scope::default(), Members::Workflow(Frame::root(graph), Schedule::new(&graph.checked)));
         walk
     }
 
     /// The next step that can begin. Steps that the world has already finished are passed over.
-    pub fn next(&mut self, world: &mut impl World, may_begin_item: bool) -> Stored<Option<(Ticket, Supplied)>> {
+    pub fn next(&mut self, world: &mut impl World, is_halted: bool) -> Stored<Option<(Ticket, Supplied)>> {
         loop {
-            let begun = if let Some(key) = self.stirred.pop_front() {
+            let due = if let Some(key) = self.dirty.pop_front() {
                 self.advance(key, world)?
-            } else if let Some(key) = self.with_items.pop_front_if(|_| may_begin_item) {
+            } else if let Some(key) = self.lists.pop_front_if(|_| !is_halted) {
                 self.next_item(key)
+            } else if let Some(key) = self.failed_group_at_rest().filter(|_| !is_halted) {
+                self.close(key, world)?;
+                None
             } else {
                 return Ok(None);
             };
-            if let Some(due) =
-                begun.map(|(graph, ticket, inputs)| self.begin(graph, ticket, inputs, world)).transpose()?.flatten()
-            {
-                return Ok(Some(due));
+            if let Some(begun) = due.map(|due| self.begin(due, world)).transpose()?.flatten() {
+                return Ok(Some(begun));
             }
         }
     }
 
     /// Says how a step that `next` gave has ended. The world must already hold that.
-    pub fn settle(&mut self, ticket: &Ticket, outcome: &Outcome) {
+    pub fn settle(&mut self, ticket: &Ticket, outcome: &Outcome, world: &impl World) {
         self.count_busy(ticket, -1);
-        self.absorb(ticket, outcome);
+        self.absorb(ticket, outcome, world);
+        self.lists.extend(self.held_back.drain(..));
     }
 
     /// Once everything has settled: the steps that ended the graph.
     pub fn last_steps(&self) -> Option<Vec<StepId>> {
-        let Work::Workflow(frame, schedule) = &self.groups.get(&ROOT)?.work else { return None };
+        let Members::Workflow(frame, schedule) = &self.groups.get(&ROOT)?.members else { return None };
         Some(schedule.last_steps()?.into_iter().map(|(node, pass)| frame.step_id(node, pass)).collect())
     }
 
@@ -142,244 +151,241 @@ impl<'g> Walk<'g> {
     pub fn unsettled(&self) -> BTreeSet<&'g str> {
         let mut names = BTreeSet::new();
         for group in self.groups.values() {
-            if let Work::Workflow(Frame { graph, .. }, schedule) = &group.work {
-                names.extend(
-                    graph
-                        .specs
-                        .iter()
-                        .enumerate()
-                        .filter(|(node, _)| schedule.may_start(*node))
-                        .map(|(_, spec)| spec.name.as_str()),
-                );
+            if let Members::Workflow(Frame { graph, .. }, schedule) = &group.members {
+                let waiting = graph.specs.iter().enumerate().filter(|(node, _)| schedule.may_start(*node));
+                names.extend(waiting.map(|(_, spec)| spec.name.as_str()));
             }
         }
         names
     }
 
-    fn open(&mut self, own: Option<Ticket>, scope: Scope, work: Work<'g>) {
+    fn open(&mut self, own: Option<Ticket>, scope: Scope, members: Members<'g>) {
         let key = self.groups_opened;
         self.groups_opened += 1;
-        self.with_items.extend(matches!(work, Work::Items { .. }).then_some(key));
-        self.groups.insert(key, Group { own, scope, work, open: 0, busy: 0, failure: None });
-        self.stirred.push_back(key);
+        if let Members::List(_, items) = &members {
+            self.items_listed += items.count() as usize;
+            self.lists.push_back(key);
+        }
+        self.groups.insert(key, Group { own, scope, members, open: 0, busy: 0, failure: None });
+        self.dirty.push_back(key);
     }
 
     /// A group and those round it, as far as they are still there.
-    fn lineage(&self, key: usize) -> Vec<usize> {
-        std::iter::successors(Some(key), |key| Some(self.groups.get(key)?.own.as_ref()?.group)).collect()
+    fn lineage(&self, key: usize) -> impl Iterator<Item = &Group<'g>> {
+        std::iter::successors(self.groups.get(&key), |group| self.groups.get(&group.own.as_ref()?.group))
     }
 
-    fn has_failed(&self, key: usize) -> bool {
-        self.lineage(key).iter().any(|key| self.groups.get(key).is_none_or(|group| group.failure.is_some()))
+    fn is_within_failure(&self, key: usize) -> bool {
+        self.lineage(key).any(|group| group.failure.is_some())
+    }
+
+    /// Whether a step of this rank may still begin in a group.
+    fn may_begin(&self, key: usize, mut rank: Rank) -> bool {
+        for group in self.lineage(key) {
+            if group.failure.as_ref().is_some_and(|(lowest, _)| rank > *lowest || !group.is_failure_caught()) {
+                return false;
+            }
+            match &group.own {
+                Some(own) => rank = own.rank,
+                None => return true,
+            }
+        }
+        // A group round it has closed.
+        false
     }
 
     fn count_busy(&mut self, ticket: &Ticket, change: isize) {
-        for key in self.lineage(ticket.group).into_iter().filter(|_| ticket.spec.node.kind != NodeKind::Human) {
-            let Some(group) = self.groups.get_mut(&key) else { continue };
+        let mut next = Some(ticket.group).filter(|_| !ticket.step.spec.work.is_gate());
+        while let Some(group) = next.and_then(|key| self.groups.get_mut(&key)) {
             group.busy = group.busy.saturating_add_signed(change);
-            self.stirred.extend(group.failure.is_some().then_some(key));
+            next = group.own.as_ref().map(|own| own.group);
         }
     }
 
-    fn next_item(&mut self, key: usize) -> Option<(&'g Graph, Ticket, Vec<Input>)> {
-        let has_failed = self.has_failed(key);
-        let Group { own: Some(own), scope, work: Work::Items { graph, items, .. }, .. } =
-            self.groups.get_mut(&key).filter(|_| !has_failed)?
+    /// The innermost first. Output that is too large can only grow, so nothing is waited for then.
+    fn failed_group_at_rest(&self) -> Option<usize> {
+        let is_at_rest = |group: &Group<'_>| {
+            let is_overflowing = matches!(&group.members, Members::List(_, items) if items.is_overflowing());
+            group.busy == 0 || (is_overflowing && !group.is_failure_caught())
+        };
+        self.failing.iter().rev().copied().find(|key| self.groups.get(key).is_some_and(is_at_rest))
+    }
+
+    fn is_window_full(&self, key: usize) -> bool {
+        let outermost = self.lineage(key).filter(|group| matches!(group.members, Members::List(..))).last();
+        // A failed group closes when nothing runs in it, so a list within one must keep something running.
+        let must_keep_busy = || self.groups[&key].busy == 0 && self.is_within_failure(key);
+        outermost.is_some_and(|list| list.busy >= self.window && !must_keep_busy())
+    }
+
+    fn next_item(&mut self, key: usize) -> Option<Due<'g>> {
+        let Members::List(_, items) = &self.groups.get(&key)?.members else { return None };
+        let rank = (items.next_index()?, 0);
+        if !self.may_begin(key, rank) || items.is_overflowing() {
+            return None;
+        }
+        if self.is_window_full(key) {
+            self.held_back.push(key);
+            return None;
+        }
+        let Group { own: Some(own), scope, members: Members::List(graph, items), .. } = self.groups.get_mut(&key)?
         else {
             return None;
         };
-        let (index, inputs) = items.next(&own.spec.node)?;
-        self.with_items.push_back(key);
-        Some((graph, Ticket { id: own.id.with_item(index), scope: scope.clone(), group: key, ..own.clone() }, inputs))
+        let inputs = items.next(&own.step.spec)?;
+        self.lists.push_back(key);
+        let step = Step { id: own.step.id.with_item(rank.0), spec: own.step.spec.clone(), scope: scope.clone() };
+        Some(Due { graph, ticket: Ticket { step, group: key, node: own.node, rank }, inputs })
     }
 
-    /// Takes one decision in a group, or closes it.
-    fn advance(&mut self, key: usize, world: &mut impl World) -> Stored<Option<(&'g Graph, Ticket, Vec<Input>)>> {
-        let has_failed = self.has_failed(key);
+    /// Makes one move in a group, or closes it if it is complete.
+    fn advance(&mut self, key: usize, world: &mut impl World) -> Stored<Option<Due<'g>>> {
+        let is_within_failure = self.is_within_failure(key);
         let Some(group) = self.groups.get_mut(&key) else { return Ok(None) };
-        let (decision, is_over) = match &mut group.work {
-            _ if has_failed => (None, group.failure.is_some() && group.busy == 0),
-            Work::Workflow(_, schedule) => (schedule.next_decision(), group.open == 0),
-            Work::Items { items, .. } => (None, group.open == 0 && items.have_all_begun()),
+        let (next_move, has_more) = match &mut group.members {
+            Members::Workflow(_, schedule) => (schedule.next_move(), false),
+            Members::List(_, items) => (None, items.next_index().is_some()),
         };
-        let (Some(decision), Work::Workflow(frame, _)) = (decision, &group.work) else {
-            return if is_over && key != ROOT { self.close(key, world).map(|()| None) } else { Ok(None) };
+        let (Some(next_move), Members::Workflow(frame, _)) = (next_move, &group.members) else {
+            let is_complete = key != ROOT && group.open == 0 && !has_more && group.failure.is_none();
+            return if is_complete { self.close(key, world).map(|()| None) } else { Ok(None) };
         };
-        self.stirred.push_front(key);
+        self.dirty.push_front(key);
         let graph = frame.graph;
-        let ticket = |node: usize, pass| Ticket {
-            id: frame.step_id(node, pass),
-            spec: graph.specs[node].clone(),
-            scope: group.scope.clone(),
-            group: key,
-            node,
+        let ticket = |node: usize, pass, depth| {
+            let step =
+                Step { id: frame.step_id(node, pass), spec: graph.specs[node].clone(), scope: group.scope.clone() };
+            Ticket { step, group: key, node, rank: (depth, node) }
         };
-        match decision {
-            Decision::Start(start) => {
-                return Ok(Some((
-                    graph,
-                    ticket(start.node, start.pass),
-                    world.with_state(|state| frame.inputs(&start, state)),
-                )));
+        match next_move {
+            Move::Start(start) => {
+                let inputs = world.with_state(|state| frame.inputs(&start, state));
+                return Ok(Some(Due { graph, ticket: ticket(start.node, start.pass, start.depth), inputs }));
             }
-            Decision::Skip { node } => world.record(Event::NodeSkipped { node: graph.specs[node].name.clone() })?,
-            Decision::OverLimit { node, pass } => {
-                let (ticket, limit) = (ticket(node, pass), graph.checked.workflow.guards.iterations());
-                let reason = format!(
-                    "`{}` has run {limit} times, which is guards.max_iterations, and was sent round again",
-                    ticket.id.node
-                );
-                let failure = RunFailure::new(FailedCode::MaxIterations, reason);
-                // The node's own `on_error` could send it round once more, so it has no say.
-                if world.outcome(&ticket.id).is_none() {
-                    let outcome = failed(&ticket, failure.clone(), ticket.scope.catches(&failure), world)?;
-                    world.record(Event::StepFinished { step: ticket.id, outcome })?;
-                }
-                group.failure = ticket.scope.catches(&failure).then_some(failure);
-                group.open += 1;
+            Move::Skip { .. } if is_within_failure => {}
+            Move::Skip { node } => world.record(Event::NodeSkipped { node: graph.specs[node].name.clone() })?,
+            Move::OverLimit { node, pass, depth } => {
+                let ticket = ticket(node, pass, depth);
+                self.fail_over_limit(&ticket, graph.checked.workflow.guards.iterations(), world)?;
             }
         }
         Ok(None)
     }
 
+    fn fail_over_limit(&mut self, ticket: &Ticket, limit: u32, world: &mut impl World) -> Stored<()> {
+        let Step { id, spec, scope } = &ticket.step;
+        let reason =
+            format!("`{}` has run {limit} times, which is guards.max_iterations, and was sent round again", id.node);
+        let failure = RunFailure::new(FailedCode::MaxIterations, reason);
+        // The node's own `on_error` could send it round once more, so it has no say.
+        let is_caught = scope.catch.catches(failure.code);
+        if world.outcome(id).is_none() {
+            let conclusion = if is_caught {
+                Conclusion::caught(id, spec.on_error, failure.clone(), &[])
+            } else {
+                Conclusion { outcome: Outcome::Failed { failure: failure.clone() }, artifact: None }
+            };
+            world.conclude(id, conclusion)?;
+        }
+        self.groups.entry(ticket.group).and_modify(|group| group.open += 1);
+        if is_caught {
+            self.fail_group(ticket.group, ticket.rank, failure);
+        }
+        Ok(())
+    }
+
+    fn fail_group(&mut self, key: usize, rank: Rank, failure: RunFailure) {
+        self.groups.entry(key).and_modify(|group| group.fail(rank, failure));
+        self.failing.insert(key);
+        self.lists.extend(self.held_back.drain(..));
+    }
+
     fn begin(
         &mut self,
-        graph: &'g Graph,
-        ticket: Ticket,
-        inputs: Vec<Input>,
+        Due { graph, ticket, inputs }: Due<'g>,
         world: &mut impl World,
     ) -> Stored<Option<(Ticket, Supplied)>> {
         self.groups.entry(ticket.group).and_modify(|group| group.open += 1);
-        if let Some(outcome) = world.outcome(&ticket.id) {
-            self.absorb(&ticket, &outcome);
+        let Step { id, spec, scope } = &ticket.step;
+        if let Some(outcome) = world.outcome(id) {
+            self.absorb(&ticket, &outcome, world);
             return Ok(None);
         }
-        let (node, id) = (&ticket.spec.node, &ticket.id);
-        let opened = match graph.children.get(&ticket.node) {
-            _ if id.item.is_none() && (node.for_each.is_some() || node.kind == NodeKind::Search) => {
-                let items = Items::of(node, &graph.checked.wiring.reads[ticket.node], inputs, world);
-                items.map(|items| {
-                    (
-                        Some(items.count()),
-                        ticket.scope.catching(Catch::AllButFatal),
-                        Work::Items { graph, items, failures: 0 },
-                    )
-                })
-            }
-            Some(child) => Frame::child(child, id, node, inputs, world).map(|frame| {
-                let scope = ticket.scope.catching(if node.on_error == OnError::Stop {
-                    Catch::Nothing
-                } else {
-                    Catch::AllButFatal
-                });
-                (
-                    None,
-                    scope.guarded(id, &child.checked.workflow.guards),
-                    Work::Workflow(frame, Schedule::new(&child.checked)),
-                )
-            }),
-            None => {
-                self.count_busy(&ticket, 1);
-                let supplied = world.with_state(|state| supplied(graph, node, id, inputs, state));
-                return Ok(Some((ticket, supplied)));
-            }
+        // Nobody is asked to decide on work that has already failed.
+        if !self.may_begin(ticket.group, ticket.rank) || (spec.work.is_gate() && self.is_within_failure(ticket.group)) {
+            return Ok(None);
+        }
+        let opened = if id.item.is_none() && (spec.for_each.is_some() || spec.work.is_search()) {
+            let items = Items::of(spec, &graph.checked.wiring.reads[ticket.node], inputs, world);
+            items.map(|items| {
+                (Some(items.count()), scope.catching(Catch::AllButFatal), Members::List(graph, items.into()))
+            })
+        } else if let Some(child) = graph.children.get(&ticket.node) {
+            let catch = if spec.on_error == OnError::Stop { Catch::Nothing } else { Catch::AllButFatal };
+            let scope = scope.catching(catch).guarded(id, &child.checked.workflow.guards);
+            let frame = Frame::child(child, &ticket.step, inputs, &mut self.checked_inputs, world);
+            frame.map(|frame| (None, scope, Members::Workflow(frame, Schedule::new(&child.checked))))
+        } else {
+            self.count_busy(&ticket, 1);
+            let supplied = world.with_state(|state| supplied(graph, spec, id, inputs, state));
+            return Ok(Some((ticket, supplied)));
         };
         match opened {
-            Ok((items, scope, work)) => {
+            Ok((items, scope, members)) => {
                 if world.with_state(|state| state.group(id).is_none()) {
                     world.record(Event::GroupStarted { step: id.clone(), items })?;
                 }
-                self.open(Some(ticket), scope, work);
+                self.open(Some(ticket), scope, members);
             }
-            Err(unmet) => self.finish(&ticket, Err(unmet), world)?,
+            Err(error) => self.finish(&ticket, Err(error), world)?,
         }
         Ok(None)
     }
 
     /// Tells a group how one of its steps ended. A failure that ends the run leaves it waiting for ever.
-    fn absorb(&mut self, ticket: &Ticket, outcome: &Outcome) {
+    fn absorb(&mut self, ticket: &Ticket, outcome: &Outcome, world: &impl World) {
         let (Some(group), Some(ended)) = (self.groups.get_mut(&ticket.group), Ended::of(outcome)) else { return };
-        let (node, id) = (&ticket.spec.node, &ticket.id);
-        let failure = match (&mut group.work, outcome.failure()) {
-            (Work::Workflow(..), Some(failure)) if !failure.code.is_caught_by(node) => {
-                Some((failure, format!("{id} failed")))
+        let Step { id, spec, .. } = &ticket.step;
+        let failure = match (&mut group.members, outcome.failure()) {
+            (Members::Workflow(..), Some(cause)) if !spec.catches(cause.code) => {
+                Some((ticket.rank, failure_within(&format!("{id} failed"), cause)))
             }
-            (Work::Workflow(_, schedule), _) => {
+            (Members::Workflow(_, schedule), _) => {
                 schedule.settle(ticket.node, &ended);
                 None
             }
-            (Work::Items { failures, .. }, failure) => failure.and_then(|failure| {
-                *failures += 1;
-                match node.for_each.as_ref().map(|each| each.max_failures) {
-                    Some(allowed) => (*failures > allowed || self.intolerant == Some(id.node.as_str())).then(|| {
-                        (failure, format!("more items failed than max_failures allows ({allowed}), such as {id}"))
-                    }),
-                    None => Some((failure, format!("the query {id} failed"))),
-                }
-            }),
+            (Members::List(_, items), _) => {
+                items.note(&ticket.step, outcome, world);
+                let is_intolerant = self.intolerant == Some(id.node.as_str());
+                items.failure(spec, is_intolerant).map(|(index, failure)| ((index, 0), failure))
+            }
         };
-        if let Some((cause, what)) = failure {
-            group.failure.get_or_insert(RunFailure::new(
-                cause.code,
-                clip(&format!("{what}: {}", cause.reason), 2 * REASON_CHARS_MAX),
-            ));
-        }
         group.open -= 1;
-        self.stirred.push_back(ticket.group);
+        self.dirty.push_back(ticket.group);
+        if let Some((rank, failure)) = failure {
+            self.fail_group(ticket.group, rank, failure);
+        }
     }
 
     fn close(&mut self, key: usize, world: &mut impl World) -> Stored<()> {
-        let Some(Group { own: Some(own), work, failure, .. }) = self.groups.remove(&key) else { return Ok(()) };
-        let result = match (failure, work) {
-            (Some(failure), _) => Err(Unmet::Failure(failure)),
-            (None, Work::Items { items, .. }) => items.gather(&own.spec.node, &own.id, world),
-            (None, Work::Workflow(frame, schedule)) => ending_outputs(&frame, &schedule, world),
+        self.failing.remove(&key);
+        let Some(Group { own: Some(own), members, failure, .. }) = self.groups.remove(&key) else { return Ok(()) };
+        let result = match (failure, members) {
+            (Some((_, failure)), _) => Err(GroupError::Failure(failure)),
+            (None, Members::List(_, items)) => items.gather(&own.step.spec, &own.step.id, world),
+            (None, Members::Workflow(frame, schedule)) => ending_outputs(&frame, &schedule, world),
         };
         self.finish(&own, result, world)
     }
 
-    fn finish(&mut self, ticket: &Ticket, result: Result<Accepted, Unmet>, world: &mut impl World) -> Stored<()> {
-        let outcome = match result {
-            Ok(accepted) => Outcome::of(accepted),
-            Err(Unmet::Failure(failure)) => ticket.failed(failure, world)?,
-            Err(Unmet::Store(error)) => return Err(error),
+    fn finish(&mut self, ticket: &Ticket, result: Result<Accepted, GroupError>, world: &mut impl World) -> Stored<()> {
+        let conclusion = match result {
+            Ok(accepted) => Conclusion { outcome: Outcome::of(accepted), artifact: None },
+            Err(GroupError::Failure(failure)) => ticket.step.failing(failure),
+            Err(GroupError::Store(error)) => return Err(error),
         };
-        world.record(Event::StepFinished { step: ticket.id.clone(), outcome: outcome.clone() })?;
-        self.absorb(ticket, &outcome);
+        let outcome = world.conclude(&ticket.step.id, conclusion)?;
+        self.absorb(ticket, &outcome, world);
         Ok(())
     }
-}
-
-impl Ticket {
-    /// The outcome of this step if it fails so, with no attempt made.
-    pub fn failed(&self, failure: RunFailure, world: &mut impl World) -> Stored<Outcome> {
-        let is_caught = self.scope.catches(&failure) || failure.code.is_caught_by(&self.spec.node);
-        failed(self, failure, is_caught, world)
-    }
-}
-
-fn failed(ticket: &Ticket, failure: RunFailure, is_caught: bool, world: &mut impl World) -> Stored<Outcome> {
-    if !is_caught {
-        return Ok(Outcome::Failed { failure });
-    }
-    Ok(Outcome::SoftFailed {
-        error: world.put(error_text(&ticket.spec.node, &ticket.id, &failure, &[]).into_bytes())?,
-        failure,
-    })
-}
-
-/// `{<ending node>: output}`.
-fn ending_outputs(frame: &Frame<'_>, schedule: &Schedule<'_>, world: &mut impl World) -> Result<Accepted, Unmet> {
-    let mut outputs = indexmap::IndexMap::new();
-    for (index, pass) in schedule.last_steps().unwrap_or_default() {
-        let node: &Node = &frame.graph.specs[index].node;
-        if let Some(digest) =
-            world.with_state(|state| state.steps.get(&frame.step_id(index, pass))?.product(Product::Output))
-        {
-            outputs.insert(&node.id, embed(digest, node.gives_json() || node.is_group(), world)?);
-        }
-    }
-    let output = serde_json::to_vec(&outputs).unwrap_or_default();
-    check_size(&output)?;
-    Ok(Accepted { output: world.put(output)?, ..Accepted::default() })
 }

@@ -1,15 +1,15 @@
 //! A file's text. Documents are read in a process of their own, so that a hostile one can exhaust only that.
 
 use std::io::{self, Write};
-use std::process::Stdio;
 use std::time::Duration;
 
 use atlas_core::problem::Code;
 use atlas_core::text::{self, MIB, clip};
-use tokio::io::AsyncWriteExt;
+use atlas_process::Supervised;
+use tokio::io::AsyncReadExt;
 
 use super::documents::{html_text, office_text, pdf_text};
-use super::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::platform;
 
 /// The hidden command that reads one document.
@@ -17,7 +17,12 @@ pub const EXTRACT: &str = "extract";
 pub const FILE_BYTES_MAX: usize = 100 * MIB;
 const TEXT_BYTES_MAX: usize = 32 * MIB;
 const MEMORY_BYTES_MAX: u64 = 3 << 30;
+/// Of the processor, so that a busy or suspended machine does not make a document unreadable.
 const TIME_MAX: Duration = Duration::from_secs(45);
+/// For a system that cannot limit the processor's time.
+const HANG_TIME: Duration = Duration::from_secs(900);
+/// What a supervisor reports of a process that the system killed at its limit.
+const KILLED: i32 = 137;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -55,8 +60,8 @@ impl Format {
     }
 }
 
-fn unreadable(reason: impl Into<String>) -> Fault {
-    Fault::new(
+fn unreadable(reason: impl Into<String>) -> Error {
+    Error::new(
         Code::UnreadableSource,
         reason,
         "Give UTF-8 text, HTML, or a PDF, docx, pptx or xlsx file that has text and no password.",
@@ -76,7 +81,7 @@ pub async fn extract(format: Format, bytes: Vec<u8>) -> Result<Extracted> {
         _ => extract_apart(format, bytes).await?,
     };
     if text.len() > TEXT_BYTES_MAX {
-        return Err(Fault::new(Code::TooLarge, "its text is over 32 MiB", "Split it."));
+        return Err(Error::new(Code::TooLarge, "its text is over 32 MiB", "Split it."));
     }
     if !text.contains(char::is_alphanumeric) {
         return Err(unreadable(if format == Format::Pdf {
@@ -92,30 +97,26 @@ async fn extract_apart(format: Format, bytes: Vec<u8>) -> Result<String> {
     let read = async {
         let name =
             clap::ValueEnum::to_possible_value(&format).map(|name| name.get_name().to_owned()).unwrap_or_default();
-        let mut command = tokio::process::Command::new(platform::own_program()?);
-        let mut child = command
-            .args([EXTRACT, &name])
-            .env("RUST_BACKTRACE", "0")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()?;
-        if let Some(mut input) = child.stdin.take() {
-            // If it has died, its exit says why.
-            let _ = input.write_all(&bytes).await;
-        }
-        child.wait_with_output().await
+        let document = tempfile::NamedTempFile::new()?;
+        tokio::fs::write(document.path(), bytes).await?;
+        let input = atlas_process::Input::File(document.path().to_owned());
+        let mut command = atlas_process::command(atlas_process::own_program()?, &input)?;
+        command.args([EXTRACT, &name]).env("RUST_BACKTRACE", "0");
+        let (mut reader, mut pipes) = Supervised::spawn(command).await?;
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
+        tokio::try_join!(pipes.stdout.read_to_end(&mut stdout), pipes.stderr.read_to_end(&mut stderr))?;
+        io::Result::Ok(std::process::Output { status: reader.wait().await?, stdout, stderr })
     };
-    let output = tokio::time::timeout(TIME_MAX, read)
-        .await
-        .map_err(|_| unreadable(format!("reading it took over {} s", TIME_MAX.as_secs())))?;
+    let too_slow = || unreadable(format!("reading it took over {} s", TIME_MAX.as_secs()));
+    let output = tokio::time::timeout(HANG_TIME, read).await.map_err(|_| too_slow())?;
     let output =
-        output.map_err(|error| Fault::new(Code::Io, format!("the reader could not be run: {error}"), "Try again."))?;
+        output.map_err(|error| Error::new(Code::Io, format!("the reader could not be run: {error}"), "Try again."))?;
     let (said, complaint) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     match output.status.code() {
         Some(0) => Ok(said.into_owned()),
         Some(1) => Err(unreadable(clip(&said, 300))),
+        Some(KILLED) => Err(too_slow()),
         _ if complaint.contains("memory allocation") => {
             Err(unreadable("it unpacks to more than 3 GiB, as a decompression bomb does"))
         }
@@ -128,7 +129,7 @@ async fn extract_apart(format: Format, bytes: Vec<u8>) -> Result<String> {
 
 /// The other side of `extract_apart`. It prints the text, or with exit code 1 the reason that there is none.
 pub fn extract_here(format: Format) -> io::Result<bool> {
-    platform::limit_self(MEMORY_BYTES_MAX, 2 * TIME_MAX);
+    platform::limit_self(MEMORY_BYTES_MAX, TIME_MAX);
     let streams = platform::reserve_standard_streams()?;
     let bytes = text::read_limited(&streams.input, FILE_BYTES_MAX)?;
     let read = match format {

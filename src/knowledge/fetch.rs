@@ -9,7 +9,8 @@ use atlas_provider_sdk::describe_error;
 use reqwest::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LOCATION};
 use url::{Host, Url};
 
-use super::{Fault, Format, Result};
+use super::Format;
+use crate::error::{Error, Result};
 
 const BYTES_MAX: usize = 32 * MIB;
 const TIME_MAX: Duration = Duration::from_secs(30);
@@ -48,14 +49,14 @@ fn is_public(address: IpAddr) -> bool {
     }
 }
 
-fn failed(reason: impl Into<String>) -> Fault {
-    Fault::new(Code::FetchFailed, reason, "Check the address; or download it yourself, and add the file.")
+fn failed(reason: impl Into<String>) -> Error {
+    Error::new(Code::FetchFailed, reason, "Check the address; or download it yourself, and add the file.")
 }
 
 /// `allowed` lists the hosts that need not be public.
 pub async fn fetch(address: &str, allowed: &[String]) -> Result<(Format, Vec<u8>)> {
     let url = Url::parse(address.trim()).map_err(|error| {
-        Fault::new(
+        Error::new(
             Code::InvalidArgument,
             format!("{} is not a URL: {error}", quote(address)),
             "Start it with https://.",
@@ -96,7 +97,7 @@ async fn follow(mut url: Url, allowed: &[String]) -> Result<(Format, Vec<u8>)> {
             is_too_large = bytes.len() > BYTES_MAX;
         }
         if is_too_large {
-            return Err(Fault::new(Code::TooLarge, "it is over 32 MiB", "Download it yourself, and add the file."));
+            return Err(Error::new(Code::TooLarge, "it is over 32 MiB", "Download it yourself, and add the file."));
         }
         let format = Format::of_media_type(content_type.split(';').next().unwrap_or_default().trim())
             .unwrap_or_else(|| Format::of_name(name.as_deref().unwrap_or(url.path())));
@@ -116,7 +117,7 @@ async fn follow(mut url: Url, allowed: &[String]) -> Result<(Format, Vec<u8>)> {
 async fn checked_addresses(url: &Url, allowed: &[String]) -> Result<Vec<SocketAddr>> {
     let is_plain = matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none();
     let (host, port) = url.host().zip(url.port_or_known_default()).filter(|_| is_plain).ok_or_else(|| {
-        Fault::new(
+        Error::new(
             Code::InvalidArgument,
             "only an http or https URL with no password in it can be fetched",
             "For a file, give file_path.",
@@ -138,7 +139,7 @@ async fn checked_addresses(url: &Url, allowed: &[String]) -> Result<Vec<SocketAd
     let next = format!(
         "The owner can add \"{host}:{port}\" to allowed_private_hosts in settings.json. It is their decision: ask them."
     );
-    Err(Fault::new(Code::NotAllowed, format!("{host} is on a private network, or is this machine"), next))
+    Err(Error::new(Code::NotAllowed, format!("{host} is on a private network, or is this machine"), next))
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use rusqlite::{OptionalExtension, params};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Collection, Result, Store, Vector, terms};
+use super::{Collection, Store, Vector, terms};
+use crate::error::Result;
 
 /// Scoring a chunk takes about a microsecond for each term, so this many are scored at most where the query allows.
 const CANDIDATES_MAX: u32 = 1500;

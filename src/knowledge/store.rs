@@ -13,7 +13,8 @@ use serde::Serialize;
 use unicode_normalization::UnicodeNormalization;
 
 use super::chunks::Chunk;
-use super::{Fault, Result, Vector, terms};
+use super::{Vector, terms};
+use crate::error::{Error, Result};
 
 /// A file's `user_version` is how many of these it has had. Add to them; never change one.
 const MIGRATIONS: [&str; 1] = ["
@@ -123,7 +124,7 @@ impl Store {
     /// With no file there, reading sees an empty store and makes none.
     pub fn open(file: &Path, creates: bool) -> Result<Self> {
         let unwritable = |error: std::io::Error| {
-            Fault::new(
+            Error::new(
                 Code::Io,
                 format!("{}: {error}", file.display()),
                 "Check the folder's permissions, then try again.",
@@ -139,7 +140,7 @@ impl Store {
                 .map(|version| version as usize)
         };
         if version(&connection)? > MIGRATIONS.len() {
-            return Err(Fault::new(Code::NewerFormat, "a newer Atlas wrote the knowledge base", "Upgrade Atlas."));
+            return Err(Error::new(Code::NewerFormat, "a newer Atlas wrote the knowledge base", "Upgrade Atlas."));
         }
         if version(&connection)? < MIGRATIONS.len() {
             // SQLite does not wait its turn to change the journal mode.
@@ -173,17 +174,17 @@ impl Store {
         let names = || all.iter().map(|one| &one.name);
         let missing = match (all.iter().position(is_it), wanted) {
             (Some(index), _) => return Ok(all.swap_remove(index)),
-            (None, _) if all.is_empty() => Fault::new(
+            (None, _) if all.is_empty() => Error::new(
                 Code::CollectionNotFound,
                 "there is no collection yet",
                 "Make one with kb_create_collection or `atlas kb create`.",
             ),
-            (None, Some(wanted)) => Fault::new(
+            (None, Some(wanted)) => Error::new(
                 Code::CollectionNotFound,
                 format!("there is no collection {}", quote(wanted)),
                 text::suggest(wanted, names()),
             ),
-            (None, None) => Fault::new(
+            (None, None) => Error::new(
                 Code::InvalidArgument,
                 "there are several collections",
                 format!("Name one: {}.", text::list(names())),
@@ -195,7 +196,7 @@ impl Store {
     /// Returns the collection of that name, and whether it is new. Each has an index of its own, so that one's words do not weigh on another's.
     pub fn create(&mut self, name: &str, description: &str, model: Option<(&str, u32)>) -> Result<(Collection, bool)> {
         if key_of('c', name).is_some() {
-            return Err(Fault::new(
+            return Err(Error::new(
                 Code::InvalidArgument,
                 format!("{} looks like a collection's id", quote(name)),
                 "Choose another name.",
@@ -274,7 +275,7 @@ impl Store {
     pub fn source(&self, id: &str) -> Result<Source> {
         let found = self.0.query_row(&format!("{SOURCE} WHERE id = ?"), [key_of('s', id)], source).optional()?;
         found.ok_or_else(|| {
-            Fault::new(
+            Error::new(
                 Code::SourceNotFound,
                 format!("there is no source {}", quote(id)),
                 "Copy a source_id from a search, kb_list_sources or `atlas kb sources`.",
@@ -285,7 +286,7 @@ impl Store {
     /// Oldest first, from after the source `cursor`.
     pub fn sources(&self, collection: &Collection, cursor: Option<&str>, limit: usize) -> Result<Vec<Source>> {
         let after = cursor.map_or(Some(0), |cursor| key_of('s', cursor)).ok_or_else(|| {
-            Fault::new(Code::InvalidArgument, "that is not a cursor", "Pass the last page's next_cursor.")
+            Error::new(Code::InvalidArgument, "that is not a cursor", "Pass the last page's next_cursor.")
         })?;
         let mut statement = self.0.prepare(&format!("{SOURCE} WHERE collection = ? AND id > ? ORDER BY id LIMIT ?"))?;
         Ok(statement
@@ -330,5 +331,21 @@ impl Store {
             collection.key
         ))?;
         Ok(transaction.commit()?)
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        let reason = format!("the knowledge base: {error}");
+        match error.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseCorrupt | rusqlite::ErrorCode::NotADatabase) => Self::new(
+                Code::KnowledgeDamaged,
+                reason,
+                "Restore the home's knowledge/ folder from a backup, or move it away to start afresh.",
+            ),
+            _ => {
+                Self::new(Code::Io, reason, "Check the disk's free space and the folder's permissions, then try again.")
+            }
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod http;
 mod knowledge;
+mod script_args;
 mod server;
 mod stdio;
 mod teams;

@@ -19,7 +19,8 @@ use tokio::sync::watch;
 
 use super::tools::{self, ToolSet};
 use super::{knowledge, teams};
-use crate::service::{Activities, Service};
+use crate::engine::Activities;
+use crate::service::Service;
 use crate::skill;
 
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(250);

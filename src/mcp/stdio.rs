@@ -14,6 +14,7 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 
 use super::server::Server;
 use super::{MESSAGE_BYTES_MAX, ToolSet};
+use crate::blocking::blocking;
 use crate::config::Home;
 use crate::platform;
 use crate::service::Service;
@@ -27,7 +28,7 @@ fn worker_command(home: &Home, sets: &[ToolSet], part: &str) -> io::Result<Comma
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["mcp", &format!("--{WORKER_FLAG}"), part, "--home"]).arg(home.root());
     command.args(sets.iter().map(|set| format!("--tools={}", text::variant_name(set))));
-    platform::detach(&mut command);
+    atlas_process::detach(&mut command);
     Ok(command)
 }
 
@@ -82,7 +83,7 @@ pub async fn serve_stdio(service: Arc<Service>, sets: Vec<ToolSet>) -> io::Resul
         Err(error) => tracing::info!(%error, "the client left before a session began"),
     }
     // The relay may be dead already.
-    let _ = crate::store::blocking(|| (&streams.output).write_all(GOODBYE)).await;
-    service.idle().await;
+    let _ = blocking(|| (&streams.output).write_all(GOODBYE)).await;
+    service.engine.idle().await;
     Ok(())
 }

@@ -8,9 +8,10 @@ use serde::de::DeserializeOwned;
 
 use super::tools::Effect::{self, Destroys, Reads, Spends};
 use super::tools::{Entry, entry};
-use crate::service::schema::of_result;
-use crate::service::team::{InTeam, Seat, SpawnInTeam, Spawned, definition};
-use crate::service::{Result, Service};
+use crate::error::Result;
+use crate::service::Service;
+use crate::tools::schema::of_result;
+use crate::tools::team::{Caller, InTeam, SpawnInTeam, Spawned, definition};
 
 pub const INSTRUCTIONS: &str = "Atlas runs teams of sub-agents, each on its own model, under one cost cap. You are `main`. spawn_agent with no \
 team_id starts a team; wait_agent gives a turn's result; followup_task gives an agent more work; close every agent when the job is done. \
@@ -24,7 +25,7 @@ fn in_team<Args, Out, Work>(
     name: &'static str,
     title: &str,
     effect: Effect,
-    work: fn(Arc<Service>, Seat, Args) -> Work,
+    work: fn(Arc<Service>, Caller, Args) -> Work,
 ) -> Entry
 where
     Args: DeserializeOwned + JsonSchema + Send + 'static,
@@ -38,8 +39,8 @@ where
         effect,
         of_result::<Out>(),
         move |service, InTeam { team_id, args }, _| async move {
-            let seat = service.main_seat(&team_id)?;
-            work(service, seat, args).await
+            let caller = service.teams.main(&team_id)?;
+            work(service, caller, args).await
         },
     )
 }
@@ -53,32 +54,32 @@ pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             Spends,
             of_result::<Spawned>(),
             async |service, spawn: SpawnInTeam, _| {
-                let seat =
-                    spawn.team_id.filter(|id| !id.trim().is_empty()).map(|id| service.main_seat(&id)).transpose()?;
-                service.spawn_agent(seat, spawn.max_cost_usd, spawn.args).await
+                let caller =
+                    spawn.team_id.filter(|id| !id.trim().is_empty()).map(|id| service.teams.main(&id)).transpose()?;
+                service.teams.spawn_agent(caller, spawn.max_cost_usd, spawn.args).await
             },
         ),
         // These two carry an interrupted team on, which spends.
-        in_team("send_message", "Send a message", Spends, |service, seat, args| async move {
-            service.send_message(seat, args).await
+        in_team("send_message", "Send a message", Spends, |service, caller, args| async move {
+            service.teams.send_message(caller, args).await
         }),
-        in_team("wait_agent", "Wait for agents", Spends, |service, seat, args| async move {
-            service.wait_agent(seat, args).await
+        in_team("wait_agent", "Wait for agents", Spends, |service, caller, args| async move {
+            service.teams.wait_agent(caller, args).await
         }),
-        in_team("followup_task", "Give a follow-up", Spends, |service, seat, args| async move {
-            service.followup_task(seat, args).await
+        in_team("followup_task", "Give a follow-up", Spends, |service, caller, args| async move {
+            service.teams.followup_task(caller, args).await
         }),
-        in_team("list_agents", "List agents", Reads, |service, seat, args| async move {
-            service.list_agents(seat, args).await
+        in_team("list_agents", "List agents", Reads, |service, caller, args| async move {
+            service.teams.list_agents(caller, args).await
         }),
-        in_team("interrupt_agent", "Interrupt an agent", Destroys, |service, seat, args| async move {
-            service.interrupt_agent(seat, args).await
+        in_team("interrupt_agent", "Interrupt an agent", Destroys, |service, caller, args| async move {
+            service.teams.interrupt_agent(caller, args).await
         }),
-        in_team("close_agent", "Close an agent", Destroys, |service, seat, args| async move {
-            service.close_agent(seat, args).await
+        in_team("close_agent", "Close an agent", Destroys, |service, caller, args| async move {
+            service.teams.close_agent(caller, args).await
         }),
-        in_team("read_messages", "Read messages", Reads, |service, seat, args| async move {
-            service.read_messages(seat, args).await
+        in_team("read_messages", "Read messages", Reads, |service, caller, args| async move {
+            service.teams.read_messages(caller, args).await
         }),
     ]
 });

@@ -1,13 +1,8 @@
 //! Everything that differs between operating systems.
 
-#[cfg_attr(unix, path = "children_unix.rs")]
-#[cfg_attr(windows, path = "children_windows.rs")]
-pub mod children;
-
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::process::Command;
 use std::sync::OnceLock;
 
 use atlas_core::text;
@@ -16,19 +11,6 @@ use filedescriptor::{FileDescriptor, StdioDescriptor};
 /// Makes the names in a folder durable. Windows has no such call, and journals names itself.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
-}
-
-/// Keeps a child out of reach of signals that are meant for this process's group or console.
-pub fn detach(command: &mut Command) -> &mut Command {
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(command, 0);
-    #[cfg(windows)]
-    {
-        const DETACHED_PROCESS: u32 = 0x8;
-        const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
-        std::os::windows::process::CommandExt::creation_flags(command, DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
-    }
-    command
 }
 
 /// Listens from now on; the future resolves when the user or the system asks this process to stop.
@@ -109,12 +91,6 @@ pub fn adopt_owner(file: &Path, like: &Path) {
     }
     #[cfg(not(unix))]
     let _ = (file, like);
-}
-
-/// This program's file. After an upgrade that is the new one, where Linux would name the old one as deleted.
-pub fn own_program() -> io::Result<std::path::PathBuf> {
-    let path = std::env::current_exe()?;
-    Ok(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
 }
 
 /// Bounds this process's memory and processor time, where the system can.
@@ -231,4 +207,11 @@ pub fn listen_in(_folder: &Path, _name: &str) -> io::Result<tokio::net::TcpListe
 
 pub fn read_text_file(path: &Path, bytes_max: usize) -> io::Result<String> {
     text::read_text(File::open(path)?, bytes_max)
+}
+
+/// A file that these options create can be read by its owner alone. On Windows a profile's folder is private already.
+pub fn for_owner_only(options: &mut std::fs::OpenOptions) -> &mut std::fs::OpenOptions {
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(options, 0o600);
+    options
 }

@@ -2,7 +2,6 @@
 
 mod mounts;
 mod process;
-mod supervisor;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,8 +10,7 @@ use std::sync::OnceLock;
 
 use atlas_core::run::Confinement;
 
-pub use process::{End, Exit, run};
-pub use supervisor::{SUPERVISE, supervise};
+pub use process::{Finished, run};
 
 /// Inside the sandbox, the gateway's socket is relayed to this loopback port.
 pub const RELAY_PORT: u16 = 48_321;
@@ -129,7 +127,7 @@ impl Site {
 
     /// The supervisor, in the sandbox if there is one. This blocks.
     pub fn command(&self, job: &Job) -> std::io::Result<Command> {
-        let atlas = crate::platform::own_program()?;
+        let atlas = atlas_process::own_program()?;
         let mut command = match &self.sandbox {
             Some(sandbox) => {
                 let mut command = Command::new(&sandbox.program);
@@ -138,12 +136,12 @@ impl Site {
             }
             None => Command::new(atlas),
         };
-        command.arg(SUPERVISE).current_dir(self.copy());
-        command.args(job.input.iter().flat_map(|name| ["--input".into(), self.shared_as_seen(name)]));
-        command.args(
-            job.uses_gateway_socket.then(|| ["--relay".into(), self.shared_as_seen(SOCKET_NAME)]).into_iter().flatten(),
-        );
-        command.arg("--").args(&job.argv);
+        let input = job
+            .input
+            .map_or(atlas_process::Input::Nothing, |name| atlas_process::Input::File(self.shared_as_seen(name)));
+        let socket = self.shared_as_seen(SOCKET_NAME);
+        let relay = job.uses_gateway_socket.then_some((RELAY_PORT, socket.as_path()));
+        command.args(atlas_process::arguments(&input, relay)).args(&job.argv).current_dir(self.copy());
 
         let is_offline = self.confinement() == Confinement::Confined;
         command.env_clear().envs(inherited_variables(!is_offline));

@@ -1,52 +1,45 @@
-//! Atlas's side of the supervisor: gathering a process's output until it ends or must.
+//! Gathering a process's output until it ends or must.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
+use atlas_core::step::task::ProcessExit;
 use atlas_core::text::MIB;
+use atlas_process::{NOT_STARTED, STARVED, Supervised, is_exhaustion};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::supervisor::{NOT_STARTED, READY};
-
 const OUTPUT_BYTES_MAX: usize = 16 * MIB;
-/// How long a program that has given its result may take to exit, and a supervisor to clear up.
+/// How long a program that has given its result may take to exit, and its pipes to close.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub struct Exit {
-    pub end: End,
+pub struct Finished {
+    pub exit: ProcessExit,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Code(i32),
-    /// Its last line came, and it did not exit.
-    HungAfterResult,
-    TimedOut,
-    Stopped,
-    /// It printed more than 16 MiB on one stream.
-    Flooded,
-    /// The program or the sandbox; `stderr` says why.
-    NotStarted,
+    pub duration_ms: u64,
 }
 
 /// Returns once the program and all that it started are dead. `is_last` is shown each line of its output.
 pub async fn run(
-    mut command: Command,
+    command: Command,
     limit: Duration,
     stop: &CancellationToken,
     mut is_last: impl FnMut(&[u8]) -> bool,
-) -> Exit {
-    // Out of reach of Ctrl-C, which is for Atlas to act on.
-    crate::platform::detach(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = match tokio::process::Command::from(command).spawn() {
-        Ok(child) => child,
-        Err(error) => return Exit { end: End::NotStarted, stdout: Vec::new(), stderr: error.to_string().into_bytes() },
+) -> Finished {
+    let began = Instant::now();
+    let not_started = |exit, reason: &str| Finished { exit, stdout: Vec::new(), stderr: reason.into(), duration_ms: 0 };
+    let (mut child, pipes) = match stop.run_until_cancelled(Supervised::spawn(command)).await {
+        Some(Ok(started)) => started,
+        Some(Err(error)) if is_exhaustion(&error) => {
+            return not_started(ProcessExit::Unstartable(error.to_string()), "");
+        }
+        Some(Err(error)) => return not_started(ProcessExit::NotStarted, &error.to_string()),
+        None => return not_started(ProcessExit::Stopped, ""),
     };
-    let (lifeline, pipes) = (child.stdin.take(), (child.stdout.take(), child.stderr.take()));
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     let [flooded, answered, dead] = [(); 3].map(|()| CancellationToken::new());
     let on_line = |line: &[u8]| {
         if is_last(line) {
@@ -56,8 +49,8 @@ pub async fn run(
     let read = async {
         let both = async {
             tokio::join!(
-                gather(pipes.0, &mut stdout, &flooded, on_line),
-                gather(pipes.1, &mut stderr, &flooded, |_| {})
+                gather(pipes.stdout, &mut stdout, &flooded, on_line),
+                gather(pipes.stderr, &mut stderr, &flooded, |_| {})
             )
         };
         // Where orphans cannot be found, one may keep a pipe open.
@@ -67,29 +60,27 @@ pub async fn run(
         }
     };
     let watch = async {
-        let end = tokio::select! {
+        let exit = tokio::select! {
             biased;
-            status = child.wait() => End::Code(status.ok().and_then(|status| status.code()).unwrap_or(137)),
-            () = stop.cancelled() => End::Stopped,
-            () = flooded.cancelled() => End::Flooded,
-            () = after(&answered) => End::HungAfterResult,
-            () = tokio::time::sleep(limit) => if answered.is_cancelled() { End::HungAfterResult } else { End::TimedOut },
+            status = child.wait() => ProcessExit::Code(status.ok().and_then(|status| status.code()).unwrap_or(137)),
+            () = stop.cancelled() => ProcessExit::Stopped,
+            () = flooded.cancelled() => ProcessExit::Flooded,
+            () = after(&answered) => ProcessExit::HungAfterResult,
+            () = tokio::time::sleep(limit) => if answered.is_cancelled() { ProcessExit::HungAfterResult } else { ProcessExit::TimedOut },
         };
-        drop(lifeline);
-        if tokio::time::timeout(GRACE, child.wait()).await.is_err() {
-            let _ = child.kill().await;
-        }
+        child.stop().await;
         dead.cancel();
-        end
+        exit
     };
-    let ((), end) = tokio::join!(read, watch);
-    let output = stdout.strip_prefix(READY);
-    let end = match end {
-        End::Code(_) if output.is_none_or(|output| output == NOT_STARTED) => End::NotStarted,
-        End::Code(_) if flooded.is_cancelled() => End::Flooded,
-        end => end,
+    let ((), exit) = tokio::join!(read, watch);
+    let complaint = || String::from_utf8_lossy(&stderr).trim().to_owned();
+    let exit = match exit {
+        ProcessExit::Code(_) if stdout == NOT_STARTED => return not_started(ProcessExit::NotStarted, &complaint()),
+        ProcessExit::Code(_) if stdout == STARVED => return not_started(ProcessExit::Unstartable(complaint()), ""),
+        ProcessExit::Code(_) if flooded.is_cancelled() => ProcessExit::Flooded,
+        exit => exit,
     };
-    Exit { end, stdout: output.filter(|_| end != End::NotStarted).unwrap_or_default().to_vec(), stderr }
+    Finished { exit, stdout, stderr, duration_ms: began.elapsed().as_millis() as u64 }
 }
 
 async fn after(event: &CancellationToken) {
@@ -98,12 +89,11 @@ async fn after(event: &CancellationToken) {
 }
 
 async fn gather(
-    pipe: Option<impl AsyncRead + Unpin>,
+    pipe: impl AsyncRead + Unpin,
     all: &mut Vec<u8>,
     flooded: &CancellationToken,
     mut on_line: impl FnMut(&[u8]),
 ) {
-    let Some(pipe) = pipe else { return };
     let mut pipe = BufReader::new(pipe).take(OUTPUT_BYTES_MAX as u64 + 1);
     while let Ok(count @ 1..) = pipe.read_until(b'\n', all).await {
         on_line(&all[all.len() - count..]);

@@ -5,12 +5,18 @@ use std::collections::{BTreeMap, HashMap};
 use atlas_core::model::ModelRef;
 use atlas_core::problem::{Code, Path, Position, Problem};
 use atlas_core::run::StepId;
+use atlas_core::step::{
+    Content, Fingerprints, HashedText, Input, Selections, StepSpec, Supplied, project, reach_outside, reuse_keys,
+};
 use atlas_core::workflow::{ApprovalMode, Node, NodeKind, Plan, PlanKind, Reference, asked_node};
 use serde_json::{Map, Value, json};
 
-use super::protocol::Call;
-use super::{RESULT, SCRIPT};
-use crate::step::{Content, Input, Supplied};
+use super::protocol::CallRequest;
+use crate::step::{Kept, Reusable};
+
+/// The steps that hold what a script returned, or why it did not.
+pub const RESULT: &str = "result";
+pub const SCRIPT: &str = "script";
 
 const LABEL_CHARS_MAX: usize = 64;
 /// An `llm` node's fields that `agent` takes. Each may also be written in camel case.
@@ -29,7 +35,7 @@ const FIELDS: [&str; 12] = [
     "retry",
 ];
 
-pub struct Asked {
+pub struct ScriptCall {
     pub id: StepId,
     pub node: Node,
     pub supplied: Supplied,
@@ -45,7 +51,7 @@ pub struct Namer {
 }
 
 /// With the names of the options that were not applied.
-type Named = Result<(Asked, Vec<String>), Box<Problem>>;
+type Named = Result<(ScriptCall, Vec<String>), Box<Problem>>;
 
 impl Namer {
     pub fn new(plan: &Plan, phase_models: BTreeMap<String, Value>) -> Self {
@@ -53,7 +59,7 @@ impl Namer {
         Self { model, phase_models, nodes: HashMap::new() }
     }
 
-    pub fn agent(&mut self, Call { prompt, mut options, phase, .. }: Call) -> Named {
+    pub fn agent(&mut self, CallRequest { prompt, mut options, phase, .. }: CallRequest) -> Named {
         let id = self.next_id(&mut options, None);
         let named = ["phase", "phaseTitle"].map(|key| options.shift_remove(key)).into_iter().flatten().next();
         let phase = named.and_then(|title| title.as_str().map(str::to_owned)).or(phase);
@@ -71,10 +77,10 @@ impl Namer {
             fields.entry("model").or_insert(model);
         }
         let node = Node { prompt, ..asked_node(&id.node, &fields.into(), false)? };
-        Ok((Asked { id, node, supplied: Supplied::default(), phase, position: None }, ignored))
+        Ok((ScriptCall { id, node, supplied: Supplied::default(), phase, position: None }, ignored))
     }
 
-    pub fn gate(&mut self, Call { prompt, mut options, phase, .. }: Call) -> Named {
+    pub fn gate(&mut self, CallRequest { prompt, mut options, phase, .. }: CallRequest) -> Named {
         let allows_changes = match options.shift_remove("allowChanges") {
             Some(Value::Bool(allows)) => allows,
             None | Some(Value::Null) => false,
@@ -96,13 +102,19 @@ impl Namer {
         };
         let input = |(name, value): (String, Value)| {
             let text = value.as_str().map_or_else(|| format!("{value:#}"), str::to_owned);
-            Input::new(Reference::given(&slug(&name).unwrap_or("material".to_owned())), Content::Inline(text.into()))
+            Input::new(
+                Reference::given(&slug(&name).unwrap_or("material".to_owned())),
+                Content::Inline(HashedText::new(text)),
+            )
         };
         let approval_mode = if allows_changes { ApprovalMode::Routed } else { ApprovalMode::Binary };
         let node =
             Node { kind: NodeKind::Human, prompt, approval_mode, consumes: Vec::new(), ..Node::new(id.node.clone()) };
         let supplied = Supplied { inputs: shown.into_iter().map(input).collect(), workspace: None };
-        Ok((Asked { id, node, supplied, phase, position: None }, options.into_iter().map(|(key, _)| key).collect()))
+        Ok((
+            ScriptCall { id, node, supplied, phase, position: None },
+            options.into_iter().map(|(key, _)| key).collect(),
+        ))
     }
 
     /// A node is one label's agents, or one question. Another with the same label is numbered.
@@ -129,4 +141,16 @@ pub fn slug(label: &str) -> Option<String> {
     let words: Vec<&str> =
         label.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
     (!words.is_empty()).then(|| words.join("-").chars().take(LABEL_CHARS_MAX).collect())
+}
+
+/// What an earlier run has for a call. Its inputs are all inline, so no artifact is read.
+pub fn earlier_result<'a>(
+    spec: &StepSpec,
+    id: &StepId,
+    supplied: &Supplied,
+    reusable: &'a Reusable,
+    fingerprints: &Fingerprints,
+) -> Option<&'a Kept> {
+    let key = project(spec, supplied, &Selections::default(), |_| Err(())).ok()?.key;
+    reusable.take(&reuse_keys(spec, key, &reach_outside(spec, None, fingerprints)), id)
 }

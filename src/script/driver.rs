@@ -1,23 +1,33 @@
 //! Running the steps that a script asks for, and handing it their results in the ledger's order.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
 use atlas_core::run::{Accepted, Event, FailedCode, Note, Outcome, StepId};
+use atlas_core::step::{Catch, Supplied};
 use atlas_core::workflow::{Node, NodeKind, Plan};
 
-use super::asker::{Asker, Said, Start, diverged};
-use super::calls::Asked;
-use super::{Fault, RESULT, SCRIPT};
+use super::calls::{RESULT, SCRIPT, ScriptCall, earlier_result};
+use super::fault::ScriptFault;
+use super::running::{RunningScript, ScriptEvent, ScriptStart, diverged};
+use crate::blocking::OffThread;
 use crate::render;
-use crate::step::{Binder, Catch, Flight, Landing, Rest, RunContext, Step, Supplied, project};
-use crate::store::{AtPath, Journal, Stored, blocking};
+use crate::step::{Breakdown, RunContext, RunningSteps, Scope, Step, StepEnd, StepEvent, StopReason, run_step};
+use crate::store::{AtPath, Journal, Stored};
+
+/// It holds nothing of a writer, so after a pause the next writer of this process can go on with it.
+pub struct ScriptDriver {
+    plan: Arc<Plan>,
+    /// `None` until the script has been started.
+    replay: Option<Replay>,
+    running: RunningSteps<()>,
+}
 
 /// The script and its place in the ledger. Its methods block.
+#[derive(Default)]
 struct Replay {
-    context: Arc<RunContext>,
-    binder: Arc<dyn Binder>,
-    asker: Option<Asker>,
+    script: Option<RunningScript>,
     /// How many finished steps it has been handed.
     delivered: usize,
     /// How many notes it has made. Those that the ledger holds already are not added again.
@@ -25,156 +35,169 @@ struct Replay {
     due: Vec<(Step, Supplied)>,
     /// Calls that an earlier run can supply, by the order in which they finished there.
     kept: BTreeMap<(usize, StepId), (Step, Supplied)>,
-    end: Option<Result<String, Fault>>,
+    end: Option<Result<String, ScriptFault>>,
 }
 
-/// Runs the script from the top until it ends, or only gates remain.
-pub async fn drive(plan: &Arc<Plan>, context: &Arc<RunContext>, binder: Arc<dyn Binder>) -> Stored<Rest> {
-    let (plan, shared, mut flight) = (plan.clone(), context.clone(), Flight::new(context));
-    let mut replay = blocking(move || Replay::start(&plan, shared, binder)).await?;
-    let rest = loop {
-        replay = blocking(move || replay.catch_up().map(|()| replay)).await?;
-        if replay.end.is_some() || context.is_halted() {
-            break blocking(move || replay.finish()).await?;
-        }
-        std::mem::take(&mut replay.due).into_iter().for_each(|(step, supplied)| flight.start(step, supplied, ()));
-        // One at a time, so that a race comes out as it did in the earlier run.
-        if let Some((_, (step, supplied))) = replay.kept.pop_first() {
-            if step.run(supplied).await.is_none() {
-                context.halt();
+impl ScriptDriver {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        Self { plan, replay: None, running: RunningSteps::default() }
+    }
+
+    /// Runs the script until it ends, or only gates remain. A new driver runs it from the top.
+    pub async fn drive(&mut self, context: &Arc<RunContext>) -> Result<StopReason, Breakdown> {
+        loop {
+            let begun = self.replay.take();
+            let plan = self.plan.clone();
+            let catch_up =
+                move |context: &RunContext| begun.map_or_else(|| Replay::start(&plan, context), Ok)?.catch_up(context);
+            let mut replay = context.blocking(catch_up).await?;
+            if replay.end.is_some() || context.is_halted() {
+                return Ok(context.blocking(|context| replay.finish(context)).await?);
             }
-        } else if matches!(flight.next().await, Landing::Idle) && replay.next_finished().is_none() {
-            return Ok(flight.rest());
+            for (step, supplied) in replay.due.drain(..) {
+                self.running.start(context, step, supplied, ());
+            }
+            let replay = self.replay.insert(replay);
+            // One at a time, so that a race comes out as it did in the earlier run.
+            if let Some((_, (step, supplied))) = replay.kept.pop_first() {
+                if matches!(run_step(context.clone(), step, supplied).await, StepEnd::Parked(_)) {
+                    context.halt();
+                }
+            } else if matches!(self.running.next(context).await?, StepEvent::Idle)
+                && replay.next_finished(context).is_none()
+            {
+                return Ok(self.running.stop_reason(context));
+            }
         }
-    };
-    // Calls in flight are paid for, so they finish and are kept.
-    context.halt();
-    while !matches!(flight.next().await, Landing::Idle) {}
-    Ok(rest)
+    }
+}
+
+fn interpreter_stopped(error: io::Error) -> Breakdown {
+    Breakdown::Interpreter(error.to_string())
 }
 
 impl Replay {
-    fn start(plan: &Plan, context: Arc<RunContext>, binder: Arc<dyn Binder>) -> Stored<Self> {
-        let folder = &context.journal.folder;
-        let (asker, said) =
-            Asker::start(plan, Start::of(plan, |digest| folder.artifacts().read_text(digest))?).at(&folder.path)?;
-        let mut replay =
-            Self { context, binder, asker, delivered: 0, noted: 0, due: Vec::new(), kept: BTreeMap::new(), end: None };
-        replay.take(said).map(|()| replay)
+    fn start(plan: &Plan, context: &RunContext) -> Result<Self, Breakdown> {
+        let start = ScriptStart::of(plan, |digest| context.journal.folder.artifacts().read_text(digest))?;
+        let (script, events) = RunningScript::start(plan, start).map_err(interpreter_stopped)?;
+        let mut replay = Self { script, ..Self::default() };
+        replay.take(events, context)?;
+        Ok(replay)
     }
 
-    fn journal(&self) -> &Journal {
-        &self.context.journal
-    }
-
-    fn next_finished(&self) -> Option<(StepId, Outcome)> {
-        self.journal().with_state(|state| {
+    fn next_finished(&self, context: &RunContext) -> Option<(StepId, Outcome)> {
+        context.journal.with_state(|state| {
             let (id, step) = state.steps.get_index(*state.finish_order.get(self.delivered)?)?;
             Some((id.clone(), step.outcome.clone()?))
         })
     }
 
-    fn catch_up(&mut self) -> Stored<()> {
-        while let Some((id, outcome)) = self.next_finished().filter(|_| self.end.is_none() && !self.context.is_halted())
+    fn catch_up(mut self, context: &RunContext) -> Result<Self, Breakdown> {
+        let artifacts = context.journal.folder.artifacts();
+        while let Some((id, outcome)) =
+            self.next_finished(context).filter(|_| self.end.is_none() && !context.is_halted())
         {
-            let folder = self.journal().folder.clone();
             let result = match outcome {
-                Outcome::Succeeded(result) => Ok(folder.artifacts().read_text(result.accepted.output)?),
-                Outcome::ChangesRequested { changes } => Ok(folder.artifacts().read_text(changes)?),
+                Outcome::Succeeded(result) => Ok(artifacts.read_text(result.accepted.output)?),
+                Outcome::ChangesRequested { changes } => Ok(artifacts.read_text(changes)?),
                 Outcome::SoftFailed { failure, .. } if failure.code == FailedCode::UnknownTool => {
-                    self.end = Some(Err(Fault::new(failure.code, format!("{id}: {}", failure.reason))));
+                    self.end = Some(Err(ScriptFault::new(failure.code, format!("{id}: {}", failure.reason))));
                     break;
                 }
                 Outcome::SoftFailed { failure, .. } | Outcome::Failed { failure } => Err(failure),
             };
             self.delivered += 1;
-            let said = self.asker.as_mut().map(|asker| asker.answer(&id, result)).transpose().at(&folder.path)?;
-            self.take(said.unwrap_or_default())?;
+            if let Some(script) = &mut self.script {
+                let events = script.answer(&id, result).map_err(interpreter_stopped)?;
+                self.take(events, context)?;
+            }
         }
-        Ok(())
+        Ok(self)
     }
 
-    fn take(&mut self, said: Vec<Said>) -> Stored<()> {
-        for said in said {
-            match said {
+    fn take(&mut self, events: Vec<ScriptEvent>, context: &RunContext) -> Stored<()> {
+        let journal = &context.journal;
+        for event in events {
+            match event {
                 _ if self.end.is_some() => break,
-                Said::Call(asked) => self.end = self.ask(*asked)?.err().map(Err),
-                Said::Phase(title) => self.note(Note::Phase { title })?,
-                Said::Log(text) => self.note(Note::Log { text })?,
-                Said::Warning(problem) => self.note(Note::Warning { text: format!("{problem}. {}", problem.hint) })?,
-                Said::Report { name, title, markdown } => {
-                    let html = render::report(&title, &markdown);
-                    let sha256 = self.journal().put(html.as_bytes())?;
-                    let copy = self.journal().folder.report_path(&name);
-                    copy.iter().try_for_each(|path| std::fs::write(path, &html).at(path))?;
-                    self.note(Note::Report { name, title, sha256 })?;
+                ScriptEvent::Call(call) => self.end = self.ask(*call, context)?.err().map(Err),
+                ScriptEvent::Phase(title) => self.note(Note::Phase { title }, journal)?,
+                ScriptEvent::Log(text) => self.note(Note::Log { text }, journal)?,
+                ScriptEvent::Warning(problem) => {
+                    self.note(Note::Warning { text: format!("{problem}. {}", problem.hint) }, journal)?
                 }
-                Said::End(end) => self.end = Some(end),
+                ScriptEvent::Report { name, title, markdown } => {
+                    let html = render::report(&title, &markdown);
+                    let sha256 = journal.artifacts.put(&html)?;
+                    if let Some(copy) = journal.folder.report_path(&name) {
+                        std::fs::write(&copy, &html).at(&copy)?;
+                    }
+                    self.note(Note::Report { name, title, sha256 }, journal)?;
+                }
+                ScriptEvent::End(end) => self.end = Some(end),
             }
         }
         Ok(())
     }
 
-    fn note(&mut self, note: Note) -> Stored<()> {
+    fn note(&mut self, note: Note, journal: &Journal) -> Stored<()> {
         self.noted += 1;
-        self.journal().append_if(|state| state.notes.len() < self.noted, Event::Noted(note)).map(drop)
+        journal.append_if(|state| state.notes.len() < self.noted, Event::Noted(note))
     }
 
-    fn ask(&mut self, Asked { id, node, supplied, position, .. }: Asked) -> Stored<Result<(), Fault>> {
-        let artifacts = self.journal().folder.artifacts();
-        let recorded = self
-            .journal()
-            .with_state(|state| state.steps.get(&id).map(|step| (step.start.clone(), step.outcome.is_some())));
+    fn ask(
+        &mut self,
+        ScriptCall { id, node, supplied, position, .. }: ScriptCall,
+        context: &RunContext,
+    ) -> Stored<Result<(), ScriptFault>> {
+        let journal = &context.journal;
+        let recorded =
+            journal.with_state(|state| state.steps.get(&id).map(|step| (step.start.clone(), step.outcome.is_some())));
         let (start, is_finished) = recorded.unwrap_or_default();
         if let Some(start) = &start
-            && !artifacts.read_projection(start)?.starts_with(node.prompt.as_bytes())
+            && !journal.folder.artifacts().read_projection(start)?.starts_with(node.prompt.as_bytes())
         {
             return Ok(Err(diverged(&id).at(position)));
         }
         if is_finished {
             return Ok(Ok(()));
         }
-        let (spec, scope) = match self.binder.bind(node) {
-            Ok(bound) => bound,
-            Err(problem) => return Ok(Err(Fault::of_problem(&problem).at(position))),
+        let spec = match context.bind(&node)? {
+            Ok(spec) => spec,
+            Err(problem) => return Ok(Err(ScriptFault::of_problem(&problem).at(position))),
         };
-        let prompt = if spec.node.kind == NodeKind::Human { spec.node.prompt.clone() } else { String::new() };
-        self.declare(Node { prompt, system: None, output_schema: None, ..spec.node.clone() })?;
-        let may_reuse = !self.context.reusable.is_empty() && spec.node.uses_model() && start.is_none();
-        let key = may_reuse
-            .then(|| project(&spec, &supplied, |digest| artifacts.read(digest)).ok())
-            .flatten()
-            .map(|projection| projection.key);
-        let rank = key.and_then(|key| self.context.reusable.take(key, &id)).map(|kept| kept.rank);
-        let step =
-            Step { context: self.context.clone(), spec, id: id.clone(), scope: scope.catching(Catch::AllButFatal) };
-        match rank {
-            Some(rank) => drop(self.kept.insert((rank, id), (step, supplied))),
+        let prompt = if spec.work.is_gate() { node.prompt.clone() } else { String::new() };
+        declare(Node { prompt, system: None, output_schema: None, ..node }, journal)?;
+        let may_reuse = !context.reusable.is_empty() && start.is_none();
+        let kept = may_reuse
+            .then(|| earlier_result(&spec, &id, &supplied, &context.reusable, &context.equipment.fingerprints));
+        let step = Step { id: id.clone(), spec, scope: Scope::default().catching(Catch::AllButFatal) };
+        match kept.flatten() {
+            Some(kept) => drop(self.kept.insert((kept.rank, id), (step, supplied))),
             None => self.due.push((step, supplied)),
         }
         Ok(Ok(()))
     }
 
-    fn declare(&self, node: Node) -> Stored<()> {
-        let id = node.id.clone();
-        self.journal()
-            .append_if(|state| !state.declared.contains_key(&id), Event::NodeDeclared { node: node.into() })
-            .map(drop)
-    }
-
     /// Records how the script ended, if it did.
-    fn finish(mut self) -> Stored<Rest> {
-        let (name, outcome) = match self.end.take() {
-            None => return Ok(Rest::Stopped),
+    fn finish(self, context: &RunContext) -> Stored<StopReason> {
+        let journal = &context.journal;
+        let (name, outcome) = match self.end {
+            None => return Ok(StopReason::Stopped),
             Some(Ok(text)) => {
-                (RESULT, Outcome::of(Accepted { output: self.journal().put(text.as_bytes())?, ..Accepted::default() }))
+                (RESULT, Outcome::of(Accepted { output: journal.artifacts.put(text)?, ..Accepted::default() }))
             }
             Some(Err(fault)) => (SCRIPT, Outcome::Failed { failure: fault.failure() }),
         };
         let step = StepId::new(None, name, 1);
-        self.declare(Node { kind: NodeKind::Workflow, consumes: Vec::new(), ..Node::new(name.to_owned()) })?;
-        self.journal()
+        declare(Node { kind: NodeKind::Workflow, consumes: Vec::new(), ..Node::new(name.to_owned()) }, journal)?;
+        journal
             .append_if(|state| !state.steps.contains_key(&step), Event::StepFinished { step: step.clone(), outcome })?;
-        Ok(Rest::Finished(vec![step]))
+        Ok(StopReason::Finished(vec![step]))
     }
+}
+
+fn declare(node: Node, journal: &Journal) -> Stored<()> {
+    let id = node.id.clone();
+    journal.append_if(|state| !state.declared.contains_key(&id), Event::NodeDeclared { node: node.into() })
 }

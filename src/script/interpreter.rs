@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Write};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use atlas_core::text::MIB;
 use rquickjs::context::{EvalOptions, intrinsic};
@@ -16,7 +16,7 @@ use crate::platform;
 /// The hidden command.
 pub const INTERPRET: &str = "interpret";
 pub const MEMORY_BYTES_MAX: usize = 256 * MIB;
-/// Between one result and the next wait.
+/// Between one result and the next wait. Both limits are in CPU time, so a busy or suspended machine fails no script.
 pub const STRETCH_MAX: Duration = Duration::from_secs(3);
 pub const TIME_MAX: Duration = Duration::from_secs(60);
 /// For a built-in function that never looks at the deadline.
@@ -38,17 +38,21 @@ type Language = (
     intrinsic::Promise,
 );
 
-/// Set while the script is running.
+/// A reading of `cpu_time`. It is set while the script is running.
 #[derive(Clone, Default)]
-struct Deadline(Arc<Mutex<Option<Instant>>>);
+struct Deadline(Arc<Mutex<Option<Duration>>>);
+
+fn cpu_time() -> Duration {
+    cpu_time::ProcessTime::now().as_duration()
+}
 
 impl Deadline {
-    fn set(&self, to: Option<Instant>) {
+    fn set(&self, to: Option<Duration>) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = to;
     }
 
     fn is_past_by(&self, margin: Duration) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| Instant::now() > at + margin)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| cpu_time() > at + margin)
     }
 }
 
@@ -93,13 +97,13 @@ fn serve(deadline: &Deadline) -> io::Result<()> {
     Context::custom::<Language>(&runtime).map_err(io::Error::other)?.with(|ctx| {
         let (mut script, mut time_left) = (None, TIME_MAX);
         for line in lines {
-            let (line, began) = (line?, Instant::now());
+            let (line, began) = (line?, cpu_time());
             deadline.set(Some(began + STRETCH_MAX.min(time_left)));
             let loaded = script.take().map_or_else(|| load(&ctx, &function), Ok);
             let said = loaded.and_then(|loaded| stretch(&ctx, script.insert(loaded), &line));
             let is_late = deadline.is_past_by(Duration::ZERO);
             deadline.set(None);
-            time_left = time_left.saturating_sub(began.elapsed());
+            time_left = time_left.saturating_sub(cpu_time().saturating_sub(began));
             match said {
                 Ok(said) if !is_late => say(&said)?,
                 said => return say(&broken(&ctx, &said.err().unwrap_or(rquickjs::Error::Exception), is_late)),

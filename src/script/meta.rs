@@ -8,10 +8,10 @@ use atlas_core::run::FailedCode;
 use atlas_core::workflow::{SOURCE_BYTES_MAX, Workflow, asked_heading};
 use serde_json::{Map, Value};
 
-use super::Fault;
-use super::protocol::Told;
+use super::fault::ScriptFault;
+use super::protocol::Delivery;
 use super::session::Session;
-use super::source::Source;
+use super::source::ScriptSource;
 
 /// These describe the script to a reader, and ask for nothing.
 const DESCRIPTIVE: [&str; 3] = ["whenToUse", "pattern", "resumable"];
@@ -27,16 +27,16 @@ pub struct Meta {
 
 impl Meta {
     /// Compiles the script, and runs it no further than its `meta`. This blocks.
-    pub fn read(text: &str) -> io::Result<Result<Self, Fault>> {
-        let wrong = |reason: &str| Fault::new(FailedCode::ScriptError, reason);
+    pub fn read(text: &str) -> io::Result<Result<Self, ScriptFault>> {
+        let wrong = |reason: &str| ScriptFault::new(FailedCode::ScriptError, reason);
         if text.len() > SOURCE_BYTES_MAX {
             return Ok(Err(wrong("the script is larger than 1 MiB; pass large text in `inputs`")));
         }
         if text.contains('\0') {
             return Ok(Err(wrong("the script holds a NUL character; save it as UTF-8")));
         }
-        let source = Source::new(text);
-        let start = Told::Start { task: String::new(), inputs: Map::new(), is_meta_only: true };
+        let source = ScriptSource::new(text);
+        let start = Delivery::Start { task: String::new(), inputs: Map::new(), is_meta_only: true };
         let stretch = Session::open(&source.function(source.has_meta))?.tell(&start)?;
         Ok(stretch.and_then(|stretch| {
             let end = stretch.end.ok_or_else(|| wrong("`meta` must be a plain value, which waits for nothing"))?;
@@ -49,7 +49,7 @@ impl Meta {
         }))
     }
 
-    fn of(mut fields: Map<String, Value>) -> Result<Self, Fault> {
+    fn of(mut fields: Map<String, Value>) -> Result<Self, ScriptFault> {
         let heading: Value = HEADING.into_iter().filter_map(|key| fields.shift_remove_entry(key)).collect();
         let phases = fields.shift_remove("phases").unwrap_or_default();
         let phases = || phases.as_array().into_iter().flatten();
@@ -65,7 +65,7 @@ impl Meta {
         let is_declared =
             fields.shift_remove("deliverable").is_some_and(|promise| !promise.is_null() && promise != false);
         Ok(Self {
-            heading: asked_heading(&heading).map_err(|problem| Fault::of_problem(&problem))?,
+            heading: asked_heading(&heading).map_err(|problem| ScriptFault::of_problem(&problem))?,
             phase_models: phases().filter_map(model_of).collect(),
             phase_titles: phases().filter_map(|phase| Some(phase["title"].as_str()?.to_owned())).collect(),
             promises_report: is_declared || is_deliverable_kind,

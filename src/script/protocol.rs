@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Told {
+pub enum Delivery {
     Start { task: String, inputs: Map<String, Value>, is_meta_only: bool },
     Answered { call: u32, text: String },
     Failed { call: u32, code: String, message: String },
@@ -28,8 +28,8 @@ pub struct Traced<T> {
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Ask {
-    Agent(Call),
-    Gate(Call),
+    Agent(CallRequest),
+    Gate(CallRequest),
     Phase {
         title: String,
     },
@@ -52,7 +52,7 @@ pub enum Ask {
 }
 
 #[derive(Deserialize)]
-pub struct Call {
+pub struct CallRequest {
     pub call: u32,
     pub prompt: String,
     pub options: Map<String, Value>,

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use atlas_core::digest::Digest;
 use atlas_core::problem::Problem;
 use atlas_core::run::StepId;
-use atlas_core::workflow::{Node, NodeKind, Plan};
+use atlas_core::step::{Fingerprints, Selections, StepSpec, project};
+use atlas_core::workflow::{Node, Plan};
 use indexmap::IndexSet;
 
-use super::asker::{Asker, Said, Start};
-use super::calls::Asked;
-use super::{Fault, placed};
+use super::calls::{ScriptCall, earlier_result};
+use super::fault::{ScriptFault, placed};
+use super::running::{RunningScript, ScriptEvent, ScriptStart};
 use crate::graph::{made_up, made_up_text};
-use crate::step::{Reusable, StepSpec, project};
+use crate::step::Reusable;
 use crate::store::{AtPath, Stored};
 
 #[derive(Default)]
@@ -26,13 +27,14 @@ pub struct Rehearsed {
     pub warnings: Vec<Problem>,
     /// What would stop a call: a model that is unknown, or has no key or price.
     pub blockers: Vec<Problem>,
-    pub fault: Option<Fault>,
+    pub fault: Option<ScriptFault>,
     /// If not, the real run will go exactly as this did.
     pub has_guessed: bool,
 }
 
 pub struct RehearsedCall {
     pub id: StepId,
+    pub node: Node,
     pub spec: Arc<StepSpec>,
     pub phase: Option<String>,
     pub request_bytes: u64,
@@ -44,31 +46,36 @@ pub fn rehearse(
     plan: &Plan,
     given: &HashMap<Digest, Vec<u8>>,
     reusable: &Reusable,
-    bind: impl Fn(Node) -> Result<(StepSpec, Vec<Problem>), Box<Problem>>,
+    fingerprints: &Fingerprints,
+    bind: impl Fn(&Node) -> Result<(StepSpec, Vec<Problem>), Box<Problem>>,
 ) -> Stored<Rehearsed> {
     let read =
         |digest| Ok(given.get(&digest).map(|bytes| String::from_utf8_lossy(bytes).into_owned()).unwrap_or_default());
-    let (mut asker, mut said) = Asker::start(plan, Start::of(plan, read)?).at(Path::new("the script"))?;
+    let (mut script, mut events) =
+        RunningScript::start(plan, ScriptStart::of(plan, read)?).at(Path::new("the script"))?;
     // Kept results come first, in their own order, as they do in a real run. Each answer says whether it is a guess.
     let (mut seen, mut answers) = (Rehearsed::default(), BTreeMap::<(bool, usize, usize), (StepId, String)>::new());
-    seen.phases.extend(asker.iter().flat_map(|asker| asker.phase_titles.clone()));
+    seen.phases.extend(script.iter().flat_map(|script| script.phase_titles.clone()));
     loop {
-        for said in said {
-            match said {
-                Said::Call(asked) => {
-                    let Asked { id, node, supplied, phase, position } = *asked;
+        for event in events {
+            match event {
+                ScriptEvent::Call(asked) => {
+                    let ScriptCall { id, node, supplied, phase, position } = *asked;
                     seen.phases.extend(phase.clone());
-                    let (spec, faults) = match bind(node) {
+                    let (spec, faults) = match bind(&node) {
                         Ok(bound) => bound,
                         Err(problem) => {
-                            return Ok(Rehearsed { fault: Some(Fault::of_problem(&problem).at(position)), ..seen });
+                            return Ok(Rehearsed {
+                                fault: Some(ScriptFault::of_problem(&problem).at(position)),
+                                ..seen
+                            });
                         }
                     };
                     let is_new = |fault: &Problem| seen.blockers.iter().all(|known| known.message != fault.message);
                     seen.blockers
                         .extend(Vec::from_iter(faults.into_iter().filter(is_new).map(|fault| placed(fault, position))));
-                    let projection = project(&spec, &supplied, |_| Ok(Vec::new())).ok();
-                    let kept = projection.as_ref().and_then(|projection| reusable.take(projection.key, &id));
+                    let projection = project(&spec, &supplied, &Selections::default(), |_| Err(())).ok();
+                    let kept = earlier_result(&spec, &id, &supplied, reusable, fingerprints);
                     let text = kept.map_or_else(
                         || Ok(guess(&spec)),
                         |kept| kept.artifacts.read_text(kept.result.accepted.output),
@@ -77,35 +84,36 @@ pub fn rehearse(
                         (kept.is_none(), kept.map_or(0, |kept| kept.rank), seen.calls.len()),
                         (id.clone(), text),
                     );
-                    let bytes = projection.map_or(spec.node.prompt.len(), |projection| projection.text.len())
-                        + spec.node.system.as_ref().map_or(0, String::len);
+                    let bytes = projection.map_or(spec.prompt.len(), |projection| projection.text.len())
+                        + spec.work.system().map_or(0, str::len);
                     seen.calls.push(RehearsedCall {
                         id,
+                        node,
                         spec: spec.into(),
                         phase,
                         request_bytes: bytes as u64,
                         is_reused: kept.is_some(),
                     });
                 }
-                Said::Phase(title) => _ = seen.phases.insert(title),
-                Said::Log(text) => seen.log.push(text),
-                Said::Warning(problem) => seen.warnings.push(*problem),
-                Said::Report { title, .. } => seen.reports.push(title),
-                Said::End(end) => return Ok(Rehearsed { fault: end.err(), ..seen }),
+                ScriptEvent::Phase(title) => _ = seen.phases.insert(title),
+                ScriptEvent::Log(text) => seen.log.push(text),
+                ScriptEvent::Warning(problem) => seen.warnings.push(*problem),
+                ScriptEvent::Report { title, .. } => seen.reports.push(title),
+                ScriptEvent::End(end) => return Ok(Rehearsed { fault: end.err(), ..seen }),
             }
         }
-        let (Some(asker), Some(((is_guess, ..), (id, text)))) = (&mut asker, answers.pop_first()) else {
+        let (Some(script), Some(((is_guess, ..), (id, text)))) = (&mut script, answers.pop_first()) else {
             return Ok(seen);
         };
         seen.has_guessed |= is_guess;
-        said = asker.answer(&id, Ok(text)).at(Path::new("the script"))?;
+        events = script.answer(&id, Ok(text)).at(Path::new("the script"))?;
     }
 }
 
 fn guess(spec: &StepSpec) -> String {
     match &spec.schema {
-        _ if spec.node.kind == NodeKind::Human => r#"{"decision":"approve","comment":""}"#.to_owned(),
+        _ if spec.work.is_gate() => r#"{"decision":"approve","comment":""}"#.to_owned(),
         Some(schema) => made_up(&schema.json).to_string(),
-        None => made_up_text(spec.node.max_output_tokens),
+        None => made_up_text(spec.max_output_tokens),
     }
 }

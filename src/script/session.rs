@@ -1,67 +1,49 @@
 //! The engine's end of one interpreter process. Everything here blocks.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::io;
 
 use atlas_core::run::FailedCode;
 use atlas_core::text::{MIB, clip};
+use atlas_process::BlockingSupervised;
 use serde::Serialize;
 
-use super::Fault;
+use super::fault::ScriptFault;
 use super::interpreter::{INTERPRET, MEMORY_BYTES_MAX, STRETCH_MAX, TIME_MAX};
-use super::protocol::{End, Stretch, Told};
-use crate::platform;
+use super::protocol::{Delivery, End, Stretch};
 
 const MESSAGE_CHARS_MAX: usize = 1000;
 
-pub struct Session {
-    child: Child,
-    replies: BufReader<ChildStdout>,
-}
+pub struct Session(BlockingSupervised);
 
 impl Session {
     pub fn open(function: &str) -> io::Result<Self> {
-        let mut command = Command::new(platform::own_program()?);
-        // Detached, so that Ctrl-C interrupts the run and does not look like the script's own death.
-        let mut child = platform::detach(command.arg(INTERPRET))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let replies = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
-        let mut session = Self { child, replies };
-        session.send(&function).map(|()| session)
+        let mut command = atlas_process::command(atlas_process::own_program()?, &atlas_process::Input::Lifeline)?;
+        command.arg(INTERPRET);
+        let mut session = Self(BlockingSupervised::spawn(command)?);
+        session.send(&function)?;
+        Ok(session)
     }
 
     fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let line = serde_json::to_string(message)? + "\n";
-        self.child.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(line.as_bytes())
+        self.0.write((serde_json::to_string(message)? + "\n").as_bytes())
     }
 
     /// The outer error is the machine's, such as a process that was killed. The inner one is the script's.
-    pub fn tell(&mut self, told: &Told) -> io::Result<Result<Stretch, Fault>> {
-        let mut line = String::new();
-        self.send(told)?;
-        self.replies.read_line(&mut line)?;
-        if !line.ends_with('\n') {
-            return Err(io::Error::other(format!("the script's interpreter stopped: {}", self.child.wait()?)));
-        }
+    pub fn tell(&mut self, delivery: &Delivery) -> io::Result<Result<Stretch, ScriptFault>> {
+        self.send(delivery)?;
+        let line = self.0.read_line()?;
         let unreadable = |error| {
-            Fault::new(FailedCode::ScriptError, format!("the script passed on a value that Atlas cannot read: {error}"))
+            ScriptFault::new(
+                FailedCode::ScriptError,
+                format!("the script passed on a value that Atlas cannot read: {error}"),
+            )
         };
         Ok(serde_json::from_str(&line).map_err(unreadable))
     }
 }
 
-impl Drop for Session {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
 impl End {
-    pub fn result(self, is_past_end: bool) -> Result<String, Fault> {
+    pub fn result(self, is_past_end: bool) -> Result<String, ScriptFault> {
         let out_of_memory =
             || (FailedCode::ScriptMemoryLimit, format!("the script needs more than {} MiB", MEMORY_BYTES_MAX / MIB));
         let (code, reason) = match self {
@@ -90,9 +72,8 @@ impl End {
             }
             Self::Threw { message, .. } => (FailedCode::ScriptError, message),
         };
-        Err(Fault {
-            is_certain: reason.starts_with("ReferenceError"),
-            ..Fault::new(code, clip(&reason, MESSAGE_CHARS_MAX))
-        })
+        let mut fault = ScriptFault::new(code, clip(&reason, MESSAGE_CHARS_MAX));
+        fault.is_certain = reason.starts_with("ReferenceError");
+        Err(fault)
     }
 }

@@ -6,12 +6,12 @@ pub const FILE_NAME: &str = "script.js";
 /// No longer than `export const meta`. The prelude has the setter.
 const META: &str = "const meta=$$.set";
 
-pub struct Source {
+pub struct ScriptSource {
     body: String,
     pub has_meta: bool,
 }
 
-impl Source {
+impl ScriptSource {
     pub fn new(text: &str) -> Self {
         let mut body = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let blank = |body: &mut String, from: usize| {
@@ -21,7 +21,8 @@ impl Source {
         // Models fence what they write.
         if body.trim_start().starts_with("```") && body.trim_end().ends_with("\n```") {
             let (first, last) = (body.len() - body.trim_start().len(), body.trim_end().len() - 3);
-            [last, first].into_iter().for_each(|fence| blank(&mut body, fence));
+            blank(&mut body, last);
+            blank(&mut body, first);
         } else if body.starts_with("#!") {
             blank(&mut body, 0);
         }
@@ -31,7 +32,8 @@ impl Source {
             .try_fold(&body[start..], |rest, word| rest.trim_start_matches([' ', '\t']).strip_prefix(word));
         let length = rest.filter(|rest| rest.trim_start().starts_with('=')).map(|rest| body.len() - rest.len() - start);
         if let Some(length) = length {
-            body.replace_range(start..start + length, &format!("{META:length$}"));
+            let padding = " ".repeat(length.saturating_sub(META.len()));
+            body.replace_range(start..start + length, &format!("{META}{padding}"));
         }
         Self { body, has_meta: length.is_some() }
     }

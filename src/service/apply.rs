@@ -1,19 +1,22 @@
 //! Writing an approved change into the folder that it was made for.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
 use atlas_core::run::{Change, RunId, RunState, StepId};
-use atlas_core::text::{self, quote};
-use atlas_core::workflow::Plan;
+use atlas_core::text::{self, non_blank, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::prepare::graph_of;
-use super::{Error, Result, Service, given};
-use crate::graph::{Approvals, Objection};
+use super::Service;
+use crate::blocking::OffThread;
+use crate::engine::run_folder;
+use crate::error::{Error, Result};
+use crate::graph::{ChangeApprovals, Graph, Objection};
 use crate::store::{AtPath, RunFolder};
+use crate::views::changes;
 use crate::workspace::{self, ApplyError, Tree};
 
 const FILES_LISTED_MAX: usize = 200;
@@ -42,16 +45,28 @@ pub struct Applied {
 }
 
 impl Service {
-    pub fn apply(&self, args: &ApplyArgs) -> Result<Applied> {
-        let folder = self.folder(&args.run_id)?;
-        self.apply_change(&folder, given(&args.node).map(str::trim)).map_err(|error| error.in_run(&folder.id))
+    /// A process that is asked to stop meanwhile finishes this first.
+    pub async fn apply(self: &Arc<Self>, args: ApplyArgs) -> Result<Applied> {
+        let folder = run_folder(&self.engine.runs, &args.run_id)?;
+        let service = self.clone();
+        let apply = move |service: &Self| {
+            service
+                .apply_change(&folder, non_blank(&args.node).map(str::trim))
+                .map_err(|error| error.in_run(&folder.id))
+        };
+        // In a task of its own, so that a caller who gives up does not let the process stop half way.
+        let applying = tokio::spawn(async move {
+            let _not_while_stopping = service.engine.hold_off_stopping().await;
+            service.blocking(apply).await
+        });
+        applying.await?
     }
 
     fn apply_change(&self, folder: &RunFolder, node: Option<&str>) -> Result<Applied> {
         let ((state, _), artifacts) = (folder.read()?, folder.artifacts());
         let (step, workdir, change) = newest_change(&state, node)?;
-        let graph = graph_of(folder.plan(&state)?)?;
-        Approvals::of(&graph, &state).check(&step, change).map_err(|objection| not_approved(&step, objection))?;
+        let graph = Graph::new(folder.plan(&state)?)?;
+        ChangeApprovals::of(&graph, &state).check(&step, change).map_err(|objection| not_approved(&step, objection))?;
         artifacts.read(change.patch_digest)?;
         let (baseline, result) =
             (Tree::load(&artifacts, change.baseline_digest)?, Tree::load(&artifacts, change.result_digest)?);
@@ -63,20 +78,24 @@ impl Service {
             ));
         }
         // Checking the files and writing them must be one act, whichever process does it.
-        let lock = self.home.root().join(".apply.lock");
+        let lock = self.home().root().join(".apply.lock");
         let _only_applier = std::fs::File::create(&lock).and_then(|file| file.lock().map(|()| file)).at(&lock)?;
-        let applied = workspace::apply(Path::new(&workdir), &baseline, &result, &artifacts, &self.home.private_paths())
-            .map_err(|error| match error {
-                ApplyError::Store(error) => error.into(),
-                ApplyError::Conflicts(conflicts) => Error::new(
-                    Code::PatchConflict,
-                    format!(
-                        "nothing was written, because {workdir} is no longer as the run found it: {}",
-                        text::list(conflicts)
+        let applied =
+            workspace::apply(Path::new(&workdir), &baseline, &result, &artifacts, &self.home().private_paths())
+                .map_err(|error| match error {
+                    ApplyError::Store(error) => error.into(),
+                    ApplyError::Conflicts(conflicts) => Error::new(
+                        Code::PatchConflict,
+                        format!(
+                            "nothing was written, because {workdir} is no longer as the run found it: {}",
+                            text::list(conflicts)
+                        ),
+                        format!(
+                            "Take those edits back; or run the workflow again; or merge `{}.diff` by hand.",
+                            step.node
+                        ),
                     ),
-                    format!("Take those edits back; or run the workflow again; or merge `{}.diff` by hand.", step.node),
-                ),
-            })?;
+                })?;
         Ok(Applied {
             applied: true,
             already_applied: applied.was_applied,
@@ -89,29 +108,6 @@ impl Service {
             next: "The files are changed. Nothing has been committed.".to_owned(),
         })
     }
-}
-
-/// Each coding node's newest change, with the folder that it is for. An item's goes by a name such as `each/code[2]`.
-fn changes(state: &RunState) -> indexmap::IndexMap<String, (StepId, String, Change)> {
-    let made = state.steps.iter().filter_map(|(id, step)| {
-        Some((
-            id.items().fold(id.node.clone(), |name, item| format!("{name}[{item}]")),
-            (id.clone(), step.start.as_ref()?.workspace.clone()?.workdir, *step.result()?.accepted.change?),
-        ))
-    });
-    made.collect()
-}
-
-/// The nodes whose change could be applied now.
-pub(super) fn approved_nodes(plan: &Plan, state: &RunState) -> Result<Vec<String>> {
-    let changes = changes(state);
-    if changes.is_empty() {
-        return Ok(Vec::new());
-    }
-    let graph = graph_of(plan.clone())?;
-    let approvals = Approvals::of(&graph, state);
-    let approved = changes.into_iter().filter(|(_, (step, _, change))| approvals.check(step, *change).is_ok());
-    Ok(approved.map(|(node, _)| node).take(FILES_LISTED_MAX).collect())
 }
 
 fn newest_change(state: &RunState, node: Option<&str>) -> Result<(StepId, String, Change)> {

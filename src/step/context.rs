@@ -1,23 +1,42 @@
-//! What the steps of one run share.
+//! What the steps of one run share while it has a writer.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use atlas_core::model::ModelRef;
-use atlas_core::run::StepId;
-use atlas_core::workflow::{Cap, Plan};
-use atlas_provider_sdk::Activity;
-use tokio::sync::{Mutex, Notify, Semaphore};
+use atlas_core::model::{Binding, ModelRef};
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::run::{Attempt, Event, Outcome, StepId};
+use atlas_core::step::task::AttemptId;
+use atlas_core::step::{Conclusion, Fingerprints, StepSpec};
+use atlas_core::workflow::{Cap, Node, Plan};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::{Host, Lane, Reusable, Supplier};
-use crate::store::{Journal, StoreError};
+use super::reuse::Reusable;
+use crate::blocking::locked;
+use crate::error::{Details, Error, panic_message};
+use crate::exec::{Dispatcher, Executor, Lane, Pool, RunLanes};
+use crate::store::{Journal, StoreError, Stored};
 
 const CALL_TIMEOUT_DEFAULT: Duration = Duration::from_secs(300);
 
-/// Is told what providers are doing. This is for display and reaches no ledger.
-pub type Watcher = Arc<dyn Fn(&StepId, Activity) + Send + Sync>;
+/// Why a writer cannot go on, through no fault of the work. The run can be resumed once the cause has gone.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Breakdown {
+    #[error("the run could not be written: {0}")]
+    Store(#[from] StoreError),
+    #[error("the script's interpreter stopped: {0}")]
+    Interpreter(String),
+    /// The machine ran out of disk space, open files or processes.
+    #[error("{0}")]
+    Starved(String),
+    #[error("Atlas met a fault of its own: {0}")]
+    Panic(String),
+}
 
 /// Why calls in flight were dropped.
 #[derive(Clone, Debug)]
@@ -27,7 +46,7 @@ pub enum Abort {
     /// The process was asked to stop. The run can be resumed.
     Interrupted,
     /// The run could not be written. It can be resumed once it can.
-    Storage(StoreError),
+    Unwritable,
 }
 
 impl Abort {
@@ -36,73 +55,146 @@ impl Abort {
             Self::Cancelled => "the run was cancelled while this was in flight",
             Self::TimedOut => "the run's timeout_s passed while this was in flight",
             Self::Interrupted => "Atlas was stopped while this was in flight",
-            Self::Storage(_) => "the run could not be written, so this was dropped",
+            Self::Unwritable => "the run could not be written, so this was dropped",
         }
     }
 }
 
-/// Why nothing is in flight any more.
-pub enum Rest {
-    /// With the steps that ended the run.
-    Finished(Vec<StepId>),
-    /// Only open gates or idle teammates remain.
-    Paused,
-    /// It was stopped, a step failed it, or a step lacks a key.
-    Stopped,
+/// A node of a script or team, ready to run.
+pub struct Bound {
+    pub spec: StepSpec,
+    pub bindings: Vec<Binding>,
+    /// A model that lacks its key has none, so its step waits for a resume.
+    pub lanes: Vec<(ModelRef, Arc<Lane>)>,
+}
+
+/// Binds the nodes that a script or team asks for as it goes.
+pub trait Binder: Send + Sync {
+    /// A model in `known` keeps that binding. This blocks.
+    fn bind(&self, node: &Node, known: &BTreeMap<ModelRef, Binding>) -> Result<Bound, Box<Problem>>;
+}
+
+/// What a writer is given of this machine. It is gathered afresh for each writer, so new keys and settings take effect.
+pub struct Equipment {
+    pub executor: Arc<dyn Executor>,
+    pub dispatcher: Dispatcher,
+    pub lanes: Arc<RunLanes>,
+    pub binder: Box<dyn Binder>,
+    pub fingerprints: Fingerprints,
 }
 
 pub struct RunContext {
     pub journal: Journal,
-    pub(super) lanes: BTreeMap<ModelRef, Arc<Lane>>,
-    pub reusable: Reusable,
-    /// `None` if the plan runs no process, or this one may not.
-    pub(super) host: Option<Host>,
-    pub supplier: Arc<dyn Supplier>,
-    pub(super) watcher: Watcher,
-    pub(super) slots: Semaphore,
-    pub(super) cap: Option<Cap>,
-    /// For nodes that set none. A run with a timeout of its own is bounded by that alone.
-    pub(super) call_timeout: Option<Duration>,
-    /// Calls that wait for budget queue here, so that a settlement wakes one and not all.
-    pub(super) budget_queue: Mutex<()>,
-    pub(super) settled: Notify,
+    pub equipment: Equipment,
+    pub reusable: Arc<Reusable>,
+    /// Every step that is running. A writer waits for them whatever becomes of the driver that started them.
+    pub steps: TaskTracker,
     /// A gate may have been answered, or a team given an order.
-    pub decided: Notify,
+    pub news: Notify,
+    pub(super) slots: Pool,
+    pub(super) parallelism: u32,
+    pub(super) cap: Option<Cap>,
+    pub(super) call_timeout: Duration,
+    /// Calls that wait for budget queue here, so that a settlement wakes one and not all.
+    pub(super) budget_queue: tokio::sync::Mutex<()>,
+    pub(super) settled: Notify,
+    /// How many agents hold a share of the budget.
+    pub(super) shareholders: AtomicUsize,
+    /// Steps whose attempts outlived the last writer, and which no driver has started again yet.
+    pub(super) unclaimed: Mutex<BTreeSet<StepId>>,
     /// No new call starts. Calls in flight finish and are kept.
     pub(super) halted: CancellationToken,
     pub(super) aborted: CancellationToken,
     abort: OnceLock<Abort>,
+    breakdown: OnceLock<Breakdown>,
 }
 
 impl RunContext {
-    pub fn new(
-        journal: Journal,
-        plan: &Plan,
-        lanes: BTreeMap<ModelRef, Arc<Lane>>,
-        reusable: Reusable,
-        host: Option<Host>,
-        supplier: Arc<dyn Supplier>,
-        watcher: Watcher,
-    ) -> Self {
+    pub fn new(journal: Journal, plan: &Plan, equipment: Equipment, reusable: Arc<Reusable>) -> Self {
         let guards = &plan.workflow.guards;
         let aborted = CancellationToken::new();
         Self {
             journal,
-            lanes,
+            equipment,
             reusable,
-            host,
-            supplier,
-            watcher,
-            slots: Semaphore::new(guards.parallelism() as usize),
+            steps: TaskTracker::new(),
+            news: Notify::new(),
+            slots: Pool::new(guards.parallelism()),
+            parallelism: guards.parallelism(),
             cap: plan.cap,
-            call_timeout: guards.timeout_s.is_none().then_some(CALL_TIMEOUT_DEFAULT),
-            budget_queue: Mutex::new(()),
+            // A run with a timeout of its own is bounded by that alone.
+            call_timeout: if guards.timeout_s.is_some() { Duration::MAX } else { CALL_TIMEOUT_DEFAULT },
+            budget_queue: tokio::sync::Mutex::new(()),
             settled: Notify::new(),
-            decided: Notify::new(),
+            shareholders: AtomicUsize::new(0),
+            unclaimed: Mutex::default(),
             halted: aborted.child_token(),
             aborted,
             abort: OnceLock::new(),
+            breakdown: OnceLock::new(),
         }
+    }
+
+    /// Asks the executor what became of each attempt that the last writer left open, and closes those that are lost.
+    pub fn take_stock(&self) -> Stored<()> {
+        self.journal.append_decided(|state| {
+            let mut events = Vec::new();
+            for (id, step) in state.steps_in_flight() {
+                let attempt =
+                    AttemptId { run: state.header.run_id.clone(), step: id.clone(), index: step.attempts.len() - 1 };
+                if !self.equipment.executor.still_has(&attempt) {
+                    events.extend(step.lose_attempt(id));
+                    continue;
+                }
+                locked(&self.unclaimed).insert(id.clone());
+                // An agent's call went through the writer that died, wherever the agent runs.
+                if matches!(step.open_attempt(), Some(Attempt::Process { .. })) {
+                    events.extend(step.lose_call(id));
+                }
+            }
+            ((), events)
+        })
+    }
+
+    /// Closes the surviving attempts that no step has come back for, so that their reservations hold up nothing.
+    pub fn lose_unclaimed(&self) -> Stored<()> {
+        let unclaimed = std::mem::take(&mut *locked(&self.unclaimed));
+        unclaimed.iter().try_for_each(|id| self.lose_attempt(id))
+    }
+
+    pub(super) fn lose_attempt(&self, id: &StepId) -> Stored<()> {
+        self.journal
+            .append_decided(|state| ((), state.steps.get(id).map(|step| step.lose_attempt(id)).unwrap_or_default()))?;
+        self.settled.notify_waiters();
+        Ok(())
+    }
+
+    /// Binds a node of a script or team, and records each model that the run had not named before. This blocks.
+    pub fn bind(&self, node: &Node) -> Stored<Result<Arc<StepSpec>, Box<Problem>>> {
+        let known = self.journal.with_state(|state| state.bound.clone());
+        let Bound { spec, bindings, lanes } = match self.equipment.binder.bind(node, &known) {
+            Ok(bound) => bound,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        for binding in bindings {
+            let model = binding.model.clone();
+            self.journal
+                .append_if(|state| !state.bound.contains_key(&model), Event::ModelBound { binding: binding.into() })?;
+        }
+        self.equipment.lanes.add(lanes);
+        Ok(Ok(spec.into()))
+    }
+
+    /// Records a step's outcome, and halts the run if that is fatal. This blocks.
+    pub fn conclude(&self, id: &StepId, Conclusion { outcome, artifact }: Conclusion) -> Stored<Outcome> {
+        if let Some(text) = artifact {
+            self.journal.artifacts.put(text)?;
+        }
+        if matches!(outcome, Outcome::Failed { .. }) {
+            self.halt();
+        }
+        self.journal.append(Event::StepFinished { step: id.clone(), outcome: outcome.clone() })?;
+        Ok(outcome)
     }
 
     pub fn halt(&self) {
@@ -126,9 +218,33 @@ impl RunContext {
     pub fn abort_reason(&self) -> Option<&Abort> {
         self.abort.get()
     }
+
+    /// Stops the run so that it can be resumed. Calls in flight are paid for, so they are kept while the ledger works.
+    pub fn break_down(&self, breakdown: impl Into<Breakdown>) {
+        self.breakdown.get_or_init(|| breakdown.into());
+        self.halt();
+    }
+
+    pub fn breakdown(&self) -> Option<&Breakdown> {
+        self.breakdown.get()
+    }
 }
 
-/// Saturates: a limit too long to hold is no limit.
-pub fn seconds(seconds: f64) -> Duration {
-    Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+impl Breakdown {
+    pub fn of_panic(panic: &(dyn Any + Send)) -> Self {
+        Self::Panic(panic_message(panic))
+    }
+
+    pub fn problem(&self) -> Problem {
+        let Details { code, next, .. } = *match self {
+            Self::Store(error) => Error::from(error.clone()),
+            Self::Interpreter(reason) => Error::new(Code::Io, reason, "Resume the run, which starts another."),
+            Self::Starved(reason) => {
+                Error::new(Code::Io, reason, "Free some of what ran out, or lower guards.max_parallelism.")
+            }
+            Self::Panic(message) => Error::internal(message),
+        }
+        .0;
+        Problem::error(code, Path::default(), self.to_string(), next)
+    }
 }

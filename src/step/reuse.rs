@@ -5,7 +5,8 @@ use std::sync::{Mutex, PoisonError};
 
 use atlas_core::digest::Digest;
 use atlas_core::model::search_model;
-use atlas_core::run::{RunState, StepId, StepResult, StepState};
+use atlas_core::run::{RunState, StepId, StepResult, StepStart, StepState};
+use atlas_core::step::{StepSpec, readable_outputs};
 use atlas_core::workflow::{Backend, is_within};
 
 use crate::store::{Artifacts, RunFolder};
@@ -42,16 +43,29 @@ struct Taken {
 
 impl Reusable {
     /// Offers a run's results, except those of some nodes and people's answers. A result that was added earlier wins.
-    pub fn add(&mut self, folder: &RunFolder, state: &RunState, except: &BTreeSet<&String>) {
+    ///
+    /// `spec_of` finds a node of that run. The first release did not record the outputs that a step could read, so they
+    /// are worked out from its ledger.
+    pub fn add<'a>(
+        &mut self,
+        folder: &RunFolder,
+        state: &RunState,
+        spec_of: impl Fn(&str) -> Option<&'a StepSpec>,
+        except: &BTreeSet<&String>,
+    ) {
         let is_offered = |(id, step): &(&StepId, &StepState)| {
             step.gate.is_none() && !except.iter().any(|node| is_within(&id.node, node))
         };
-        let mut steps: Vec<_> = state
-            .steps
-            .iter()
-            .filter(is_offered)
-            .filter_map(|(id, step)| Some((step.start.as_ref()?.key, id, step)))
-            .collect();
+        let key_of = |id: &StepId, start: &StepStart| {
+            let mut reach = start.reach.clone();
+            if let Some(spec) = start.tools.filter(|_| reach.is_empty()).and_then(|_| spec_of(&id.node)) {
+                reach.outputs = readable_outputs(spec, id, state);
+            }
+            reach.extend_key(start.key)
+        };
+        let offered = state.steps.iter().filter(is_offered);
+        let mut steps: Vec<_> =
+            offered.filter_map(|(id, step)| Some((key_of(id, step.start.as_ref()?), id, step))).collect();
         steps.sort_unstable_by_key(|(key, id, _)| (*key, *id));
         let ranks: HashMap<&StepId, usize> = state.finished_steps().map(|(id, _)| id).zip(0..).collect();
         // The knowledge base is free to ask again, and may have changed.
@@ -77,7 +91,9 @@ impl Reusable {
     pub fn without_those_in(self, state: &RunState) -> Self {
         let is_reused = |step: &StepState| step.result().is_some_and(|result| result.reused_from.is_some());
         for (id, step) in state.finished_steps().filter(|(_, step)| is_reused(step)) {
-            step.start.iter().for_each(|start| _ = self.take(start.key, id));
+            if let Some(start) = &step.start {
+                self.take(&start.reach.keys(start.key), id);
+            }
         }
         self
     }
@@ -87,8 +103,8 @@ impl Reusable {
     }
 
     /// A step takes its own earlier result if it has one, so that the order in which twins begin does not matter.
-    pub fn take(&self, key: Digest, step: &StepId) -> Option<&Kept> {
-        let twins = self.0.get(&key)?;
+    pub fn take(&self, keys: &[Digest], step: &StepId) -> Option<&Kept> {
+        let twins = keys.iter().find_map(|key| self.0.get(key))?;
         let mut taken = twins.taken.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(&place) = taken.by_step.get(step) {
             return twins.results.get(place)?.as_ref();

@@ -1,73 +1,39 @@
 //! `runs/<run id>/`.
 
-use std::collections::BTreeSet;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use atlas_core::run::{RunId, RunState, Status};
+use atlas_core::run::{RunId, RunState, Status, Tally};
 use atlas_core::workflow::Plan;
 
+use super::artifacts::Artifacts;
+use super::checkpoint::read_tally;
+use super::error::{AtPath, Stored};
 use super::inbox::Inbox;
-use super::ledger::LEDGER_NAME;
-use super::lock::{self, WriterLock};
-use super::{Artifacts, AtPath, LedgerReader, Stored};
-use crate::platform;
+use super::ledger::Ledger;
+use super::reader::LedgerReader;
+use super::system::System;
 
 const ROOM_BYTES_MIN: usize = 256 * 1024;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct RunFolder {
     pub id: RunId,
     pub path: PathBuf,
+    pub system: Arc<dyn System>,
 }
 
 impl RunFolder {
-    pub fn new(runs_dir: &Path, id: RunId) -> Self {
-        Self { path: runs_dir.join(id.as_str()), id }
-    }
-
-    /// Makes an empty folder under a fresh id.
-    pub fn create(runs_dir: &Path) -> Stored<Self> {
-        std::fs::create_dir_all(runs_dir).at(runs_dir)?;
-        loop {
-            let folder = Self::new(runs_dir, RunId::at(&jiff::ZonedDateTime::now(), fastrand::u8(..)));
-            match std::fs::create_dir(&folder.path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                created => {
-                    created.and_then(|()| platform::sync_folder(runs_dir)).at(runs_dir)?;
-                    return Ok(folder);
-                }
-            }
-        }
-    }
-
-    /// Whatever is named like a run, newest first.
-    pub fn all(runs_dir: &Path) -> Stored<Vec<Self>> {
-        Self::newest(runs_dir, usize::MAX)
-    }
-
-    /// The first `count` of `all`, in memory that does not grow with the rest.
-    pub fn newest(runs_dir: &Path, count: usize) -> Stored<Vec<Self>> {
-        let entries = match std::fs::read_dir(runs_dir) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.at(runs_dir)?,
-        };
-        let mut ids = BTreeSet::<RunId>::new();
-        for id in entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
-            ids.insert(id);
-            if ids.len() > count {
-                ids.pop_first();
-            }
-        }
-        Ok(ids.into_iter().rev().map(|id| Self::new(runs_dir, id)).collect())
-    }
-
-    pub(super) fn ledger_path(&self) -> PathBuf {
-        self.path.join(LEDGER_NAME)
+    pub fn ledger(&self) -> Ledger {
+        Ledger { path: self.path.join("events.jsonl"), system: self.system.clone() }
     }
 
     pub fn artifacts(&self) -> Artifacts {
-        Artifacts(self.path.join("artifacts"))
+        Artifacts { folder: self.path.join("artifacts"), ledger: self.ledger() }
+    }
+
+    pub fn inbox(&self) -> Inbox {
+        Inbox { folder: self.path.join("inbox"), system: self.system.clone() }
     }
 
     /// Frozen files and working copies, which last only until the run ends.
@@ -85,22 +51,13 @@ impl RunFolder {
         name.strip_prefix("report-")?.strip_suffix(".html")?.parse::<u32>().ok().map(|_| self.path.join(name))
     }
 
-    pub fn inbox(&self) -> Inbox {
-        Inbox(self.path.join("inbox"))
-    }
-
     /// A reader that has seen the first event only.
     pub fn reader(&self) -> Stored<LedgerReader> {
-        LedgerReader::open(self.ledger_path(), &self.id)
-    }
-
-    /// Changes whenever an event is added.
-    pub fn ledger_bytes(&self) -> Option<u64> {
-        Some(self.ledger_path().metadata().ok()?.len())
+        LedgerReader::open(self.ledger(), &self.id)
     }
 
     pub fn has_writer(&self) -> Stored<bool> {
-        lock::has_writer(&self.path)
+        self.system.has_writer(&self.path).at(&self.path)
     }
 
     pub fn read(&self) -> Stored<(RunState, Status)> {
@@ -112,32 +69,33 @@ impl RunFolder {
         Ok((reader.state, status))
     }
 
+    /// Takes about the same time however long the ledger is.
+    pub fn tally(&self) -> Stored<Tally> {
+        read_tally(&self.ledger(), &self.id)
+    }
+
     /// Fails unless there is room for some replies. Paying for one that cannot be kept would be paying twice.
     pub fn check_room(&self) -> Stored<()> {
-        let probe = || {
-            let mut file = tempfile::tempfile_in(&self.path)?;
-            file.write_all(&vec![1; ROOM_BYTES_MIN])?;
-            file.sync_data()
-        };
-        probe().at(&self.path)
+        self.system.check_room(&self.path, ROOM_BYTES_MIN).at(&self.path)
     }
 
     /// With the nodes and models that a script or team has added so far.
     pub fn plan(&self, state: &RunState) -> Stored<Plan> {
         let mut plan: Plan = self.artifacts().read_json(state.header.plan)?;
-        plan.workflow
-            .nodes
-            .extend(state.declared.values().chain(state.team.members.values().map(|member| &member.node)).cloned());
+        let members = state.team.members.values().map(|member| &member.node);
+        plan.workflow.nodes.extend(state.declared.values().chain(members).cloned());
         plan.models.extend(state.bound.clone());
         Ok(plan)
     }
 
-    /// Returns false if the run has a writer. The ledger goes first, so a half-deleted run is no run.
-    pub fn delete(&self) -> Stored<bool> {
-        let Some(lock) = WriterLock::try_take(&self.path)? else { return Ok(false) };
-        std::fs::remove_file(self.ledger_path()).at(&self.path)?;
-        drop(lock);
-        platform::remove_tree(&self.path).at(&self.path)?;
+    /// Removes the ledger, after which the folder is no run. Returns false if the run has a writer.
+    pub fn remove_ledger(&self) -> Stored<bool> {
+        let Some(_writer) = self.system.try_become_writer(&self.path).at(&self.path)? else { return Ok(false) };
+        self.system.remove_file(&self.ledger().path).at(&self.path)?;
         Ok(true)
+    }
+
+    pub fn remove(&self) -> Stored<()> {
+        self.system.remove_tree(&self.path).at(&self.path)
     }
 }

@@ -1,18 +1,19 @@
 //! How other processes ask a run's writer for something. The ledger holds the answer.
 
-use std::fs::File;
-use std::io::Write;
+use std::io::BufReader;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use atlas_core::run::{Answer, Order};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::system::System;
 use super::{AtPath, Stored};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Message {
+pub enum Letter {
     Cancel {
         request_id: String,
         reason: String,
@@ -28,7 +29,7 @@ pub enum Message {
     },
 }
 
-impl Message {
+impl Letter {
     pub fn request_id(&self) -> &str {
         match self {
             Self::Cancel { request_id, .. } | Self::Decide { answer: Answer { request_id, .. }, .. } => request_id,
@@ -37,46 +38,49 @@ impl Message {
     }
 }
 
-pub struct Inbox(pub(super) PathBuf);
+pub struct Inbox {
+    pub(super) folder: PathBuf,
+    pub(super) system: Arc<dyn System>,
+}
 
 impl Inbox {
-    pub fn send(&self, message: &Message) -> Stored<()> {
-        let request_id = message.request_id();
+    pub fn send(&self, letter: &Letter) -> Stored<()> {
         let write = || {
-            std::fs::create_dir_all(&self.0)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-            file.write_all(&serde_json::to_vec(message)?)?;
-            file.persist(self.0.join(format!("{request_id}.json")))?;
-            std::io::Result::Ok(())
+            self.system.create_folder(&self.folder)?;
+            self.system.replace(&self.path(letter, "json"), &serde_json::to_vec(letter)?)
         };
-        let written = write().or_else(|error| match message {
+        let written = write().or_else(|error| match letter {
             // A full disk must not keep a run spending, and an empty file needs no room.
-            Message::Cancel { .. } => File::create(self.0.join(format!("{request_id}.cancel"))).map(drop),
-            Message::Decide { .. } | Message::Order { .. } => Err(error),
+            Letter::Cancel { .. } => self.system.open_log(&self.path(letter, "cancel")).map(drop),
+            Letter::Decide { .. } | Letter::Order { .. } => Err(error),
         });
-        written.at(&self.0)
+        written.at(&self.folder)
     }
 
     /// For a sender that has its answer, or has given up.
-    pub fn withdraw(&self, request_id: &str) {
-        let _ = std::fs::remove_file(self.0.join(format!("{request_id}.json")));
+    pub fn withdraw(&self, letter: &Letter) {
+        let _ = self.system.remove_file(&self.path(letter, "json"));
     }
 
-    /// A message that cannot be read is left for a later look; its sender is still waiting.
-    pub fn messages(&self) -> Vec<Message> {
-        let paths = std::fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
-        let read = |path: PathBuf| match path.extension()?.to_str()? {
-            "json" => serde_json::from_slice(&std::fs::read(path).ok()?).ok(),
-            "cancel" => {
-                Some(Message::Cancel { request_id: path.file_stem()?.to_str()?.to_owned(), reason: String::new() })
+    fn path(&self, letter: &Letter, extension: &str) -> PathBuf {
+        self.folder.join(format!("{}.{extension}", letter.request_id()))
+    }
+
+    /// A letter that cannot be read is left for a later look; its sender is still waiting.
+    pub fn letters(&self) -> Vec<Letter> {
+        let read = |name: String| match name.rsplit_once('.')? {
+            (_, "json") => {
+                let file = self.system.read_from(&self.folder.join(&name), 0).ok()?;
+                serde_json::from_reader(BufReader::new(file)).ok()
             }
+            (request_id, "cancel") => Some(Letter::Cancel { request_id: request_id.to_owned(), reason: String::new() }),
             _ => None,
         };
-        paths.filter_map(read).collect()
+        self.system.list(&self.folder).into_iter().flatten().filter_map(read).collect()
     }
 
-    /// For a finished run, whose ledger has answered every message. A leftover does no harm.
+    /// For a finished run, whose ledger has answered every letter. A leftover does no harm.
     pub fn clear(&self) {
-        let _ = std::fs::remove_dir_all(&self.0);
+        let _ = self.system.remove_tree(&self.folder);
     }
 }

@@ -3,193 +3,237 @@
 //! `append` folds an event into the state and queues its line; `commit` makes all that is queued
 //! durable. Steps that commit together share one sync.
 
-use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{Event, Header, RunState};
-use jiff::Timestamp;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
-use super::ledger::{Carried, Chain, LEDGER_NAME};
-use super::lock::WriterLock;
-use super::{AtPath, RunFolder, StoreError, Stored, blocking};
-use crate::platform;
-
-/// A larger artifact comes with a call so long that its own sync does not matter, and would slow every reader of the ledger.
-const CARRIED_BYTES_MAX: usize = 4096;
+use super::checkpoint::{CHECKPOINT_EVERY_BYTES, Checkpoint};
+use super::error::{AtPath, StoreError, Stored};
+use super::folder::RunFolder;
+use super::ledger::Place;
+use super::reader::LedgerReader;
+use super::system::{Lock, Log};
+use super::writing::ArtifactWriter;
+use crate::blocking::locked;
 
 pub struct Journal {
     pub folder: RunFolder,
+    pub artifacts: Arc<ArtifactWriter>,
+    pub commits: Arc<Commits>,
     /// How many the ledger held when this writer began.
     pub events_inherited: u64,
     queue: Mutex<Queue>,
     disk: Arc<tokio::sync::Mutex<Disk>>,
     appended: Notify,
-    _lock: WriterLock,
+    _lock: Lock,
+}
+
+/// Lets the readers in this process wait for a commit, and not poll for it.
+#[derive(Default)]
+pub struct Commits {
+    durable_lines: AtomicU64,
+    made: Notify,
 }
 
 struct Queue {
-    state: RunState,
-    chain: Chain,
+    /// As a reader will be once it has read `lines`.
+    folded: LedgerReader,
     lines: Vec<u8>,
-    /// The artifacts that the next commit syncs, and those that the next line carries.
-    artifacts: Vec<Digest>,
-    carried: Vec<String>,
-    /// All that this writer has put in either.
-    kept: HashSet<Digest>,
+    /// The ledger's size at the last checkpoint.
+    checkpointed_bytes: u64,
 }
 
 struct Disk {
-    file: File,
-    durable_lines: u64,
+    log: Box<dyn Log>,
     /// After a failed write the file's tail is unknown, so nothing more may follow it.
     failure: Option<StoreError>,
 }
 
-impl Journal {
-    /// Begins a run in a new folder, durably, with the artifacts that its plan names.
-    pub fn create<'a>(folder: RunFolder, header: Header, artifacts: impl Iterator<Item = &'a [u8]>) -> Stored<Self> {
-        let path = folder.ledger_path();
-        let taken = || Err(io::Error::other("another process took the new run")).at(&folder.path);
-        let lock = WriterLock::try_take(&folder.path)?.map_or_else(taken, Ok)?;
-        [folder.artifacts().0, folder.inbox().0].iter().try_for_each(std::fs::create_dir).at(&folder.path)?;
-        let digests = artifacts
-            .map(|bytes| (Digest::of(bytes), bytes))
-            .map(|(digest, bytes)| folder.artifacts().write(digest, bytes).map(|()| digest));
-        let digests = digests.collect::<Stored<Vec<_>>>()?;
-        // Made as the artifacts are, for its owner's eyes alone.
-        let file = tempfile::Builder::new().append(true).prefix(LEDGER_NAME).rand_bytes(0).tempfile_in(&folder.path);
-        let (file, _) = file.and_then(|file| Ok(file.keep()?)).at(&path)?;
+impl Commits {
+    pub fn durable_lines(&self) -> u64 {
+        self.durable_lines.load(Ordering::Acquire)
+    }
 
-        let (now, mut chain, mut lines) = (Timestamp::now(), Chain::default(), Vec::new());
-        chain.write(now, &Event::RunStarted(header.clone()), None, &mut lines).at(&path)?;
-        write_durably(&folder, &file, &digests, &lines)?;
-        platform::sync_folder(&folder.path).at(&folder.path)?;
-        Ok(Self::new(folder, lock, file, RunState::new(header, now), chain))
+    /// Resolves once more than this many lines are on disk.
+    pub async fn past(&self, lines: u64) {
+        loop {
+            let made = self.made.notified();
+            if self.durable_lines() > lines {
+                return;
+            }
+            made.await;
+        }
+    }
+}
+
+impl Journal {
+    /// Begins a run in a new folder, durably, with the artifacts that its plan names and any event that it cannot be without.
+    pub fn create<'a>(
+        folder: RunFolder,
+        header: Header,
+        artifacts: impl Iterator<Item = &'a [u8]>,
+        first_event: Option<Event>,
+    ) -> Stored<Self> {
+        let system = &folder.system;
+        let taken = || Err(io::Error::other("another process took the new run"));
+        let lock =
+            system.try_become_writer(&folder.path).and_then(|lock| lock.map_or_else(taken, Ok)).at(&folder.path)?;
+        for inner in [folder.artifacts().folder, folder.inbox().folder] {
+            system.create_folder(&inner).at(&folder.path)?;
+        }
+        let mut digests = Vec::new();
+        for bytes in artifacts {
+            let digest = Digest::of(bytes);
+            folder.artifacts().write(digest, bytes)?;
+            digests.push(digest);
+        }
+        let ledger = folder.ledger();
+        let mut log = system.open_log(&ledger.path).at(&ledger.path)?;
+        let now = system.now();
+        let mut place = Place::default();
+        let mut lines = Vec::new();
+        place.write(now, &Event::RunStarted(header.clone()), None, &mut lines).at(&ledger.path)?;
+        let mut reader = LedgerReader::after_start(ledger.clone(), header, now, place);
+        if let Some(event) = first_event {
+            reader.add(now, event, None, &mut lines)?;
+        }
+        write_durably(&folder, &mut *log, &digests, &lines)?;
+        system.sync_folder(&folder.path).at(&folder.path)?;
+        Ok(Self::new(folder, lock, log, reader))
     }
 
     /// Becomes the writer of an existing run, or returns `None` if it has one.
-    pub fn take_over(folder: RunFolder) -> Stored<Option<Self>> {
-        let mut reader = folder.reader()?;
-        let Some(lock) = WriterLock::try_take(&folder.path)? else { return Ok(None) };
+    ///
+    /// `known` may give what this process has read of the ledger already, so that only the rest is read.
+    pub fn take_over(folder: RunFolder, known: impl FnOnce() -> Option<LedgerReader>) -> Stored<Option<Self>> {
+        let unread = folder.reader()?;
+        let Some(lock) = folder.system.try_become_writer(&folder.path).at(&folder.path)? else { return Ok(None) };
+        let mut reader = known().filter(LedgerReader::is_current).unwrap_or(unread);
         reader.catch_up()?;
-        let path = folder.ledger_path();
+        let path = folder.ledger().path;
         // Only a line that was never finished is trimmed. Damage has already stopped us above.
         if reader.state.ending.is_none() && reader.has_torn_line()? {
-            File::options().write(true).open(&path).and_then(|file| file.set_len(reader.cursor.offset)).at(&path)?;
+            folder.system.truncate(&path, reader.place.offset).at(&path)?;
         }
-        let file = File::options().append(true).open(&path).at(&path)?;
-        Ok(Some(Self::new(folder, lock, file, reader.state, reader.cursor.chain)))
+        let mut log = folder.system.open_log(&path).at(&path)?;
+        // The last writer may have died between a write and its sync, and this one is about to rely on those lines.
+        log.sync().at(&path)?;
+        Ok(Some(Self::new(folder, lock, log, reader)))
     }
 
-    fn new(folder: RunFolder, lock: WriterLock, file: File, state: RunState, chain: Chain) -> Self {
+    fn new(folder: RunFolder, lock: Lock, log: Box<dyn Log>, folded: LedgerReader) -> Self {
+        let checkpointed_bytes = folded.place.offset - folded.place.offset % CHECKPOINT_EVERY_BYTES;
         Self {
-            folder,
-            events_inherited: chain.lines,
-            disk: Arc::new(Disk { file, durable_lines: chain.lines, failure: None }.into()),
-            queue: Mutex::new(Queue {
-                state,
-                chain,
-                lines: Vec::new(),
-                artifacts: Vec::new(),
-                carried: Vec::new(),
-                kept: HashSet::new(),
-            }),
+            artifacts: Arc::new(ArtifactWriter::new(folder.artifacts())),
+            commits: Arc::new(Commits { durable_lines: folded.events().into(), made: Notify::new() }),
+            events_inherited: folded.events(),
+            queue: Mutex::new(Queue { folded, lines: Vec::new(), checkpointed_bytes }),
+            disk: Arc::new(Disk { log, failure: None }.into()),
             appended: Notify::new(),
+            folder,
             _lock: lock,
         }
     }
 
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Gives up the run, and keeps what is known of it for `take_over`. `None` if some of that never reached the disk.
+    pub fn release(self) -> Option<LedgerReader> {
+        let queue = self.queue.into_inner().ok()?;
+        (self.commits.durable_lines() == queue.folded.events()).then_some(queue.folded)
     }
 
     /// The state with every appended event, durable or not. It is for deciding, not for showing.
     pub fn with_state<T>(&self, look: impl FnOnce(&RunState) -> T) -> T {
-        look(&self.queue().state)
-    }
-
-    /// Stores an artifact, which the next commit makes durable. This blocks.
-    pub fn put(&self, bytes: &[u8]) -> Stored<Digest> {
-        let digest = Digest::of(bytes);
-        self.folder.artifacts().write(digest, bytes)?;
-        let small = Some(bytes).filter(|bytes| bytes.len() <= CARRIED_BYTES_MAX && platform::boot_id().is_some());
-        let mut queue = self.queue();
-        match small.and_then(|bytes| str::from_utf8(bytes).ok()) {
-            _ if !queue.kept.insert(digest) => {}
-            Some(text) => queue.carried.push(text.to_owned()),
-            None => queue.artifacts.push(digest),
-        }
-        Ok(digest)
+        look(&locked(&self.queue).folded.state)
     }
 
     pub fn append(&self, event: Event) -> Stored<()> {
-        self.append_if(|_| true, event).map(drop)
+        self.append_decided(|_| ((), [event]))
     }
 
-    /// Appends only if the state allows it, with no other event in between.
-    pub fn append_if(&self, is_allowed: impl FnOnce(&RunState) -> bool, event: Event) -> Stored<bool> {
-        let mut guard = self.queue();
-        let queue = &mut *guard;
-        if !is_allowed(&queue.state) {
-            return Ok(false);
+    /// Appends only if the state allows it.
+    pub fn append_if(&self, is_allowed: impl FnOnce(&RunState) -> bool, event: Event) -> Stored<()> {
+        self.append_decided(|state| ((), is_allowed(state).then_some(event)))
+    }
+
+    /// Appends the events that `decide` finds the state to call for, with no other event in between.
+    pub fn append_decided<T, E: IntoIterator<Item = Event>>(
+        &self,
+        decide: impl FnOnce(&RunState) -> (T, E),
+    ) -> Stored<T> {
+        let mut guard = locked(&self.queue);
+        let Queue { folded, lines, .. } = &mut *guard;
+        let (decided, events) = decide(&folded.state);
+        for event in events {
+            folded.add(self.folder.system.now(), event, Some(&self.artifacts), lines)?;
+            self.appended.notify_one();
         }
-        let now = Timestamp::now();
-        // Folded first, so that an event which readers would refuse is never written.
-        let folded = queue.state.apply(now, event.clone()).map_err(io::Error::other);
-        folded.at(&self.folder.path)?;
-        let texts = std::mem::take(&mut queue.carried);
-        let carried =
-            platform::boot_id().filter(|_| !texts.is_empty()).map(|boot| Carried { boot: boot.to_owned(), texts });
-        queue.chain.write(now, &event, carried, &mut queue.lines).at(&self.folder.path)?;
-        self.appended.notify_one();
-        Ok(true)
+        Ok(decided)
     }
 
     /// Waits for something to be appended, gives others `delay` to commit it, and does so if they have not.
     pub async fn commit_leftovers(&self, delay: Duration) -> Stored<()> {
         self.appended.notified().await;
-        let wanted = self.queue().chain.lines;
+        let wanted = locked(&self.queue).folded.events();
         tokio::time::sleep(delay).await;
         self.commit_through(wanted).await
     }
 
     /// Returns when everything appended before this call is on disk.
     pub async fn commit(&self) -> Stored<()> {
-        let wanted = self.queue().chain.lines;
+        let wanted = locked(&self.queue).folded.events();
         self.commit_through(wanted).await
     }
 
     async fn commit_through(&self, wanted: u64) -> Stored<()> {
         let mut disk = self.disk.clone().lock_owned().await;
-        if disk.durable_lines >= wanted {
+        if self.commits.durable_lines() >= wanted {
             return Ok(());
         }
         disk.failure.clone().map_or(Ok(()), Err)?;
-        let (lines, artifacts, count) = {
-            let mut queue = self.queue();
-            (std::mem::take(&mut queue.lines), std::mem::take(&mut queue.artifacts), queue.chain.lines)
-        };
+        let (lines, count, checkpoint) = locked(&self.queue).take_batch();
+        // Taken after the lines, so that it holds every artifact that they name.
+        let artifacts = self.artifacts.take_unsynced();
         let folder = self.folder.clone();
+        let commits = self.commits.clone();
+        let (sender, written) = oneshot::channel();
         // The guard moves into the write, which therefore completes even if this future is dropped.
-        blocking(move || {
-            let written = write_durably(&folder, &disk.file, &artifacts, &lines);
-            match &written {
-                Ok(()) => disk.durable_lines = count,
-                Err(error) => disk.failure = Some(error.clone()),
+        self.folder.system.spawn_sync(Box::new(move || {
+            let result = write_durably(&folder, &mut *disk.log, &artifacts, &lines);
+            disk.failure = result.clone().err();
+            if result.is_ok() {
+                commits.durable_lines.store(count, Ordering::Release);
+                commits.made.notify_waiters();
             }
-            written
-        })
-        .await
+            if let Some(checkpoint) = checkpoint.filter(|_| result.is_ok()) {
+                checkpoint.save(&folder.ledger());
+            }
+            drop(disk);
+            let _ = sender.send(result);
+        }));
+        written.await.map_err(io::Error::other).at(&self.folder.path)?
     }
 }
 
-fn write_durably(folder: &RunFolder, mut file: &File, artifacts: &[Digest], lines: &[u8]) -> Stored<()> {
+impl Queue {
+    /// The queued lines, how many the ledger then holds, and a checkpoint if one is due.
+    fn take_batch(&mut self) -> (Vec<u8>, u64, Option<Checkpoint>) {
+        let LedgerReader { place, tally, .. } = &self.folded;
+        let mut checkpoint = None;
+        if place.offset - self.checkpointed_bytes >= CHECKPOINT_EVERY_BYTES {
+            self.checkpointed_bytes = place.offset;
+            checkpoint = Some(Checkpoint { place: *place, tally: tally.clone() });
+        }
+        (std::mem::take(&mut self.lines), place.lines, checkpoint)
+    }
+}
+
+fn write_durably(folder: &RunFolder, log: &mut dyn Log, artifacts: &[Digest], lines: &[u8]) -> Stored<()> {
     // Artifacts first: a crash may orphan bytes, but must not leave an event pointing at nothing.
     folder.artifacts().sync(artifacts)?;
-    file.write_all(lines).and_then(|()| file.sync_data()).at(&folder.ledger_path())
+    log.append(lines).and_then(|()| log.sync()).at(&folder.ledger().path)
 }

@@ -3,21 +3,19 @@
 //! `prev` ties each line to the one before. `sum` covers the line's own bytes, which protects the
 //! last line too and lets damage be placed exactly.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Event, FORMAT, RunId, RunState};
+use atlas_core::run::{Event, FORMAT, Header, RunId};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::system::System;
 use super::{AtPath, StoreError, Stored};
-use crate::platform;
-
-pub(super) const LEDGER_NAME: &str = "events.jsonl";
 
 /// One line of `events.jsonl`. It ends with `sum`: the first 12 digits of the SHA-256 of all before `,"sum"`.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -82,14 +80,18 @@ impl Line {
     }
 }
 
-/// Where the next line goes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Chain {
+/// The end of a whole line of a ledger: where a reader goes on, or where the next line goes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Place {
     pub lines: u64,
-    last: Digest,
+    pub offset: u64,
+    /// The line before it, without its newline.
+    last_digest: Digest,
+    last_bytes: u64,
 }
 
-impl Chain {
+impl Place {
+    /// Adds an event's line to `buffer`, and moves past it.
     pub fn write(
         &mut self,
         ts: Timestamp,
@@ -97,85 +99,87 @@ impl Chain {
         carried: Option<Carried>,
         buffer: &mut Vec<u8>,
     ) -> io::Result<()> {
-        let mut line = serde_json::to_vec(&Record { seq: self.lines + 1, ts, event, carried, prev: self.last })?;
+        let mut line = serde_json::to_vec(&Record { seq: self.lines + 1, ts, event, carried, prev: self.last_digest })?;
         line.pop();
         line.extend_from_slice(seal(Digest::of(&line)).as_bytes());
-        *self = self.after(Digest::of(&line));
+        *self = self.after(Digest::of(&line), line.len());
         buffer.append(&mut line);
         buffer.push(b'\n');
         Ok(())
     }
 
-    fn follow(&self, line: &Line) -> Result<Self, String> {
-        if line.record.seq != self.lines + 1 || line.record.prev != self.last {
+    fn follow(&self, line: &Line, bytes: usize) -> Result<Self, String> {
+        if line.record.seq != self.lines + 1 || line.record.prev != self.last_digest {
             return Err("it does not follow the line before; a line was changed, moved or removed".to_owned());
         }
-        Ok(self.after(line.digest))
+        Ok(self.after(line.digest, bytes))
     }
 
-    fn after(&self, line: Digest) -> Self {
-        Self { lines: self.lines + 1, last: line }
+    fn after(&self, last_digest: Digest, bytes: usize) -> Self {
+        Self { lines: self.lines + 1, offset: self.offset + bytes as u64 + 1, last_digest, last_bytes: bytes as u64 }
     }
 }
 
-/// Reads a ledger, and can go on reading as it grows. An unfinished last line is left unread. It holds no file open meanwhile.
-pub struct LedgerReader {
-    pub state: RunState,
-    pub(super) cursor: Cursor,
+/// A run's `events.jsonl`. An unfinished last line is always left unread.
+#[derive(Clone)]
+pub struct Ledger {
+    pub(super) path: PathBuf,
+    pub(super) system: Arc<dyn System>,
 }
 
-pub(super) struct Cursor {
-    path: PathBuf,
-    pub chain: Chain,
-    /// The end of the last whole line.
-    pub offset: u64,
-}
+impl Ledger {
+    /// Changes whenever an event is added.
+    pub fn size(&self) -> Stored<u64> {
+        self.system.size(&self.path).at(&self.path)
+    }
 
-impl LedgerReader {
-    /// Reads the first event only.
-    pub(super) fn open(path: PathBuf, id: &RunId) -> Stored<Self> {
-        let mut file = match File::open(&path) {
+    /// A line can be read before its writer has synced it. A reader that is about to vouch for one syncs it itself.
+    pub fn make_durable(&self) -> Stored<()> {
+        self.system.sync_file(&self.path).at(&self.path)
+    }
+
+    pub(super) fn read_start(&self, id: &RunId) -> Stored<(Header, Timestamp, Place)> {
+        let mut file = match self.system.read_from(&self.path, 0) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 return Err(StoreError::NotFound(id.clone()));
             }
-            file => BufReader::new(file.at(&path)?),
+            file => BufReader::new(file.at(&self.path)?),
         };
-        let mut cursor = Cursor { path, chain: Chain::default(), offset: 0 };
         // Until its first event is whole, a run has not begun and has spent nothing.
-        let line = cursor.read_lines(&mut file, 1)?.pop().ok_or_else(|| StoreError::NotFound(id.clone()))?;
-        if let Ok(serde_json::Value::Object(first)) = serde_json::from_slice(&line) {
+        let bytes = self.read_lines(&mut file, 1)?.pop().ok_or_else(|| StoreError::NotFound(id.clone()))?;
+        if let Ok(serde_json::Value::Object(first)) = serde_json::from_slice(&bytes) {
             match first.get("format").and_then(serde_json::Value::as_u64) {
                 Some(format) if format > u64::from(FORMAT) => return Err(StoreError::NewerFormat(format)),
                 None if !first.contains_key("prev") => return Err(StoreError::Foreign(id.clone())),
                 _ => {}
             }
         }
-        match cursor.check(Line::parse(&line))? {
-            (Record { event: Event::RunStarted(header), ts, .. }, chain) => {
-                cursor.accept(&line, chain);
-                Ok(Self { state: RunState::new(header, ts), cursor })
-            }
-            _ => Err(cursor.damaged("it is not the run's start".to_owned())),
+        let start = Place::default();
+        let line = Line::parse(&bytes).map_err(|reason| self.damaged(&start, reason))?;
+        let next = start.follow(&line, bytes.len()).map_err(|reason| self.damaged(&start, reason))?;
+        match line.record.event {
+            Event::RunStarted(header) => Ok((header, line.record.ts, next)),
+            _ => Err(self.damaged(&start, "it is not the run's start".to_owned())),
         }
     }
 
-    /// Folds in whatever has been written since the last call.
-    pub fn catch_up(&mut self) -> Stored<()> {
-        self.catch_up_with(|_, _, _| {})
-    }
-
-    /// Shows each event to `observe` first, with the state before it.
-    pub fn catch_up_with(&mut self, mut observe: impl FnMut(&RunState, Timestamp, &Event)) -> Stored<()> {
-        let cursor = &mut self.cursor;
-        let mut file = BufReader::with_capacity(64 * 1024, File::open(&cursor.path).at(&cursor.path)?);
-        file.seek(SeekFrom::Start(cursor.offset)).at(&cursor.path)?;
+    /// Gives each event after `place` to `fold`, and moves `place` past those that it takes.
+    pub(super) fn read_on(
+        &self,
+        place: &mut Place,
+        mut fold: impl FnMut(Timestamp, Event) -> Result<(), &'static str>,
+    ) -> Stored<()> {
+        let mut file =
+            BufReader::with_capacity(64 * 1024, self.system.read_from(&self.path, place.offset).at(&self.path)?);
         loop {
-            let lines = cursor.read_lines(&mut file, 2 * BATCH_LINES)?;
-            for (line, parsed) in lines.iter().zip(Line::parse_all(&lines)) {
-                let (record, chain) = cursor.check(parsed)?;
-                observe(&self.state, record.ts, &record.event);
-                self.state.apply(record.ts, record.event).map_err(|reason| cursor.damaged(reason.to_owned()))?;
-                cursor.accept(line, chain);
+            let lines = self.read_lines(&mut file, 2 * BATCH_LINES)?;
+            for (bytes, parsed) in lines.iter().zip(Line::parse_all(&lines)) {
+                let folded = parsed.and_then(|line| {
+                    let next = place.follow(&line, bytes.len())?;
+                    fold(line.record.ts, line.record.event)?;
+                    Ok(next)
+                });
+                *place = folded.map_err(|reason| self.damaged(place, reason))?;
             }
             if lines.len() < 2 * BATCH_LINES {
                 return Ok(());
@@ -183,19 +187,30 @@ impl LedgerReader {
         }
     }
 
-    pub fn events(&self) -> u64 {
-        self.cursor.chain.lines
+    /// Whether the line before `place` is still there. Each line holds the hash of the one before, so it stands for all.
+    pub(super) fn still_has(&self, place: &Place) -> bool {
+        let read_line = || {
+            let file =
+                self.system.read_from(&self.path, place.offset.checked_sub(place.last_bytes.checked_add(1)?)?).ok()?;
+            self.read_lines(&mut BufReader::new(file), 1).ok()?.pop()
+        };
+        read_line().is_some_and(|line| Digest::of(line) == place.last_digest)
     }
 
-    /// Whether bytes follow the last whole line.
-    pub fn has_torn_line(&self) -> Stored<bool> {
-        Ok(self.cursor.path.metadata().at(&self.cursor.path)?.len() > self.cursor.offset)
+    /// What it carries from before the machine last started. A text is its own proof, since it is named by its hash.
+    pub(super) fn carried_over_restart(&self) -> impl Iterator<Item = String> {
+        #[derive(Deserialize)]
+        struct Carrier {
+            carried: Carried,
+        }
+        let file = self.system.read_from(&self.path, 0);
+        let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+        let carried = lines.filter_map(|line| serde_json::from_slice::<Carrier>(&line).ok()).map(|line| line.carried);
+        carried.filter(|carried| Some(&*carried.boot) != self.system.boot_id()).flat_map(|carried| carried.texts)
     }
-}
 
-impl Cursor {
     /// Fewer than `count` means that the whole lines have run out.
-    fn read_lines(&self, file: &mut BufReader<File>, count: usize) -> Stored<Vec<Vec<u8>>> {
+    fn read_lines(&self, file: &mut impl BufRead, count: usize) -> Stored<Vec<Vec<u8>>> {
         let mut lines = Vec::new();
         while lines.len() < count {
             let mut line = Vec::new();
@@ -208,28 +223,7 @@ impl Cursor {
         Ok(lines)
     }
 
-    fn check(&self, parsed: Result<Line, String>) -> Stored<(Record<Event, IgnoredAny>, Chain)> {
-        let followed = parsed.and_then(|line| self.chain.follow(&line).map(|chain| (line.record, chain)));
-        followed.map_err(|reason| self.damaged(reason))
+    fn damaged(&self, after: &Place, reason: String) -> StoreError {
+        StoreError::LedgerDamaged { file: self.path.clone(), line: after.lines + 1, reason }
     }
-
-    fn accept(&mut self, line: &[u8], chain: Chain) {
-        self.chain = chain;
-        self.offset += line.len() as u64 + 1;
-    }
-
-    fn damaged(&self, reason: String) -> StoreError {
-        StoreError::LedgerDamaged { file: self.path.clone(), line: self.chain.lines + 1, reason }
-    }
-}
-
-/// What the ledger carries from before the machine last started. A text is its own proof, since it is named by its hash.
-pub(super) fn carried_over_restart(path: &Path) -> impl Iterator<Item = String> {
-    #[derive(Deserialize)]
-    struct Carrier {
-        carried: Carried,
-    }
-    let lines = File::open(path).into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
-    let carried = lines.filter_map(|line| serde_json::from_slice::<Carrier>(&line).ok()).map(|line| line.carried);
-    carried.filter(|carried| Some(&*carried.boot) != platform::boot_id()).flat_map(|carried| carried.texts)
 }

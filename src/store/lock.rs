@@ -7,10 +7,8 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
 
-use super::{AtPath, Stored};
-
-const CLAIM: &str = "writer.lock";
-const ALIVE: &str = "alive.lock";
+pub(super) const CLAIM_FILE: &str = "writer.lock";
+const ALIVE_FILE: &str = "alive.lock";
 
 pub struct WriterLock {
     _alive: File,
@@ -18,27 +16,27 @@ pub struct WriterLock {
 
 impl WriterLock {
     /// `None` if the run has a writer, or is just getting one.
-    pub fn try_take(folder: &Path) -> Stored<Option<Self>> {
-        let claim = open_lock(folder, CLAIM)?;
-        if !acquired(claim.try_lock()).at(folder)? || has_writer(folder)? {
+    pub fn try_take(folder: &Path) -> io::Result<Option<Self>> {
+        let claim = open_lock(&folder.join(CLAIM_FILE))?;
+        if !acquired(claim.try_lock())? || has_writer(folder)? {
             return Ok(None);
         }
-        let alive = open_lock(folder, ALIVE)?;
-        alive.lock().at(folder)?;
+        let alive = open_lock(&folder.join(ALIVE_FILE))?;
+        alive.lock()?;
         Ok(Some(Self { _alive: alive }))
     }
 }
 
-pub fn has_writer(folder: &Path) -> Stored<bool> {
-    match File::open(folder.join(ALIVE)) {
-        Ok(alive) => Ok(!acquired(alive.try_lock_shared()).at(folder)?),
+pub fn has_writer(folder: &Path) -> io::Result<bool> {
+    match File::open(folder.join(ALIVE_FILE)) {
+        Ok(alive) => Ok(!acquired(alive.try_lock_shared())?),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(error).at(folder),
+        Err(error) => Err(error),
     }
 }
 
-pub(super) fn open_lock(folder: &Path, name: &str) -> Stored<File> {
-    File::options().create(true).truncate(false).write(true).open(folder.join(name)).at(folder)
+pub(super) fn open_lock(file: &Path) -> io::Result<File> {
+    File::options().create(true).truncate(false).write(true).open(file)
 }
 
 pub(super) fn acquired(attempt: Result<(), TryLockError>) -> io::Result<bool> {

@@ -8,6 +8,7 @@ use super::lock::{acquired, open_lock};
 use super::{AtPath, Stored};
 use crate::config::Home;
 
+const TURN: &str = "turn";
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Seats {
@@ -27,24 +28,36 @@ impl Seats {
         Self { folder: home.root().join("locks").join(provider.to_lowercase()), count, local_queue: Default::default() }
     }
 
-    pub async fn take(&self) -> Stored<Seat> {
-        let _local_turn = self.local_queue.lock().await;
-        std::fs::create_dir_all(&self.folder).at(&self.folder)?;
-        // Without a turn, a busy process would take back each seat that it freed, and others would starve.
-        let _turn = self.lock_any(&["turn".to_owned()]).await?;
-        let seats: Vec<String> = (0..self.count).map(|seat| seat.to_string()).collect();
-        Ok(Seat { _lock: self.lock_any(&seats).await? })
+    /// `None` if every seat is taken, or another process is waiting for one.
+    pub fn try_take(&self) -> Stored<Option<Seat>> {
+        let Some(_turn) = self.try_lock(TURN)? else { return Ok(None) };
+        self.free_seat()
     }
 
-    async fn lock_any(&self, names: &[String]) -> Stored<File> {
-        loop {
-            for name in names {
-                let file = open_lock(&self.folder, name)?;
-                if acquired(file.try_lock()).at(&self.folder)? {
-                    return Ok(file);
-                }
-            }
-            tokio::time::sleep(RETRY_INTERVAL).await;
+    pub async fn take(&self) -> Stored<Seat> {
+        let _local_turn = self.local_queue.lock().await;
+        // Without a turn, a busy process would take back each seat that it freed, and others would starve.
+        let _turn = poll(|| self.try_lock(TURN)).await?;
+        poll(|| self.free_seat()).await
+    }
+
+    fn free_seat(&self) -> Stored<Option<Seat>> {
+        let free = (0..self.count).find_map(|seat| self.try_lock(&seat.to_string()).transpose());
+        Ok(free.transpose()?.map(|lock| Seat { _lock: lock }))
+    }
+
+    fn try_lock(&self, name: &str) -> Stored<Option<File>> {
+        std::fs::create_dir_all(&self.folder).at(&self.folder)?;
+        let file = open_lock(&self.folder.join(name)).at(&self.folder)?;
+        Ok(acquired(file.try_lock()).at(&self.folder)?.then_some(file))
+    }
+}
+
+async fn poll<T>(attempt: impl Fn() -> Stored<Option<T>>) -> Stored<T> {
+    loop {
+        match attempt()? {
+            Some(taken) => return Ok(taken),
+            None => tokio::time::sleep(RETRY_INTERVAL).await,
         }
     }
 }

@@ -8,7 +8,9 @@ use super::tree::{Difference, Entry, Mode};
 use crate::platform;
 use crate::store::{Artifacts, AtPath, StoreError};
 
-pub struct Applied {
+const STAGING_PREFIX: &str = ".atlas-apply-";
+
+pub struct AppliedFiles {
     pub files: Vec<String>,
     /// Every file was as the change leaves it, so nothing was written.
     pub was_applied: bool,
@@ -41,7 +43,7 @@ pub fn apply(
     result: &Tree,
     artifacts: &Artifacts,
     private: &[PathBuf],
-) -> Result<Applied, ApplyError> {
+) -> Result<AppliedFiles, ApplyError> {
     let differences = baseline.differences(result);
     let (mut due, mut conflicts) = (Vec::new(), Vec::new());
     for difference in &differences {
@@ -58,10 +60,20 @@ pub fn apply(
     if !due.is_empty() {
         write_all(folder, &due, artifacts)?;
     }
-    Ok(Applied {
+    remove_stale_staging(folder);
+    Ok(AppliedFiles {
         files: differences.iter().map(|difference| difference.path.to_owned()).collect(),
         was_applied: due.is_empty(),
     })
+}
+
+/// Removes what an apply that was killed left behind. Its backups matter only until the whole change is in place.
+fn remove_stale_staging(folder: &Path) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX) {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+    }
 }
 
 /// What is at a path now, looked at without passing through a symlink.
@@ -109,7 +121,7 @@ fn current(
 
 /// Everything is written beside the folder's files first, so that what remains is renames, each of which can be undone.
 fn write_all(folder: &Path, due: &[Difference<'_>], artifacts: &Artifacts) -> Result<(), StoreError> {
-    let staging = tempfile::Builder::new().prefix(".atlas-apply-").tempdir_in(folder).at(folder)?;
+    let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(folder).at(folder)?;
     let staged = |kind: &str, index: usize| staging.path().join(format!("{kind}-{index}"));
     for (index, Difference { path, old, new }) in due.iter().enumerate() {
         let Some(new) = new else { continue };

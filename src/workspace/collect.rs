@@ -8,7 +8,7 @@ use atlas_core::run::FailedCode;
 use atlas_core::text::{self, MIB};
 use atlas_core::workflow::{Collect, CollectRule};
 
-use super::{Result, refuse, unreadable};
+use super::error::{Result, refuse, unreadable};
 
 const FILES_MAX: usize = 20;
 const FILE_BYTES_MAX: usize = 16 * MIB;

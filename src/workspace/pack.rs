@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use atlas_core::digest::Digest;
 use serde::{Deserialize, Serialize};
 
+use super::error::if_readable;
 use super::tree::Entry;
 
 const INDEX_EXTENSION: &str = "index";
@@ -51,21 +52,22 @@ impl Packer {
 pub struct Packs(Vec<(PathBuf, HashMap<Digest, Span>)>);
 
 impl Packs {
-    pub fn open(folder: &Path) -> Self {
-        let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let indexes = paths.filter(|path| path.extension().is_some_and(|extension| extension == INDEX_EXTENSION));
-        Self(
-            indexes
-                .filter_map(|path| {
-                    Some((path.with_extension(""), serde_json::from_slice(&std::fs::read(path).ok()?).ok()?))
-                })
-                .collect(),
-        )
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        let entries = if_readable(std::fs::read_dir(folder))?.into_iter().flatten().flatten();
+        let mut packs = Vec::new();
+        for index in entries.map(|entry| entry.path()).filter(|path| path.extension() == Some(INDEX_EXTENSION.as_ref()))
+        {
+            let spans = if_readable(std::fs::read(&index))?.and_then(|json| serde_json::from_slice(&json).ok());
+            packs.extend(spans.map(|spans| (index.with_extension(""), spans)));
+        }
+        Ok(Self(packs))
     }
 
-    pub fn get(&self, digest: Digest) -> Option<Take<File>> {
-        let (path, span) = self.0.iter().find_map(|(path, spans)| Some((path, spans.get(&digest)?)))?;
-        let mut file = File::open(path).ok()?;
-        file.seek(SeekFrom::Start(span.offset)).ok().map(|_| file.take(span.bytes))
+    pub fn get(&self, digest: Digest) -> io::Result<Option<Take<File>>> {
+        let Some((path, span)) = self.0.iter().find_map(|(path, spans)| Some((path, spans.get(&digest)?))) else {
+            return Ok(None);
+        };
+        let Some(mut file) = if_readable(File::open(path))? else { return Ok(None) };
+        Ok(file.seek(SeekFrom::Start(span.offset)).ok().map(|_| file.take(span.bytes)))
     }
 }

@@ -5,12 +5,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use atlas_core::run::FailedCode;
+use atlas_core::step::ARTIFACT_BYTES_MAX;
 use atlas_core::text::{self, MIB};
 use similar::{Algorithm, DiffTag};
 
+use super::error::{Result, refuse, unreadable};
 use super::tree::{Difference, Entry, Mode};
-use super::{Result, Shelf, Tree, refuse, unreadable};
-use crate::store::ARTIFACT_BYTES_MAX;
+use super::{SnapshotStore, Tree};
 
 pub const PATCH_BYTES_MAX: usize = 4 * MIB;
 const CONTEXT_LINES: usize = 3;
@@ -19,7 +20,7 @@ const SEARCH_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// `copy` holds `result`. `keep` is given the new content of each file that changed.
 pub fn patch(
-    shelf: &Shelf,
+    snapshots: &SnapshotStore,
     baseline: &Tree,
     result: &Tree,
     copy: &Path,
@@ -29,13 +30,13 @@ pub fn patch(
     for Difference { path, old, new } in baseline.differences(result) {
         let too_large = |what: &str| refuse(FailedCode::ChangeTooLarge, format!("{what}, at `{path}`"));
         let file = copy.join(path);
-        if old.is_some_and(|old| shelf.is_too_large(old.sha256))
+        if old.is_some_and(|old| snapshots.is_too_large(old.sha256))
             || file.symlink_metadata().is_ok_and(|found| found.len() > ARTIFACT_BYTES_MAX as u64)
         {
             return too_large("a file of more than 32 MiB changed");
         }
         let (before, mut after) =
-            (old.map(|old| shelf.content(path, old.sha256)).transpose()?.unwrap_or_default(), Vec::new());
+            (old.map(|old| snapshots.content(path, old.sha256)).transpose()?.unwrap_or_default(), Vec::new());
         if new.is_some() {
             Entry::read(&file, &mut after).map_err(|error| unreadable(&file, &error))?;
             keep(&after)?;

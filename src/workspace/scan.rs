@@ -9,8 +9,8 @@ use atlas_core::run::FailedCode;
 use atlas_core::text::{self, MIB};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::error::{Result, refuse, unreadable};
 use super::tree::is_git_folder;
-use super::{Result, refuse, unreadable};
 
 const FILES_MAX: usize = 150_000;
 const BYTES_MAX: u64 = 2 << 30;

@@ -1,12 +1,16 @@
 //! Real folders, with `git apply` as the judge of every diff.
 
+use super::tree::{Entry, Mode};
+use atlas_core::run::FailedCode;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use atlas_core::run::{FORMAT, Header};
 
+use super::error::{Result, WorkspaceError};
 use super::*;
-use crate::store::{Journal, RunFolder};
+use crate::store::{Journal, RealSystem, Runs};
 
 struct Scene {
     root: tempfile::TempDir,
@@ -24,7 +28,8 @@ fn shell(folder: &Path, script: &str) {
 impl Scene {
     fn new(set_up: &str) -> Self {
         let root = tempfile::tempdir().unwrap();
-        let folder = RunFolder::create(&root.path().join("runs")).unwrap();
+        let runs = Runs::new(root.path().join("runs"), Arc::new(RealSystem));
+        let folder = runs.create(&runs.lock().unwrap(), &[]).unwrap();
         let header = Header {
             format: FORMAT,
             run_id: folder.id.clone(),
@@ -32,7 +37,7 @@ impl Scene {
             plan: Default::default(),
             execution_sha256: Default::default(),
         };
-        let scene = Self { journal: Journal::create(folder, header, [].into_iter()).unwrap(), root };
+        let scene = Self { journal: Journal::create(folder, header, [].into_iter(), None).unwrap(), root };
         ["project", "copy"].iter().for_each(|name| std::fs::create_dir(scene.path(name)).unwrap());
         shell(&scene.path("project"), set_up);
         scene
@@ -48,12 +53,14 @@ impl Scene {
 
     /// The baseline, the result and the diff.
     fn edit(&self, edit: impl FnOnce(&Path)) -> Result<(Tree, Tree, String)> {
-        let (shelf, copy) = (Shelf::of(&self.journal.folder, &self.path("nowhere")), self.path("copy"));
-        let (baseline, _) = shelf.freeze(&self.rules("project"))?;
-        shelf.copy_out(&baseline, &copy)?;
+        let (snapshots, copy) = (SnapshotStore::of(&self.journal.folder, &self.path("nowhere")), self.path("copy"));
+        let (baseline, _) = snapshots.freeze(&self.rules("project"))?;
+        snapshots.copy_out(&baseline, &copy)?;
         edit(&copy);
-        let result = Shelf::read_copy(&self.rules("project"), &copy, &baseline, &[])?;
-        let diff = patch(&shelf, &baseline, &result, &copy, |content| Ok(self.journal.put(content).map(drop)?))?;
+        let result = SnapshotStore::read_copy(&self.rules("project"), &copy, &baseline, &[])?;
+        let diff = patch(&snapshots, &baseline, &result, &copy, |content| {
+            Ok(self.journal.artifacts.put(content).map(drop)?)
+        })?;
         Ok((baseline, result, diff))
     }
 
@@ -66,7 +73,7 @@ impl Scene {
         apply(&self.path("project"), &baseline, &result, &self.journal.folder.artifacts(), &[]).unwrap();
         for folder in ["by-git", "project"] {
             assert_eq!(
-                Shelf::read_copy(&self.rules(folder), &self.path(folder), &baseline, &[]).unwrap(),
+                SnapshotStore::read_copy(&self.rules(folder), &self.path(folder), &baseline, &[]).unwrap(),
                 result,
                 "{folder}:\n{diff}"
             );
@@ -123,7 +130,7 @@ fn random_edits_apply_with_no_repository_at_all() {
 
 #[test]
 fn a_binary_change_is_refused_by_name() {
-    let Err(Fault::Refused(failure)) =
+    let Err(WorkspaceError::Refused(failure)) =
         Scene::new(r"printf '\0\1' > logo.png").edit(|copy| shell(copy, r"rm logo.png; printf '\351' > latin.txt"))
     else {
         panic!("it was not refused")

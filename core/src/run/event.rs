@@ -147,6 +147,47 @@ pub struct StepStart {
     /// The definitions of the tools that the model is offered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tools: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Reach::is_empty")]
+    pub reach: Reach,
+}
+
+/// What a step can read besides its inputs, by name. Reuse matches on this too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Reach {
+    /// The outputs that `read_artifact` offers it.
+    pub outputs: BTreeMap<String, Digest>,
+    /// A git history, a folder, or the knowledge base.
+    pub outside: BTreeMap<String, Digest>,
+}
+
+impl Reach {
+    pub fn is_empty(&self) -> bool {
+        self.outputs.is_empty() && self.outside.is_empty()
+    }
+
+    /// The step's own key, and then the one that it had in the first release, which did not record `outside`.
+    pub fn keys(&self, key: Digest) -> [Digest; 2] {
+        let released = Self { outputs: self.outputs.clone(), outside: BTreeMap::new() };
+        [self.extend_key(key), released.extend_key(key)]
+    }
+
+    /// A step that can read nothing more keeps its key.
+    pub fn extend_key(&self, key: Digest) -> Digest {
+        if self.is_empty() { key } else { Digest::of_json(serde_json::json!([key, self])) }
+    }
+}
+
+/// A text that is stored whole, or as parts to be joined.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredText {
+    pub whole: Digest,
+    pub parts: Vec<Digest>,
+}
+
+impl StoredText {
+    pub fn artifacts(&self) -> &[Digest] {
+        if self.parts.is_empty() { std::slice::from_ref(&self.whole) } else { &self.parts }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -177,6 +218,10 @@ pub enum Note {
 }
 
 impl StepStart {
+    pub fn stored_projection(&self) -> StoredText {
+        StoredText { whole: self.projection, parts: self.parts.clone() }
+    }
+
     /// The artifacts that hold the projection.
     pub fn stored(&self) -> &[Digest] {
         if self.parts.is_empty() { std::slice::from_ref(&self.projection) } else { &self.parts }
@@ -230,7 +275,20 @@ pub struct CallEnd {
     pub duration_ms: u64,
 }
 
+impl CallStart {
+    /// With nothing reserved yet.
+    pub fn of(model: &ModelRef) -> Self {
+        Self { model: model.clone(), reserved_nanousd: None, correction: None, mail: Vec::new() }
+    }
+}
+
 impl CallEnd {
+    /// A call that was reserved and then never left.
+    pub fn unsent() -> Self {
+        let verdict = Verdict::void("the run was stopped before this began");
+        Self { verdict, usage: None, cost: Cost::Known(NanoUsd::ZERO), reply: None, reasoning: None, duration_ms: 0 }
+    }
+
     /// With nothing stored of the reply.
     pub fn billed(verdict: Verdict, billing: Billing, binding: &Binding, start: &CallStart, duration_ms: u64) -> Self {
         let (usage, cost) = match billing {
@@ -307,6 +365,11 @@ impl Accepted {
 impl Verdict {
     pub fn rejected(code: impl Into<FailedCode>, reason: &str) -> Self {
         Self::Rejected { code: code.into(), reason: clip(reason, REASON_CHARS_MAX), retry_after_ms: None }
+    }
+
+    /// For an attempt that Atlas or its machine cut short before it could count. It is made again, and uses up no retry.
+    pub fn void(reason: &str) -> Self {
+        Self::rejected(FailedCode::Interrupted, reason)
     }
 
     pub fn of_failure(failure: &Failure) -> Self {

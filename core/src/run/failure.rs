@@ -6,18 +6,52 @@ use atlas_provider_sdk::FailureCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::workflow::{Node, OnError};
+use super::ids::StepId;
+use crate::workflow::CapSource;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunFailure {
     #[schemars(with = "String")]
     pub code: FailedCode,
     pub reason: String,
+    /// For `budget_exceeded`: whose cap it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cap_owner: Option<Box<CapOwner>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CapOwner {
+    Run(CapSource),
+    /// The workflow that this step runs.
+    SubWorkflow(StepId),
+}
+
+/// Where the cap can be changed.
+impl fmt::Display for CapOwner {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Run(source) => formatter.write_str(source.place()),
+            Self::SubWorkflow(step) => write!(formatter, "guards.max_cost_usd of the workflow that {step} runs"),
+        }
+    }
 }
 
 impl RunFailure {
     pub fn new(code: FailedCode, reason: impl Into<String>) -> Self {
-        Self { code, reason: reason.into() }
+        Self { code, reason: reason.into(), cap_owner: None }
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(FailedCode::Interrupted, "the turn was told to stop")
+    }
+
+    /// What to change before the run is tried again.
+    pub fn repair(&self) -> String {
+        match &self.cap_owner {
+            Some(owner) => format!("Raise {owner} or lower max_output_tokens"),
+            None => self.code.repair().to_owned(),
+        }
     }
 }
 
@@ -73,12 +107,6 @@ impl FailedCode {
     /// Nothing lets a run go on after these.
     pub fn ends_run(self) -> bool {
         matches!(self, Self::BudgetExceeded | Self::ArtifactDamaged)
-    }
-
-    /// A node's `on_error` is for its work going wrong, not for a fault in how the graph feeds it.
-    pub fn is_caught_by(self, node: &Node) -> bool {
-        let is_wiring = matches!(self, Self::MissingInput | Self::InputTooLarge | Self::RunTimeout);
-        node.on_error != OnError::Stop && !self.ends_run() && (node.is_group() || !is_wiring)
     }
 
     /// What to change before the run is tried again.

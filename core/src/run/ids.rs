@@ -2,12 +2,15 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::quote;
-use crate::workflow::name_within;
+use crate::workflow::{CLOSING, name_within};
+
+const TIME_FORMAT: &str = "%Y%m%d-%H%M%S";
 
 /// Safe as one component of a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +23,27 @@ impl RunId {
     /// so that ids sort by age even within one.
     pub fn at(now: &jiff::ZonedDateTime, salt: u8) -> Self {
         let fraction = i64::from(now.subsec_nanosecond()) * 0x1_0000 / 1_000_000_000;
-        Self(format!("{}-{fraction:04x}{salt:02x}", now.strftime("%Y%m%d-%H%M%S")))
+        Self(format!("{}-{fraction:04x}{salt:02x}", now.strftime(TIME_FORMAT)))
+    }
+
+    /// This id, or if it would not sort after `others`, one that does. Local time goes back when summer time ends or the
+    /// time zone changes, and a newer run must still sort as the newer.
+    pub fn after<'a>(self, others: impl Iterator<Item = &'a Self>) -> Self {
+        let Some((own_time, _)) = self.parts() else { return self };
+        // No two time zones are further apart, so an id beyond this is not one of ours.
+        let is_plausible = |time: &jiff::civil::DateTime| time.duration_since(own_time).as_hours() <= 26;
+        let later =
+            others.filter(|other| **other >= self).filter_map(Self::parts).filter(|(time, _)| is_plausible(time));
+        let Some((time, digits)) = later.max() else { return self };
+        let carry = Duration::from_secs((digits + 1) >> 24);
+        let time = time.checked_add(carry).unwrap_or(time);
+        Self(format!("{}-{:06x}", time.strftime(TIME_FORMAT), (digits + 1) & 0xff_ffff))
+    }
+
+    /// Its second and its six digits, if it has the usual form.
+    fn parts(&self) -> Option<(jiff::civil::DateTime, u64)> {
+        let (time, digits) = self.0.rsplit_once('-').filter(|(_, digits)| digits.len() == 6)?;
+        Some((jiff::civil::DateTime::strptime(TIME_FORMAT, time).ok()?, u64::from_str_radix(digits, 16).ok()?))
     }
 
     pub fn as_str(&self) -> &str {
@@ -93,6 +116,11 @@ impl StepId {
         self.items().next().is_some()
     }
 
+    /// Summaries list a node's passes. They count items, and leave out the closing summary.
+    pub fn is_listed(&self) -> bool {
+        !self.is_in_item() && self.node != CLOSING
+    }
+
     /// The step that this is a part of.
     pub fn parent(&self) -> Option<Self> {
         if self.item.is_some() {
@@ -138,3 +166,20 @@ impl fmt::Display for StepId {
 }
 
 crate::text::serde_as_text!(StepId);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_id_sorts_last_even_when_local_time_has_gone_back() {
+        let after = |others: &[&str]| {
+            let others: Vec<RunId> = others.iter().map(|id| id.parse().unwrap()).collect();
+            RunId("20261101-011000-000100".to_owned()).after(others.iter()).0
+        };
+        assert_eq!(after(&["20261101-005900-ffffff", "by-hand", "29991231-000000-000000"]), "20261101-011000-000100");
+        assert_eq!(after(&["20261101-015000-8000ff", "20261101-012000-000000"]), "20261101-015000-800100");
+        assert_eq!(after(&["20261101-235959-ffffff"]), "20261102-000000-000000");
+        assert_eq!(after(&["20261101-011000-000100"]), "20261101-011000-000101");
+    }
+}

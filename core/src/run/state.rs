@@ -1,6 +1,6 @@
 //! A run's state: the fold of its events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::step::elapsed;
 use super::{
-    Attempt, Baseline, Call, CallEnd, Ending, Event, GateState, Group, Header, Note, Outcome, ProcessEnd, RunFailure,
-    StepId, StepState, Team, ToolUse, Totals, Verdict,
+    Attempt, Baseline, Ending, Event, GateState, Group, Header, Note, Outcome, RunFailure, StepId, StepState, Team,
+    Totals,
 };
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
@@ -26,6 +27,19 @@ pub enum Status {
     Failed,
     Cancelled,
 }
+
+impl Status {
+    pub fn of_ending(ending: &Ending) -> Self {
+        match ending {
+            Ending::Done { .. } => Self::Done,
+            Ending::Failed { .. } => Self::Failed,
+            Ending::Cancelled => Self::Cancelled,
+        }
+    }
+}
+
+/// A gate, with the step that opened it.
+pub type GateAt<'a> = (&'a StepId, &'a StepState, &'a GateState);
 
 #[derive(Clone, Debug)]
 pub struct RunState {
@@ -53,15 +67,14 @@ pub struct RunState {
     pub ending: Option<Ending>,
     /// The last writer left only gates or idle teammates.
     is_paused: bool,
-    /// Indices into `steps` of those that opened a gate.
-    gate_order: Vec<usize>,
+    /// These hold indices into `steps`, so that no question about gates or attempts has to look at every step.
+    gates: IndexMap<String, usize>,
+    unanswered_gates: BTreeSet<usize>,
+    answered_gates: Vec<usize>,
+    open_attempts: BTreeSet<usize>,
+    first_fatal: Option<usize>,
     /// Time with a writer, up to `updated`.
     pub running_time: Duration,
-}
-
-/// Zero if the clock was set back.
-pub(super) fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
-    to.duration_since(from).try_into().unwrap_or_default()
 }
 
 impl RunState {
@@ -83,134 +96,133 @@ impl RunState {
             saved: None,
             ending: None,
             is_paused: false,
-            gate_order: Vec::new(),
+            gates: IndexMap::new(),
+            unanswered_gates: BTreeSet::new(),
+            answered_gates: Vec::new(),
+            open_attempts: BTreeSet::new(),
+            first_fatal: None,
             running_time: Duration::ZERO,
         }
     }
 
-    /// The error says why this event cannot follow those before it.
+    /// The error says why this event cannot follow those before it. The state is then as it was.
     pub fn apply(&mut self, at: Timestamp, event: Event) -> Result<(), &'static str> {
         if self.ending.is_some() {
             return Err("it comes after the run's end");
         }
-        if event != Event::RunResumed {
-            self.running_time += elapsed(self.updated, at);
-        }
-        (self.updated, self.is_paused) = (at, event == Event::RunPaused);
+        let is_paused = matches!(event, Event::RunPaused);
+        let ran_for = if matches!(event, Event::RunResumed) { Duration::ZERO } else { elapsed(self.updated, at) };
+        let running_time = self.running_time + ran_for;
+        self.fold(at, running_time, event)?;
+        self.updated = at;
+        self.running_time = running_time;
+        self.is_paused = is_paused;
+        Ok(())
+    }
+
+    /// Every arm makes its checks before its first change.
+    fn fold(&mut self, at: Timestamp, running_time: Duration, event: Event) -> Result<(), &'static str> {
         match event {
             Event::RunStarted(_) => return Err("the run starts twice"),
             Event::RunResumed | Event::RunPaused => {}
-            Event::GateOpened { step, gate } => {
-                if idle_step(&mut self.steps, &step, at)?.gate.replace(GateState { gate, answer: None }).is_some() {
-                    return Err("a gate opens twice");
-                }
-                self.gate_order.extend(self.steps.get_index_of(&step));
-            }
-            Event::GateDecided { step, answer } => match &mut idle_step(&mut self.steps, &step, at)?.gate {
-                Some(GateState { gate, answer: slot @ None }) if *gate == answer.gate => *slot = Some((at, answer)),
-                _ => return Err("no gate with that evidence is open"),
-            },
             Event::StepStarted { step, start } => {
-                let state = StepState { start: Some(start), ..StepState::new(at) };
-                if self.steps.insert(step, state).is_some() {
-                    return Err("a step starts twice");
-                }
+                self.begin(step, StepState { start: Some(start), ..StepState::new(at) })?
             }
             Event::GroupStarted { step, items } => {
-                let group = Group { items, began_after: self.running_time, ..Group::default() };
-                if self.steps.insert(step, StepState { group: Some(group.into()), ..StepState::new(at) }).is_some() {
-                    return Err("a step starts twice");
-                }
+                let group = Group { items, began_after: running_time, ..Group::default() };
+                self.begin(step, StepState { group: Some(group.into()), ..StepState::new(at) })?;
             }
-            Event::ToolStarted { step, name } => {
-                let state = idle_step(&mut self.steps, &step, at)?;
-                let attempt = state
-                    .attempts
-                    .iter()
-                    .rposition(|attempt| attempt.tool_calls().is_some())
-                    .ok_or("no reply asked for a tool")?;
-                state.tool_uses.push(ToolUse { name, attempt, attempts_before: state.attempts.len(), end: None });
+            Event::GateOpened { step, gate } => {
+                let gate_id = gate.gate_id.clone();
+                let index = self.change(&step, at, |state| state.open_gate(gate))?;
+                self.unanswered_gates.insert(self.gates.insert_full(gate_id, index).0);
             }
-            Event::ToolFinished { step, end: finished } => {
-                match idle_step(&mut self.steps, &step, at)?.tool_uses.last_mut() {
-                    Some(ToolUse { end: end @ None, .. }) => *end = Some(finished),
-                    _ => return Err("no tool is in use"),
-                }
+            Event::GateDecided { step, answer } => {
+                let place = self.gates.get_index_of(&answer.gate.gate_id);
+                let index = self.change(&step, at, |state| state.answer_gate(at, answer))?;
+                self.answered_gates.push(index);
+                self.unanswered_gates.remove(&place.unwrap_or(usize::MAX));
             }
-            Event::NodeDeclared { node } => _ = self.declared.insert(node.id.clone(), *node),
-            Event::ModelBound { binding } => _ = self.bound.entry(binding.model.clone()).or_insert(*binding),
-            Event::Noted(note) => self.notes.push(note),
-            Event::TeamOrdered(order) => self.team.apply(at, *order)?,
-            Event::WorkspaceFrozen { workdir, baseline } => {
-                if self.baselines.insert(workdir, baseline).is_some() {
-                    return Err("a folder is frozen twice");
-                }
-            }
+            Event::ToolStarted { step, name } => _ = self.change(&step, at, |state| state.start_tool(name))?,
+            Event::ToolFinished { step, end } => _ = self.change(&step, at, |state| state.finish_tool(end))?,
             Event::ProcessStarted { step, start } => {
-                idle_step(&mut self.steps, &step, at)?.attempts.push(Attempt::Process {
-                    start,
-                    calls: Vec::new(),
-                    end: None,
-                });
+                self.change(&step, at, |state| {
+                    state.add_attempt(Attempt::Process { start, calls: Vec::new(), end: None })
+                })?;
             }
-            Event::ProcessFinished { step, end: finished } => {
-                let state = self
-                    .steps
-                    .get_mut(&step)
-                    .filter(|state| state.open_call().is_none())
-                    .ok_or("its step never started, or has a call open")?;
-                let Some(Attempt::Process { end: end @ None, .. }) = state.attempts.last_mut() else {
-                    return Err("no process is running");
-                };
-                (*end, state.updated) = (Some(Box::new(finished)), at);
+            Event::ProcessFinished { step, end } => _ = self.change(&step, at, |state| state.finish_process(end))?,
+            Event::ModelSkipped { step, model, code } => {
+                self.change(&step, at, |state| state.add_attempt(Attempt::Skipped { model, code }))?;
             }
             Event::CallStarted { step, start } => {
+                self.change(&step, at, |state| state.start_call(start.clone()))?;
                 self.count(&step, |totals| totals.open(&start));
                 if let Some(member) = self.team.members.get_mut(&step.node) {
                     member.unread.retain(|sequence| !start.mail.contains(sequence));
                 }
-                let call = Call { start, end: None };
-                match self
-                    .steps
-                    .get_mut(&step)
-                    .filter(|state| state.open_call().is_none())
-                    .and_then(|state| state.attempts.last_mut())
-                {
-                    Some(Attempt::Process { calls, end: None, .. }) => calls.push(call),
-                    _ => idle_step(&mut self.steps, &step, at)?.attempts.push(Attempt::Call(call)),
-                }
             }
-            Event::ModelSkipped { step, model, code } => {
-                idle_step(&mut self.steps, &step, at)?.attempts.push(Attempt::Skipped { model, code });
+            Event::CallFinished { step, end } => {
+                let start = self.steps.get(&step).and_then(StepState::open_call).cloned().ok_or("no call is open")?;
+                self.change(&step, at, |state| state.finish_call(end.clone()))?;
+                self.count(&step, |totals| totals.settle(&start, &end));
             }
-            Event::CallFinished { step, end: finished } => {
-                let state = self.steps.get_mut(&step).ok_or("its step never started")?;
-                let Some(Call { start, end: end @ None }) = state.attempts.last_mut().and_then(Attempt::last_call_mut)
-                else {
-                    return Err("no call is open");
-                };
-                let start = start.clone();
-                (*end, state.updated) = (Some(Box::new(finished.clone())), at);
-                self.count(&step, |totals| totals.settle(&start, &finished));
+            Event::StepFinished { step, outcome } => self.finish(&step, at, outcome)?,
+            Event::NodeDeclared { node } => _ = self.declared.insert(node.id.clone(), *node),
+            Event::ModelBound { binding } => _ = self.bound.entry(binding.model.clone()).or_insert(*binding),
+            Event::Noted(note) => self.notes.push(note),
+            Event::TeamOrdered(order) => self.team.apply(at, *order)?,
+            Event::WorkspaceFrozen { workdir, .. } if self.baselines.contains_key(&workdir) => {
+                return Err("a folder is frozen twice");
             }
-            Event::StepFinished { step, outcome } => {
-                if let Some(group) = step.item.and_then(|_| self.steps.get_mut(&step.parent()?)?.group.as_mut()) {
-                    *if outcome.failure().is_some() { &mut group.failed } else { &mut group.succeeded } += 1;
-                }
-                if let Some(member) = self.team.members.get_mut(&step.node) {
-                    member.turns_ended = step.pass.min(member.last_turn());
-                }
-                let entry = self.steps.entry(step.clone());
-                self.finish_order.push(entry.index());
-                entry.or_insert_with(|| StepState::new(at));
-                idle_step(&mut self.steps, &step, at)?.outcome = Some(outcome);
-            }
+            Event::WorkspaceFrozen { workdir, baseline } => _ = self.baselines.insert(workdir, baseline),
             Event::NodeSkipped { node } => *self.skips.entry(node).or_default() += 1,
-            Event::CancelRequested { request_id, reason } => {
-                self.cancel.get_or_insert((request_id, reason));
-            }
+            Event::CancelRequested { request_id, reason } => _ = self.cancel.get_or_insert((request_id, reason)),
             Event::WorkflowSaved { result } => self.saved = Some(result),
             Event::RunFinished(ending) => self.ending = Some(ending),
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, id: StepId, step: StepState) -> Result<(), &'static str> {
+        let indexmap::map::Entry::Vacant(place) = self.steps.entry(id) else { return Err("a step starts twice") };
+        place.insert(step);
+        Ok(())
+    }
+
+    /// Changes one step, and gives its index.
+    fn change(
+        &mut self,
+        id: &StepId,
+        at: Timestamp,
+        change: impl FnOnce(&mut StepState) -> Result<(), &'static str>,
+    ) -> Result<usize, &'static str> {
+        let (index, _, step) = self.steps.get_full_mut(id).ok_or("its step never started")?;
+        change(step)?;
+        step.updated = at;
+        if step.open_attempt().is_some() {
+            self.open_attempts.insert(index);
+        } else {
+            self.open_attempts.remove(&index);
+        }
+        Ok(index)
+    }
+
+    fn finish(&mut self, id: &StepId, at: Timestamp, outcome: Outcome) -> Result<(), &'static str> {
+        let has_failed = outcome.failure().is_some();
+        let is_fatal = matches!(outcome, Outcome::Failed { .. });
+        // A step may fail before it could begin. A new step refuses no outcome, so adding it first is safe.
+        self.steps.entry(id.clone()).or_insert_with(|| StepState::new(at));
+        let index = self.change(id, at, |step| step.finish(outcome))?;
+        self.finish_order.push(index);
+        if is_fatal {
+            self.first_fatal.get_or_insert(index);
+        }
+        if let Some(list) = id.item.and_then(|_| self.steps.get_mut(&id.parent()?)?.group.as_mut()) {
+            let count = if has_failed { &mut list.failed } else { &mut list.succeeded };
+            *count += 1;
+        }
+        if let Some(member) = self.team.members.get_mut(&id.node) {
+            member.turns_ended = id.pass.min(member.last_turn());
         }
         Ok(())
     }
@@ -219,11 +231,9 @@ impl RunState {
     fn count(&mut self, step: &StepId, add: impl Fn(&mut Totals)) {
         add(&mut self.totals);
         for id in step.ancestors() {
-            self.steps
-                .get_mut(&id)
-                .and_then(|step| step.group.as_mut())
-                .into_iter()
-                .for_each(|group| add(&mut group.totals));
+            if let Some(group) = self.steps.get_mut(&id).and_then(|step| step.group.as_mut()) {
+                add(&mut group.totals);
+            }
         }
     }
 
@@ -237,34 +247,36 @@ impl RunState {
     }
 
     pub fn status(&self, has_writer: bool) -> Status {
-        match self.ending {
-            Some(Ending::Done { .. }) => Status::Done,
-            Some(Ending::Failed { .. }) => Status::Failed,
-            Some(Ending::Cancelled) => Status::Cancelled,
+        match &self.ending {
+            Some(ending) => Status::of_ending(ending),
             None if self.is_paused => Status::Paused,
             None if has_writer => Status::Running,
             None => Status::Interrupted,
         }
     }
 
-    /// The events that close the calls and processes which died with their writer.
-    pub fn lost_calls(&self) -> Vec<Event> {
-        let open = self.steps.iter().filter_map(|(id, step)| Some((id, step.open_call()?)));
-        let reason = "Atlas stopped during the call, so the vendor may have billed it";
-        let calls =
-            open.map(|(id, start)| Event::CallFinished { step: id.clone(), end: CallEnd::unknown(start, reason, 0) });
-        let running =
-            self.steps.iter().filter(|(_, step)| matches!(step.open_attempt(), Some(Attempt::Process { .. })));
-        let verdict = Verdict::OutcomeUnknown { reason: "Atlas stopped while it ran".to_owned() };
-        let end = ProcessEnd { verdict, transcript: None, duration_ms: 0 };
-        calls.chain(running.map(|(id, _)| Event::ProcessFinished { step: id.clone(), end: end.clone() })).collect()
+    /// The steps that have a call or a process in flight, or had when their writer died.
+    pub fn steps_in_flight(&self) -> impl Iterator<Item = (&StepId, &StepState)> {
+        self.open_attempts.iter().filter_map(|&index| self.steps.get_index(index))
+    }
+
+    /// The events that close every attempt in flight as lost.
+    pub fn lose_all_attempts(&self) -> Vec<Event> {
+        self.steps_in_flight().flat_map(|(id, step)| step.lose_attempt(id)).collect()
+    }
+
+    /// How long the run has had a writer, counting the present one up to `now`.
+    pub fn running_time_at(&self, now: Timestamp) -> Duration {
+        self.running_time + elapsed(self.updated, now)
     }
 
     /// The status for a reader. With no writer, a call still open is lost, and is shown as a resume will record it.
     pub fn settle_for_reader(&mut self, has_writer: bool) -> Status {
         let status = self.status(has_writer);
         if status == Status::Interrupted {
-            self.lost_calls().into_iter().for_each(|event| _ = self.apply(self.updated, event));
+            for event in self.lose_all_attempts() {
+                let _ = self.apply(self.updated, event);
+            }
         }
         status
     }
@@ -274,15 +286,42 @@ impl RunState {
     }
 
     /// Every gate that the run has opened, oldest first.
-    pub fn gates(&self) -> impl Iterator<Item = (&StepId, &StepState, &GateState)> {
-        let steps = self.gate_order.iter().filter_map(|&index| self.steps.get_index(index));
-        steps.filter_map(|(id, step)| Some((id, step, step.gate.as_ref()?)))
+    pub fn gates(&self) -> impl Iterator<Item = GateAt<'_>> {
+        self.gates.values().filter_map(|&index| self.gate_at(index))
     }
 
-    /// The gates that can still be decided. A run that is ending has withdrawn them all.
-    pub fn open_gates(&self) -> impl Iterator<Item = (&StepId, &StepState, &GateState)> {
-        let is_going = !self.gate_order.is_empty() && self.is_going();
-        self.gates().filter(move |(id, _, gate)| is_going && gate.answer.is_none() && !self.is_abandoned(id))
+    pub fn gate_count(&self) -> usize {
+        self.gates.len()
+    }
+
+    pub fn gate(&self, gate_id: &str) -> Option<GateAt<'_>> {
+        self.gate_at(*self.gates.get(gate_id)?)
+    }
+
+    fn gate_at(&self, index: usize) -> Option<GateAt<'_>> {
+        let (id, step) = self.steps.get_index(index)?;
+        Some((id, step, step.gate.as_ref()?))
+    }
+
+    /// The steps whose gates have been answered, in that order, after the first `known`.
+    pub fn answered_after(&self, known: usize) -> impl Iterator<Item = &StepId> {
+        self.answered_gates.iter().skip(known).filter_map(|&index| Some(self.steps.get_index(index)?.0))
+    }
+
+    /// Whether a gate after the first `known` has no answer yet.
+    pub fn has_unanswered_after(&self, known: usize) -> bool {
+        self.unanswered_gates.last().is_some_and(|&place| place >= known)
+    }
+
+    /// The gates that can still be decided, oldest first.
+    pub fn open_gates(&self) -> impl Iterator<Item = GateAt<'_>> {
+        let unanswered = self.unanswered_gates.iter().filter_map(|&place| self.gate_at(self.gates[place]));
+        unanswered.take_while(|_| self.is_going()).filter(|(id, ..)| !self.is_abandoned(id))
+    }
+
+    /// `None` unless it can still be decided. A run that is ending has withdrawn all its gates.
+    pub fn open_gate(&self, gate_id: &str) -> Option<GateAt<'_>> {
+        self.gate(gate_id).filter(|(id, _, gate)| gate.answer.is_none() && self.is_going() && !self.is_abandoned(id))
     }
 
     /// Each of a script's reports, by name.
@@ -299,10 +338,8 @@ impl RunState {
 
     /// The first failure that ends the run.
     pub fn fatal_failure(&self) -> Option<(&StepId, &RunFailure)> {
-        self.finished_steps().find_map(|(id, step)| match &step.outcome {
-            Some(Outcome::Failed { failure }) => Some((id, failure)),
-            _ => None,
-        })
+        let (id, step) = self.steps.get_index(self.first_fatal?)?;
+        Some((id, step.outcome.as_ref()?.failure()?))
     }
 
     /// A node's steps, oldest first, its items among them.
@@ -311,16 +348,34 @@ impl RunState {
     }
 }
 
-/// A step that has begun, has not finished, and has no attempt in flight.
-fn idle_step<'a>(
-    steps: &'a mut IndexMap<StepId, StepState>,
-    id: &StepId,
-    at: Timestamp,
-) -> Result<&'a mut StepState, &'static str> {
-    let step = steps.get_mut(id).ok_or("its step never started")?;
-    if step.outcome.is_some() || step.open_attempt().is_some() {
-        return Err("its step has finished, or has an attempt open");
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_event_that_is_refused_changes_nothing() {
+        let none = Digest::default();
+        let header = json!({"format": 1, "run_id": "r", "graph": "w", "plan": none, "execution_sha256": none});
+        let mut state = RunState::new(serde_json::from_value(header).unwrap(), Timestamp::UNIX_EPOCH);
+        let node = Node::new("a".to_owned());
+        let events = [
+            json!({"type": "team_ordered", "request_id": "1", "by": "main", "target": "a", "command": "spawn", "node": node, "message": "m"}),
+            json!({"type": "group_started", "step": "a@1", "items": 1}),
+            json!({"type": "workspace_frozen", "workdir": "w", "tree": none, "dependencies": []}),
+            json!({"type": "step_started", "step": "a@1[0]", "key": none, "projection": none, "inputs": []}),
+            json!({"type": "gate_opened", "step": "a@1[0]", "gate_id": "g", "evidence_sha256": none}),
+            json!({"type": "call_started", "step": "a@1[0]", "model": "A:m", "reserved_nanousd": 5}),
+            json!({"type": "call_finished", "step": "a@1[0]", "verdict": "relayed", "cost": {"basis": "unpriced"}, "duration_ms": 1}),
+            json!({"type": "step_finished", "step": "a@1[0]", "outcome": "changes_requested", "changes": none}),
+        ];
+        for (second, event) in (1..).zip(events) {
+            let event: Event = serde_json::from_value(event).unwrap();
+            state.apply(Timestamp::from_second(second).unwrap(), event.clone()).unwrap();
+            let before = format!("{state:?}");
+            assert!(state.apply(Timestamp::from_second(99).unwrap(), event.clone()).is_err(), "{event:?}");
+            assert_eq!(format!("{state:?}"), before, "{event:?}");
+        }
     }
-    step.updated = at;
-    Ok(step)
 }

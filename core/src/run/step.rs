@@ -4,6 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::event::Event;
+use super::failure::FailedCode;
+use super::gate::{Answer, Gate};
+use super::ids::StepId;
 use super::{
     CallEnd, CallStart, GateState, Outcome, ProcessEnd, ProcessStart, SkipCode, StepResult, StepStart, ToolEnd, Totals,
     Verdict,
@@ -16,7 +20,6 @@ use crate::workflow::Product;
 pub struct StepState {
     /// `None` for a step that failed before it could be projected.
     pub start: Option<StepStart>,
-
     pub attempts: Vec<Attempt>,
     pub tool_uses: Vec<ToolUse>,
     pub gate: Option<GateState>,
@@ -70,6 +73,20 @@ impl Attempt {
             Self::Skipped { model, .. } | Self::Call(Call { start: CallStart { model, .. }, .. }) => Some(model),
             Self::Process { start, .. } => start.model.as_ref(),
         }
+    }
+
+    /// What was added to the projection to say why the last reply was rejected.
+    pub fn correction(&self) -> Option<&str> {
+        match self {
+            Self::Skipped { .. } => None,
+            Self::Call(call) => call.start.correction.as_deref(),
+            Self::Process { start, .. } => start.correction.as_deref(),
+        }
+    }
+
+    /// Whether Atlas or its machine cut it short before it could count. See `Verdict::void`.
+    pub fn is_void(&self) -> bool {
+        matches!(self.verdict(), Some(Verdict::Rejected { code: FailedCode::Interrupted, .. }))
     }
 
     /// Its model, for people.
@@ -157,6 +174,36 @@ impl StepState {
         self.tool_uses.iter().filter(move |used| used.attempt == attempt)
     }
 
+    /// A gate's answer.
+    pub fn answer(&self) -> Option<&Answer> {
+        Some(&self.gate.as_ref()?.answer.as_ref()?.1)
+    }
+
+    pub fn open_tool_use(&self) -> Option<&ToolUse> {
+        self.tool_uses.last().filter(|used| used.end.is_none())
+    }
+
+    /// The index of the newest attempt that asked for tools, and the artifact that holds its calls.
+    pub fn last_tool_calls(&self) -> Option<(usize, Digest)> {
+        self.attempts.iter().enumerate().rev().find_map(|(index, attempt)| Some((index, attempt.tool_calls()?)))
+    }
+
+    /// The events that close its attempt in flight, when nobody can say what became of it.
+    pub fn lose_attempt(&self, id: &StepId) -> Vec<Event> {
+        let mut events = Vec::from_iter(self.lose_call(id));
+        if matches!(self.open_attempt(), Some(Attempt::Process { .. })) {
+            let verdict = Verdict::OutcomeUnknown { reason: "Atlas stopped while it ran".to_owned() };
+            let end = ProcessEnd { verdict, transcript: None, duration_ms: 0 };
+            events.push(Event::ProcessFinished { step: id.clone(), end });
+        }
+        events
+    }
+
+    pub fn lose_call(&self, id: &StepId) -> Option<Event> {
+        let reason = "Atlas stopped during the call, so the vendor may have billed it";
+        Some(Event::CallFinished { step: id.clone(), end: CallEnd::unknown(self.open_call()?, reason, 0) })
+    }
+
     pub fn open_attempt(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|attempt| attempt.is_open())
     }
@@ -191,7 +238,7 @@ impl StepState {
     }
 
     pub fn duration(&self) -> Duration {
-        super::state::elapsed(self.began, self.updated)
+        elapsed(self.began, self.updated)
     }
 
     /// Every artifact that the step's events name.
@@ -215,5 +262,98 @@ impl StepState {
             .chain(others)
             .flatten()
             .chain(accepted)
+    }
+}
+
+/// Zero if the clock was set back.
+pub(super) fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
+    to.duration_since(from).try_into().unwrap_or_default()
+}
+
+/// The changes that events make. Each says why it is impossible, or is made whole.
+impl StepState {
+    fn check_idle(&self) -> Result<(), &'static str> {
+        let is_idle = self.outcome.is_none() && self.open_attempt().is_none();
+        if is_idle { Ok(()) } else { Err("its step has finished, or has an attempt open") }
+    }
+
+    pub(super) fn open_gate(&mut self, gate: Gate) -> Result<(), &'static str> {
+        self.check_idle()?;
+        if self.gate.is_some() {
+            return Err("a gate opens twice");
+        }
+        self.gate = Some(GateState { gate, answer: None });
+        Ok(())
+    }
+
+    pub(super) fn answer_gate(&mut self, at: Timestamp, answer: Answer) -> Result<(), &'static str> {
+        self.check_idle()?;
+        let open = self.gate.as_mut().filter(|state| state.answer.is_none() && state.gate == answer.gate);
+        open.ok_or("no gate with that evidence is open")?.answer = Some((at, answer));
+        Ok(())
+    }
+
+    pub(super) fn start_tool(&mut self, name: String) -> Result<(), &'static str> {
+        self.check_idle()?;
+        let (attempt, _) = self.last_tool_calls().ok_or("no reply asked for a tool")?;
+        self.tool_uses.push(ToolUse { name, attempt, attempts_before: self.attempts.len(), end: None });
+        Ok(())
+    }
+
+    pub(super) fn finish_tool(&mut self, end: ToolEnd) -> Result<(), &'static str> {
+        self.check_idle()?;
+        self.tool_uses.last_mut().filter(|used| used.end.is_none()).ok_or("no tool is in use")?.end = Some(end);
+        Ok(())
+    }
+
+    pub(super) fn add_attempt(&mut self, attempt: Attempt) -> Result<(), &'static str> {
+        self.check_idle()?;
+        self.attempts.push(attempt);
+        Ok(())
+    }
+
+    pub(super) fn finish_process(&mut self, finished: ProcessEnd) -> Result<(), &'static str> {
+        if self.open_call().is_some() {
+            return Err("its step has a call open");
+        }
+        let Some(Attempt::Process { end: end @ None, .. }) = self.attempts.last_mut() else {
+            return Err("no process is running");
+        };
+        *end = Some(finished.into());
+        Ok(())
+    }
+
+    /// A call that starts while a process runs is that agent's. Any other is an attempt of its own.
+    pub(super) fn start_call(&mut self, start: CallStart) -> Result<(), &'static str> {
+        let call = Call { start, end: None };
+        let has_open_call = self.open_call().is_some();
+        match self.attempts.last_mut() {
+            Some(Attempt::Process { calls, end: None, .. }) if !has_open_call => calls.push(call),
+            _ => self.add_attempt(Attempt::Call(call))?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish_call(&mut self, end: CallEnd) -> Result<(), &'static str> {
+        let open = self.attempts.last_mut().and_then(Attempt::last_call_mut).filter(|call| call.end.is_none());
+        open.ok_or("no call is open")?.end = Some(end.into());
+        Ok(())
+    }
+
+    pub(super) fn finish(&mut self, outcome: Outcome) -> Result<(), &'static str> {
+        self.check_idle()?;
+        self.outcome = Some(outcome);
+        Ok(())
+    }
+}
+
+impl Totals {
+    pub fn of<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Self {
+        let mut totals = Self::default();
+        for Call { start, end } in calls {
+            totals.open(start);
+            end.iter().for_each(|end| totals.settle(start, end));
+        }
+        totals
     }
 }

@@ -191,6 +191,8 @@ impl Team {
         let Order { request_id, by, target, command } = order;
         let unknown = "the team has no such agent";
         let number = match command {
+            Command::Spawn { .. } if self.members.contains_key(&target) => return Err("an agent is spawned twice"),
+            Command::Interrupt | Command::Close if !self.members.contains_key(&target) => return Err(unknown),
             Command::Spawn { node, message } => {
                 let member = Member {
                     node: *node,
@@ -201,7 +203,8 @@ impl Team {
                     is_closed: false,
                     unread: Vec::new(),
                 };
-                self.members.insert(target, member).map_or(Ok(1), |_| Err("an agent is spawned twice"))?
+                self.members.insert(target, member);
+                1
             }
             Command::Send { message } => {
                 let sequence = self.mail.len() as u32 + 1;

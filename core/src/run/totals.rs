@@ -1,9 +1,11 @@
 //! Adding up calls, and deciding whether one more fits under the cap.
 
-use super::{Call, CallEnd, CallStart, Cost};
+use serde::{Deserialize, Serialize};
+
+use super::{CallEnd, CallStart, Cost};
 use crate::money::NanoUsd;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
     pub calls: u64,
     pub input_tokens: u64,
@@ -27,15 +29,6 @@ pub enum Fit {
 }
 
 impl Totals {
-    pub fn of<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Self {
-        let mut totals = Self::default();
-        for Call { start, end } in calls {
-            totals.open(start);
-            end.iter().for_each(|end| totals.settle(start, end));
-        }
-        totals
-    }
-
     pub fn plus(self, other: Self) -> Self {
         Self {
             calls: self.calls + other.calls,
@@ -78,7 +71,7 @@ impl Totals {
     pub fn fit(&self, wanted: NanoUsd, cap: NanoUsd) -> Fit {
         if self.accounted + self.reserved + wanted <= cap {
             Fit::Now
-        } else if self.reserved > NanoUsd::ZERO {
+        } else if self.accounted + wanted <= cap {
             Fit::Later
         } else {
             Fit::Never

@@ -4,6 +4,7 @@ mod asked;
 mod fields;
 mod gates;
 mod groups;
+mod input_files;
 mod inputs;
 mod loops;
 mod mermaid;
@@ -30,6 +31,7 @@ use crate::problem::{Code, Path, Problem};
 
 pub use asked::{asked_heading, asked_node};
 pub use groups::{Backend, ForEach, ITEM, QUERIES_MAX};
+pub use input_files::{input_file_faults, input_file_name};
 pub use inputs::{conform, input_value};
 pub use mermaid::mermaid;
 pub use meta::MetaKind;
@@ -38,6 +40,7 @@ pub use overrides::{Overrides, apply_overrides};
 pub use plan::{
     CLOSING, Cap, CapSource, Collect, CollectRule, Given, GivenKind, Origin, Placed, Plan, PlanKind, Reuse,
 };
+pub use read::workflow;
 pub use reference::{Product, Reference, TASK, Target, is_attachment_name, is_id};
 pub use spec::{APPROVE, ApprovalMode, DEFAULT, FAIL, Guards, Node, NodeKind, OnError, PASS, REJECT, Workflow};
 pub use tools::{EVERY_TOOL, READ_ARTIFACT, SERVER_SEPARATOR, WEB_SEARCH, holds, served};
@@ -109,6 +112,7 @@ fn check_graph(draft: read::Draft, problems: &mut Vec<Problem>) -> Option<Checke
     let topology = Topology::build(&draft.workflow).map_err(|found| problems.extend(found)).ok()?;
     loops::check(&draft, &topology, problems);
     let wiring = Wiring::build(&draft.workflow, &topology).map_err(|found| problems.extend(found)).ok()?;
+    input_files::check(&draft.workflow, &wiring, problems);
     proof::check(&draft.workflow, &topology, &wiring, problems);
     Some(Checked { workflow: draft.workflow, topology, wiring })
 }

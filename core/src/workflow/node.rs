@@ -64,11 +64,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
                 "Pass each input in `with: {<its name there>: <reference>}`.",
             )
         }
-        // Empty is a slip, unless the node has other inputs.
-        Some(list) if ["consumes_optional", "for_each"].iter().any(|key| field.yaml.to_json().get(key).is_some()) => {
-            node.consumes = or_task(references(list.words()))
-        }
-        Some(list) => node.consumes = or_task(references(list.non_empty(list.words(), "List at least `task`."))),
+        Some(list) => node.consumes = or_task(references(list.words())),
         None => read.lists_inputs = false,
     }
     if let Some(list) = fields.optional("consumes_optional") {

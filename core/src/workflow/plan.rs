@@ -75,6 +75,9 @@ pub struct Given {
     pub imported_from: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<GivenKind>,
+    /// It was imported from a search.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_untrusted: bool,
 }
 
 /// Absent for the task, an attachment or an import.

@@ -106,7 +106,6 @@ fn fields_are_held_to_their_ranges() {
         "thinking: max",
         "on_error: skip",
         "model: gpt-5",
-        "consumes: []",
         "system: [x]",
         "output_schema: [verdict]",
     ] {

@@ -4,17 +4,20 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use atlas_provider_http::classify;
-use atlas_provider_sdk::{FailureCode, Usage};
+use atlas_provider_sdk::FailureCode;
+use atlas_provider_sdk::agent::{self, Agent, Protocol};
+pub use atlas_provider_sdk::agent::{Denial, Ending, Line, Payment, Report};
 use serde_json::Value;
 
+use crate::ClaudeCli;
 pub use crate::launch::input;
 use crate::launch::{SETTINGS, UNATTENDED};
 pub use crate::locate;
+use crate::protocol::Messages;
+pub use crate::protocol::safe_betas;
 
 /// Within the CLI's own folder.
 pub const LOGIN_FILE: &str = ".credentials.json";
-/// Only these are passed on to a vendor: others can change what a request costs.
-const SAFE_BETAS: [&str; 3] = ["claude-code-", "interleaved-thinking-", "effort-"];
 
 pub struct Job<'a> {
     pub model: &'a str,
@@ -30,12 +33,49 @@ pub struct Job<'a> {
     pub payment: Payment<'a>,
 }
 
-pub enum Payment<'a> {
-    Gateway { url: &'a str, token: &'a str },
-    Subscription { budget_usd: f64 },
+impl Agent for ClaudeCli {
+    fn arguments(&self, job: &agent::Job<'_>) -> Vec<OsString> {
+        Job::of(job).arguments()
+    }
+
+    fn environment(&self, job: &agent::Job<'_>) -> Vec<(OsString, OsString)> {
+        Job::of(job).environment()
+    }
+
+    fn input(&self, prompt: &str) -> Vec<u8> {
+        input(prompt)
+    }
+
+    fn read_line(&self, line: &[u8]) -> Line {
+        read_line(line)
+    }
+
+    fn login_file(&self) -> Option<PathBuf> {
+        Some(users_state_dir()?.join(LOGIN_FILE))
+    }
+
+    fn protocol(&self) -> &'static dyn Protocol {
+        &Messages
+    }
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn of(job: &agent::Job<'a>) -> Self {
+        let agent::Job {
+            model,
+            may_write,
+            may_browse,
+            is_confined,
+            turns_max,
+            output_tokens_max,
+            readable,
+            payment,
+            ..
+        } = *job;
+        let state_dir = job.state_dir.clone();
+        Self { model, may_write, may_browse, is_confined, turns_max, output_tokens_max, readable, state_dir, payment }
+    }
+
     pub fn arguments(&self) -> Vec<OsString> {
         let extra = |is_wanted: bool, tools: &'static str| if is_wanted { tools } else { "" };
         let web = extra(self.may_browse, ",WebSearch,WebFetch");
@@ -89,41 +129,6 @@ impl Job<'_> {
 /// Where the user's own CLI keeps its state.
 pub fn users_state_dir() -> Option<PathBuf> {
     std::env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".claude")))
-}
-
-pub fn safe_betas(header: &str) -> String {
-    let betas = header.split(',').map(str::trim).filter(|beta| SAFE_BETAS.iter().any(|safe| beta.starts_with(safe)));
-    betas.collect::<Vec<_>>().join(",")
-}
-
-/// What one line of the CLI's output holds.
-pub enum Line {
-    /// In a few words.
-    ToolUse(String),
-    Result(Box<Report>),
-    Other,
-}
-
-pub struct Report {
-    pub ending: Ending,
-    pub text: String,
-    pub usage: Option<Usage>,
-    pub denials: Vec<Denial>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Completed,
-    OutOfTurns,
-    OutOfBudget,
-    Failed(FailureCode),
-}
-
-pub struct Denial {
-    pub tool: String,
-    pub path: Option<PathBuf>,
-    /// Its path or its command.
-    pub subject: String,
 }
 
 pub fn read_line(line: &[u8]) -> Line {

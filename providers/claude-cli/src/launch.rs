@@ -2,11 +2,11 @@
 
 use std::io;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::Command;
 
+use atlas_process::Input;
 use atlas_provider_sdk::{Connection, Request, Thinking};
 use serde_json::json;
-use tokio::process::Command;
 
 /// What the CLI needs to find its login and the network. `ANTHROPIC_API_KEY` is left out on purpose:
 /// with it, the CLI would bill that key and not the subscription.
@@ -40,8 +40,8 @@ pub(crate) const UNATTENDED: [&str; 10] = [
 /// In place of the CLI's own, which is long and about coding.
 const SYSTEM_DEFAULT: &str = "Do what the user's message asks, and reply with the result alone.";
 
-pub(crate) fn command(program: &Path, connection: &Connection, folder: &Path) -> Command {
-    let mut command = Command::new(program);
+pub(crate) fn command(program: &Path, connection: &Connection, folder: &Path, input: &Input) -> io::Result<Command> {
+    let mut command = atlas_process::command(program, input)?;
     // A proxy could not reach this machine's own servers.
     let is_direct = connection.anthropic_base_url.as_deref().is_some_and(atlas_provider_http::is_loopback);
     let kept = || INHERITED.split_whitespace().filter(move |name| !(is_direct && name.ends_with("_PROXY")));
@@ -54,8 +54,8 @@ pub(crate) fn command(program: &Path, connection: &Connection, folder: &Path) ->
             .iter()
             .map(|url| ("ANTHROPIC_BASE_URL", url.trim_end_matches('/').trim_end_matches("/v1"))),
     );
-    command.current_dir(folder).stdin(Stdio::null());
-    command
+    command.current_dir(folder);
+    Ok(command)
 }
 
 /// Sets the CLI up to get one reply, with no tools and none of the user's customisations.

@@ -4,10 +4,12 @@ pub mod agent;
 mod events;
 mod launch;
 mod process;
+mod protocol;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use atlas_process::Input;
 use atlas_provider_http::vendors::Anthropic;
 use atlas_provider_http::{HttpModule, Vendor};
 use atlas_provider_sdk::{
@@ -81,7 +83,10 @@ impl Provider for Cli {
         };
         // An empty folder has no hooks, MCP servers or instructions for it to pick up.
         let scratch = tempfile::tempdir().map_err(not_started)?;
-        let mut command = launch::command(&self.program, &self.connection, scratch.path());
+        let input = scratch.path().join("input.json");
+        std::fs::write(&input, launch::input(&message.text)).map_err(not_started)?;
+        let mut command = launch::command(&self.program, &self.connection, scratch.path(), &Input::File(input))
+            .map_err(not_started)?;
         launch::ask_once(&mut command, request, scratch.path()).map_err(not_started)?;
         let mut transcript = Transcript::default();
         let on_line = |line: &[u8]| {
@@ -89,7 +94,7 @@ impl Provider for Cli {
             observer(Activity::Receiving { bytes: transcript.bytes() as u64 });
             transcript.is_over()
         };
-        let exit = process::run(command, launch::input(&message.text), on_line).await.map_err(not_started)?;
+        let exit = process::run(command, on_line).await.map_err(not_started)?;
         let mut reply = transcript.into_reply(&exit).map_err(|mut failure| {
             if failure.code == FailureCode::Auth && self.connection.key.is_none() {
                 failure.reason.push_str(" (run `claude auth login`)");
@@ -123,17 +128,24 @@ impl Provider for Cli {
             |fault: String| NotReady::new(format!("{} does not run: {fault}", self.program.display()), INSTALL);
         let scratch = tempfile::tempdir().map_err(|error| broken(error.to_string()))?;
         let ask = async |args: &[&str]| {
-            let mut command = launch::command(&self.program, &self.connection, scratch.path());
-            command.args(args).kill_on_drop(true).output().await.map_err(|error| broken(error.to_string()))
+            let mut command = launch::command(&self.program, &self.connection, scratch.path(), &Input::Nothing)?;
+            command.args(args);
+            let mut printed = Vec::new();
+            let keep = |line: &[u8]| {
+                printed.extend_from_slice(line);
+                false
+            };
+            process::run(command, keep).await.map(|exit| (exit, printed))
         };
-        let version = ask(&["--version"]).await?;
-        if !version.status.success() {
-            return Err(broken(String::from_utf8_lossy(&version.stderr).trim().to_owned()));
+        let (exit, version) = ask(&["--version"]).await.map_err(|error| broken(error.to_string()))?;
+        if !exit.status.is_some_and(|status| status.success()) {
+            return Err(broken(exit.stderr));
         }
-        let status: Value = serde_json::from_slice(&ask(&["auth", "status"]).await?.stdout).unwrap_or_default();
+        let (_, status) = ask(&["auth", "status"]).await.map_err(|error| broken(error.to_string()))?;
+        let status: Value = serde_json::from_slice(&status).unwrap_or_default();
         if status["loggedIn"] == false {
             return Err(NotReady::new("the Claude CLI is not logged in", "Run `claude auth login`."));
         }
-        Ok(Some(format!("{} at {}", String::from_utf8_lossy(&version.stdout).trim(), self.program.display())))
+        Ok(Some(format!("{} at {}", String::from_utf8_lossy(&version).trim(), self.program.display())))
     }
 }

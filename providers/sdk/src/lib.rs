@@ -5,6 +5,7 @@
 //!
 //! The structs are `non_exhaustive` so that they can gain fields: start from `default()` or `new`.
 
+pub mod agent;
 mod failure;
 mod message;
 mod module;

@@ -1,0 +1,83 @@
+//! The little that a list of runs shows of each. Unlike a run's state, it stays small however long the ledger grows.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::event::{CallEnd, CallStart, Event, Outcome};
+use super::ids::StepId;
+use super::state::Status;
+use super::totals::Totals;
+
+const NODES_DONE_KEPT: usize = 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tally {
+    /// The workflow's name.
+    pub graph: String,
+    pub started: Timestamp,
+    pub updated: Timestamp,
+    /// The last 20 nodes to have finished without ending the run.
+    pub nodes_done: VecDeque<String>,
+    totals: Totals,
+    open_calls: BTreeMap<StepId, CallStart>,
+    /// `None` while the run needs a writer.
+    at_rest: Option<Status>,
+}
+
+impl Tally {
+    pub fn new(graph: String, started: Timestamp) -> Self {
+        Self {
+            graph,
+            started,
+            updated: started,
+            nodes_done: VecDeque::new(),
+            totals: Totals::default(),
+            open_calls: BTreeMap::new(),
+            at_rest: None,
+        }
+    }
+
+    pub fn apply(&mut self, at: Timestamp, event: &Event) {
+        self.updated = at;
+        self.at_rest = None;
+        match event {
+            Event::CallStarted { step, start } => {
+                self.totals.open(start);
+                self.open_calls.insert(step.clone(), start.clone());
+            }
+            Event::CallFinished { step, end } => {
+                if let Some(start) = self.open_calls.remove(step) {
+                    self.totals.settle(&start, end);
+                }
+            }
+            Event::StepFinished { step, outcome } if step.is_listed() && !matches!(outcome, Outcome::Failed { .. }) => {
+                self.nodes_done.push_back(step.node.clone());
+                if self.nodes_done.len() > NODES_DONE_KEPT {
+                    self.nodes_done.pop_front();
+                }
+            }
+            Event::RunPaused => self.at_rest = Some(Status::Paused),
+            Event::RunFinished(ending) => self.at_rest = Some(Status::of_ending(ending)),
+            _ => {}
+        }
+    }
+
+    pub fn status(&self, has_writer: bool) -> Status {
+        self.at_rest.unwrap_or(if has_writer { Status::Running } else { Status::Interrupted })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.at_rest.is_some_and(|status| status != Status::Paused)
+    }
+
+    /// With no writer, a call that is still open counts as lost.
+    pub fn totals(&self, has_writer: bool) -> Totals {
+        let mut totals = self.totals;
+        for start in self.open_calls.values().filter(|_| !has_writer) {
+            totals.settle(start, &CallEnd::unknown(start, "", 0));
+        }
+        totals
+    }
+}

@@ -1,0 +1,210 @@
+//! Turning an executor's report into a verdict. Executors only say what happened; whether it was a success is decided here.
+
+use std::time::Duration;
+
+use atlas_provider_sdk::agent::Ending as AgentEnding;
+use atlas_provider_sdk::{FailureCode, Reply, Request};
+use serde_json::json;
+
+use super::check::{CheckedReply, check, check_report, check_tool_calls};
+use super::conversation::ToolCalls;
+use super::spec::StepSpec;
+use super::task::{
+    AgentFiles, AgentReport, CallReport, CallTask, Launch, ProcessExit, ProcessReport, ProcessTask, Prompt,
+};
+use super::work::AgentWork;
+use crate::digest::Digest;
+use crate::run::{Accepted, CallEnd, CallStart, Confinement, FailedCode, ProcessEnd, RunFailure, Verdict};
+use crate::text::{self, clip, quote};
+use crate::workflow::{DEFAULT, FAIL, PASS};
+
+const REPORT_CHARS_QUOTED: usize = 150;
+
+/// Stores a text, and gives its digest.
+pub type Put<'a, E> = &'a dyn Fn(&str) -> Result<Digest, E>;
+
+/// A call's verdict and cost. Its reply is stored, accepted or not.
+pub fn judge_call<E>(
+    spec: &StepSpec,
+    task: &CallTask,
+    request: &Request,
+    start: &CallStart,
+    report: &CallReport,
+    put: Put<'_, E>,
+) -> Result<CallEnd, E> {
+    let keep = |text: &str| (!text.is_empty()).then(|| put(text)).transpose();
+    let (verdict, billing, reply, reasoning) = match &report.result {
+        Err(failure) => (Verdict::of_failure(failure), failure.billing, keep(&failure.partial_text)?, None),
+        Ok(reply) => {
+            let whole = keep(&reply.text)?;
+            let verdict = match task.prompt {
+                Prompt::Conversation(_) => judge_reply(spec, request, reply, whole, put)?,
+                Prompt::WebSearch(_) => Verdict::Relayed,
+            };
+            (verdict, reply.usage.into(), whole, keep(&reply.reasoning)?)
+        }
+    };
+    Ok(CallEnd { reply, reasoning, ..CallEnd::billed(verdict, billing, &task.binding, start, report.duration_ms) })
+}
+
+/// `whole` holds the reply's text.
+fn judge_reply<E>(
+    spec: &StepSpec,
+    request: &Request,
+    reply: &Reply,
+    whole: Option<Digest>,
+    put: Put<'_, E>,
+) -> Result<Verdict, E> {
+    if !reply.tool_calls.is_empty() {
+        if let Err((code, reason)) = check_tool_calls(request, reply) {
+            return Ok(Verdict::rejected(code, &reason));
+        }
+        let calls = json!(ToolCalls::of(reply, request.messages.len()));
+        return Ok(Verdict::WantsTools { calls: put(&calls.to_string())? });
+    }
+    match check(spec, request, reply) {
+        Ok(CheckedReply { output, route, notes }) => {
+            let output = whole.filter(|_| output.len() == reply.text.len()).map_or_else(|| put(output), Ok)?;
+            Ok(Verdict::Accepted(Accepted { output, route, notes, ..Accepted::default() }))
+        }
+        Err((code, reason)) => Ok(Verdict::rejected(code, &reason)),
+    }
+}
+
+/// What the runner knows of a process that its executor does not.
+pub struct Circumstances {
+    pub confinement: Confinement,
+    /// Why Atlas stopped it, if it did.
+    pub stop_reason: &'static str,
+    /// Why the last request of an agent was not served in full.
+    pub trouble: Option<RunFailure>,
+}
+
+pub fn judge_process<E>(
+    spec: &StepSpec,
+    task: &ProcessTask,
+    report: ProcessReport,
+    circumstances: Circumstances,
+    put: Put<'_, E>,
+) -> Result<ProcessEnd, E> {
+    let verdict = match (&task.launch, &report.exit) {
+        (_, exit) if let Some(reason) = exit.starvation() => Verdict::void(reason),
+        (Launch::Command { argv, .. }, _) => judge_command(spec, argv, task.timeout, &report, &circumstances),
+        (Launch::Agent(agent), _) => judge_agent(spec, &agent.work, &report, circumstances, put)?,
+    };
+    Ok(ProcessEnd { verdict, transcript: report.transcript, duration_ms: report.duration_ms })
+}
+
+fn judge_command(
+    spec: &StepSpec,
+    argv: &[String],
+    timeout: Duration,
+    report: &ProcessReport,
+    circumstances: &Circumstances,
+) -> Verdict {
+    let program = quote(argv.first().map_or("", String::as_str));
+    let last_words = &report.last_words;
+    let (code, reason) = match (&report.exit, report.transcript) {
+        (ProcessExit::Stopped, _) => return Verdict::OutcomeUnknown { reason: circumstances.stop_reason.to_owned() },
+        (ProcessExit::NotStarted, _) => {
+            (FailedCode::NotStarted, format!("{program} could not be started: {last_words}"))
+        }
+        (ProcessExit::TimedOut | ProcessExit::HungAfterResult, _) => (
+            FailureCode::Timeout.into(),
+            format!("{program} did not end within {} s; raise the node's timeout_s", timeout.as_secs_f64()),
+        ),
+        (ProcessExit::Code(code), Some(output)) => {
+            let route = spec.first_route(&[if *code == 0 { PASS } else { FAIL }, DEFAULT]);
+            if *code == 0 || route.is_some() {
+                return Verdict::Accepted(Accepted {
+                    output,
+                    route: Vec::from_iter(route.map(str::to_owned)),
+                    notes: Vec::from_iter(circumstances.confinement.warning().map(str::to_owned)),
+                    ..Accepted::default()
+                });
+            }
+            (FailedCode::CommandFailed, format!("{program} exited with code {code}: {last_words}"))
+        }
+        _ => (FailureCode::OutputTruncated.into(), format!("{program} printed more than 16 MiB; have it print less")),
+    };
+    Verdict::rejected(code, &reason)
+}
+
+/// The agent's word for it is never enough.
+fn judge_agent<E>(
+    spec: &StepSpec,
+    work: &AgentWork,
+    report: &ProcessReport,
+    circumstances: Circumstances,
+    put: Put<'_, E>,
+) -> Result<Verdict, E> {
+    let stderr = &report.last_words;
+    let ending = report.agent.as_ref().map(|agent| agent.ending);
+    let is_ours = |trouble: &RunFailure| !matches!(trouble.code, FailedCode::Attempt(_));
+    let (code, reason): (FailedCode, String) = match (&report.exit, &report.agent, circumstances.trouble) {
+        (ProcessExit::Code(0) | ProcessExit::HungAfterResult, Some(agent), _)
+            if ending == Some(AgentEnding::Completed) =>
+        {
+            match check_agent(spec, agent, circumstances.confinement) {
+                Ok((output, accepted)) => return Ok(Verdict::Accepted(Accepted { output: put(output)?, ..accepted })),
+                Err(RunFailure { code: FailedCode::ArtifactDamaged, reason, .. }) => {
+                    (FailedCode::ArtifactDamaged, reason)
+                }
+                Err(RunFailure { code, reason, .. }) => {
+                    (code, format!("{reason}. It said: {}", clip(agent.text.trim(), REPORT_CHARS_QUOTED)))
+                }
+            }
+        }
+        (_, _, Some(trouble)) if is_ours(&trouble) => (trouble.code, trouble.reason),
+        (ProcessExit::Stopped, ..) => {
+            return Ok(Verdict::OutcomeUnknown { reason: circumstances.stop_reason.to_owned() });
+        }
+        (ProcessExit::NotStarted, ..) => (FailedCode::NotStarted, format!("the agent could not be started: {stderr}")),
+        (ProcessExit::TimedOut, ..) => {
+            (FailureCode::Timeout.into(), "it gave no result in time; raise the node's timeout_s".to_owned())
+        }
+        (ProcessExit::Flooded, ..) => {
+            (FailureCode::OutputTruncated.into(), "the agent printed more than 16 MiB".to_owned())
+        }
+        (_, _, Some(trouble)) => (trouble.code, trouble.reason),
+        _ if ending == Some(AgentEnding::OutOfTurns) => {
+            (FailedCode::MaxTurns, format!("it had not finished after {} turns", work.turns_max))
+        }
+        _ if ending == Some(AgentEnding::OutOfBudget) => {
+            (FailedCode::BudgetExceeded, "it used up its share of what was left under the cap".to_owned())
+        }
+        (_, Some(agent), None) if let AgentEnding::Failed(code) = agent.ending => (code.into(), agent.text.clone()),
+        (ProcessExit::Code(code), None, None) => {
+            (FailureCode::BadResponse.into(), format!("the agent exited with code {code} and no result: {stderr}"))
+        }
+        _ => {
+            (FailureCode::BadResponse.into(), format!("the agent reported success, but exited with an error: {stderr}"))
+        }
+    };
+    // A rate limit is tried again for free, which the turns before it were not.
+    let code = if code == FailureCode::RateLimited.into() { FailureCode::Unavailable.into() } else { code };
+    Ok(Verdict::rejected(code, &reason))
+}
+
+/// The output of an agent that says it finished, and the rest of its result.
+fn check_agent<'a>(
+    spec: &StepSpec,
+    agent: &'a AgentReport,
+    confinement: Confinement,
+) -> Result<(&'a str, Accepted), RunFailure> {
+    let refusal = |denials: &[String]| format!("it was refused {}", text::list(denials));
+    if !agent.blocked.is_empty() {
+        return Err(RunFailure::new(FailedCode::PermissionDenied, refusal(&agent.blocked)));
+    }
+    let CheckedReply { output, route, mut notes } =
+        check_report(spec, &agent.text).map_err(|(code, reason)| RunFailure::new(code.into(), reason))?;
+    notes.extend(confinement.warning().map(str::to_owned));
+    if !agent.deflected.is_empty() {
+        notes.push(refusal(&agent.deflected));
+    }
+    let AgentFiles { change, contents, collected } = agent.files.clone()?;
+    Ok((
+        output,
+        Accepted { output: Digest::default(), route, notes, change: change.map(Box::new), contents, collected },
+    ))
+}

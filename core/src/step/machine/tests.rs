@@ -1,0 +1,224 @@
+//! The machine as a table: a node, the events so far and the facts go in, and the next action comes out.
+
+use std::time::Duration;
+
+use atlas_provider_sdk::Tool;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::digest::Digest;
+use crate::model::Binding;
+use crate::run::{Outcome, RunState, StepId};
+use crate::step::conclusion::Catch;
+use crate::step::conversation::OfferedTool;
+use crate::step::spec::StepSpec;
+use crate::step::task::Task;
+use crate::step::tool_calls::{ToolAnswer, ToolRequest};
+use crate::workflow::Plan;
+
+const STARTED: Timestamp = Timestamp::UNIX_EPOCH;
+
+struct Case {
+    spec: StepSpec,
+    id: StepId,
+    run: RunState,
+    tools: Option<ToolRequest>,
+}
+
+fn binding(model: &str) -> Binding {
+    let endpoint = json!({"module": "compatible"});
+    let fields = json!({"model": model, "endpoint": endpoint, "max_output_tokens": 100, "max_concurrency": 1, "thinking": "none"});
+    serde_json::from_value(fields).unwrap()
+}
+
+/// A step of the node `a` that has just been projected.
+fn begun(fields: &str) -> Case {
+    let checked = crate::workflow::validate(&format!("name: w\nnodes: [{{id: a, {fields}}}]")).checked.unwrap();
+    let models = ["A:m", "B:m", "search:tavily"].map(|model| (model.parse().unwrap(), binding(model)));
+    let plan = Plan { models: models.into(), ..Plan::default() };
+    let none = Digest::default();
+    let header = json!({"format": 1, "run_id": "r", "graph": "w", "plan": none, "execution_sha256": none});
+    let case = Case {
+        spec: StepSpec::of_node(&plan, "", &checked, 0).unwrap(),
+        id: StepId::new(None, "a", 1),
+        run: RunState::new(serde_json::from_value(header).unwrap(), STARTED),
+        tools: None,
+    };
+    case.after(json!({"type": "step_started", "key": none, "projection": none, "inputs": []}))
+}
+
+fn llm(fields: &str) -> Case {
+    begun(&format!("type: llm, prompt: p, model: 'A:m', {fields}"))
+}
+
+impl Case {
+    fn after(mut self, mut event: Value) -> Self {
+        event["step"] = json!(self.id);
+        self.run.apply(STARTED, serde_json::from_value(event).unwrap()).unwrap();
+        self
+    }
+
+    fn calling(self, model: &str) -> Self {
+        self.after(json!({"type": "call_started", "model": model}))
+    }
+
+    fn called(self, model: &str, mut verdict: Value) -> Self {
+        verdict["type"] = json!("call_finished");
+        verdict["cost"] = json!({"basis": "unpriced"});
+        verdict["duration_ms"] = json!(1);
+        self.calling(model).after(verdict)
+    }
+
+    fn ran(self, confinement: &str, mut verdict: Value) -> Self {
+        verdict["type"] = json!("process_finished");
+        verdict["duration_ms"] = json!(1);
+        self.after(json!({"type": "process_started", "confinement": confinement})).after(verdict)
+    }
+
+    fn asked_for(mut self, tool: &str, is_repeatable: bool) -> Self {
+        let call = serde_json::from_value(json!({"id": "1", "name": tool, "arguments": r#"{"query": "q"}"#})).unwrap();
+        let offered = OfferedTool { tool: Tool::new(tool, "", json!({})), is_repeatable };
+        self.tools = Some(ToolRequest {
+            attempt: self.run.steps[&self.id].attempts.len(),
+            calls: vec![call],
+            offered: vec![offered],
+        });
+        self.called("A:m", json!({"verdict": "wants_tools", "calls": Digest::default()}))
+    }
+
+    fn in_tool(self) -> Self {
+        self.after(json!({"type": "tool_started", "name": "t"}))
+    }
+
+    fn next(&self) -> String {
+        self.next_if(|_| {})
+    }
+
+    /// The next action, in a few words.
+    fn next_if(&self, change: impl FnOnce(&mut Facts<'_>)) -> String {
+        let mut facts = Facts {
+            now: STARTED,
+            is_halted: false,
+            is_interrupted: false,
+            is_reusable: false,
+            may_run_processes: true,
+            catch: Catch::Nothing,
+            time_left: None,
+            call_timeout: Duration::MAX,
+            health: &|_| Some(ModelHealth::Good),
+            tools: self.tools.as_ref(),
+        };
+        change(&mut facts);
+        let named = |task: Task| {
+            assert_eq!(serde_json::from_value::<Task>(json!(task)).unwrap(), task, "a task survives the wire");
+            match task {
+                Task::Call(call) => format!("call {} #{}", call.binding.model, call.attempt.index),
+                Task::Process(process) => format!("process #{}", process.attempt.index),
+            }
+        };
+        match next(&self.spec, &self.id, &self.run, &facts) {
+            Action::Attempt(task) => named(task),
+            Action::Rejoin(task) => format!("rejoin {}", named(task)),
+            Action::Tool(task) => format!("tool {}", task.use_id()),
+            Action::FinishTool(ToolAnswer::Words(Err(_))) => "refuse tool".to_owned(),
+            Action::Skip { model, .. } => format!("skip {model}"),
+            Action::Wait(until) => format!("wait {} ms", until.as_millisecond()),
+            Action::OpenGate(_) => "open gate".to_owned(),
+            Action::Finish(conclusion) => match conclusion.outcome {
+                Outcome::Failed { failure } => format!("fail {}", failure.code),
+                Outcome::SoftFailed { failure, .. } => format!("go on from {}", failure.code),
+                Outcome::Succeeded(_) | Outcome::ChangesRequested { .. } => "succeed".to_owned(),
+            },
+            other => format!("{other:?}"),
+        }
+    }
+}
+
+fn rejected(code: &str) -> Value {
+    json!({"verdict": "rejected", "code": code, "reason": "r"})
+}
+
+fn accepted() -> Value {
+    json!({"verdict": "accepted", "output": Digest::default()})
+}
+
+fn lost() -> Value {
+    json!({"verdict": "outcome_unknown", "reason": "r"})
+}
+
+#[track_caller]
+fn assert_table<const N: usize>(rows: [(String, &str); N]) {
+    for (row, (action, expected)) in rows.into_iter().enumerate() {
+        assert_eq!(action, expected, "row {row}");
+    }
+}
+
+#[test]
+fn a_step_works_down_its_chain_of_models() {
+    let chained = || llm("fallback: ['B:m']");
+    assert_table([
+        (llm("").next(), "call A:m #0"),
+        (llm("").called("A:m", accepted()).next(), "succeed"),
+        (llm("").called("A:m", rejected("empty_output")).next(), "fail empty_output"),
+        (llm("on_error: continue").called("A:m", rejected("refused")).next(), "go on from refused"),
+        (llm("retry: 1").called("A:m", rejected("empty_output")).next(), "call A:m #1"),
+        (llm("retry: 1").called("A:m", rejected("auth")).next(), "fail auth"),
+        (chained().called("A:m", rejected("empty_output")).next(), "call B:m #1"),
+        (chained().called("A:m", lost()).next(), "call A:m #1"),
+        (chained().called("A:m", rejected("interrupted")).next(), "call A:m #1"),
+        (chained().calling("A:m").next(), "rejoin call A:m #0"),
+        (chained().next_if(|facts| facts.health = &|_| Some(ModelHealth::BreakerOpen)), "skip A:m"),
+        (llm("").next_if(|facts| facts.health = &|_| Some(ModelHealth::BreakerOpen)), "call A:m #0"),
+    ]);
+}
+
+#[test]
+fn facts_park_end_or_delay_a_step() {
+    let failed = || llm("retry: 1").called("A:m", rejected("unavailable"));
+    let at = |milliseconds| move |facts: &mut Facts<'_>| facts.now = Timestamp::from_millisecond(milliseconds).unwrap();
+    assert_table([
+        (llm("").next_if(|facts| facts.is_reusable = true), "Reuse"),
+        (llm("").next_if(|facts| facts.is_halted = true), "Park(Halted)"),
+        (llm("").called("A:m", accepted()).next_if(|facts| facts.is_halted = true), "succeed"),
+        (llm("").next_if(|facts| facts.health = &|_| None), "Park(MissingKey)"),
+        (llm("").next_if(|facts| facts.is_interrupted = true), "fail interrupted"),
+        (llm("").next_if(|facts| facts.time_left = Some(Duration::ZERO)), "fail run_timeout"),
+        (failed().next_if(at(499)), "wait 500 ms"),
+        (failed().next_if(at(500)), "call A:m #1"),
+        (failed().next_if(at(-3_600_000)), "call A:m #1"),
+    ]);
+}
+
+#[test]
+fn a_tool_that_may_have_acted_is_never_repeated() {
+    let asking = |tool, is_repeatable| llm("tools: [web_search, s__t]").asked_for(tool, is_repeatable);
+    let searching = || asking("web_search", true).in_tool();
+    assert_table([
+        (asking("s__t", false).next(), "tool a@1#0.0"),
+        (asking("s__t", false).in_tool().next(), "refuse tool"),
+        (asking("s__t", true).in_tool().next(), "tool a@1#0.0"),
+        (asking("web_search", true).next(), "BeginTool(\"web_search\")"),
+        (searching().next(), "call search:tavily #1"),
+        (searching().calling("search:tavily").next(), "rejoin call search:tavily #1"),
+        (searching().called("search:tavily", lost()).next(), "call search:tavily #2"),
+        (searching().called("search:tavily", rejected("auth")).next(), "refuse tool"),
+    ]);
+}
+
+#[test]
+fn a_lost_command_runs_again_only_if_it_was_confined_and_a_gate_opens_once() {
+    let command = || begun("type: command, run: [x]");
+    let gate = || begun("type: human, prompt: p");
+    let opened = json!({"type": "gate_opened", "gate_id": "g", "evidence_sha256": Digest::default()});
+    assert_table([
+        (command().next(), "process #0"),
+        (command().next_if(|facts| facts.may_run_processes = false), "Park(NotAllowed)"),
+        (command().ran("confined", lost()).next(), "process #1"),
+        (command().ran("unconfined", lost()).next(), "fail outcome_unknown"),
+        (command().ran("unconfined", rejected("interrupted")).next(), "process #1"),
+        (command().ran("confined", rejected("command_failed")).next(), "fail command_failed"),
+        (gate().next(), "open gate"),
+        (gate().after(opened).next(), "Park(AtGate)"),
+    ]);
+}

@@ -1,0 +1,34 @@
+//! The step: the one path that every piece of work takes, whoever asks for it.
+//!
+//! `machine::next` says what a step does next. Whatever it asks for is a `task`, which an executor turns into a
+//! report. `judge` turns that report into an event, and the machine is asked again.
+
+pub mod budget;
+mod chain;
+mod check;
+mod conclusion;
+mod conversation;
+mod extract;
+pub mod judge;
+pub mod machine;
+mod projection;
+mod reach;
+mod selection;
+mod spec;
+pub mod task;
+mod tool_calls;
+mod work;
+
+pub use chain::{CORRECTION_BYTES_MAX, ModelSign, model_sign, rate_limit_pause};
+pub use check::check_report;
+pub use conclusion::{Catch, Conclusion, error_bytes_max};
+pub use conversation::{ConversationEntry, OfferedTool, ReadArtifacts, ToolCalls, request_bytes};
+pub use extract::{after_thinking, json_candidates};
+pub use projection::{
+    ARTIFACT_BYTES_MAX, Content, Input, Projection, Supplied, Unprojectable, fixed_bytes, frame_bytes_max, project,
+};
+pub use reach::{Fingerprints, reach, reach_outside, readable_outputs, reuse_keys};
+pub use selection::{HashedText, Selections, lossy_text, select};
+pub use spec::{StepSpec, seconds};
+pub use tool_calls::{ToolAnswer, ToolRequest};
+pub use work::{AgentWork, SearchWork, Work};

@@ -1,0 +1,187 @@
+//! What the machine asks of an executor, and what an executor reports back.
+//!
+//! Both can be serialised, and name bytes by digest, so an executor need not be in this process.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use atlas_provider_sdk::agent::Ending as AgentEnding;
+use atlas_provider_sdk::{Failure, Reply, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::conversation::Conversation;
+use super::work::AgentWork;
+use crate::digest::Digest;
+use crate::model::Binding;
+use crate::run::{Baseline, Change, InputRecord, RunFailure, RunId, StepId, StoredText, Workspace};
+
+/// Names one try at a step, the same way for every writer of its run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AttemptId {
+    pub run: RunId,
+    pub step: StepId,
+    /// Its place among the step's attempts, from 0.
+    pub index: usize,
+}
+
+/// Work that is an attempt of its own in the ledger.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Task {
+    Call(Box<CallTask>),
+    Process(Box<ProcessTask>),
+}
+
+impl Task {
+    pub fn attempt(&self) -> &AttemptId {
+        match self {
+            Self::Call(task) => &task.attempt,
+            Self::Process(task) => &task.attempt,
+        }
+    }
+}
+
+/// One paid request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallTask {
+    pub attempt: AttemptId,
+    pub binding: Binding,
+    pub prompt: Prompt,
+    /// For the whole call, so that keep-alives cannot extend it.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Prompt {
+    /// The step's own work.
+    Conversation(Box<Conversation>),
+    /// A query that the step's model has made.
+    WebSearch(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallReport {
+    pub attempt: AttemptId,
+    pub result: Result<Reply, Failure>,
+    pub duration_ms: u64,
+}
+
+/// One of the tool calls that a reply asked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolTask {
+    /// The attempt whose reply asked for it.
+    pub attempt: AttemptId,
+    /// Its place among that reply's calls.
+    pub index: usize,
+    pub name: String,
+    pub arguments: Map<String, Value>,
+    /// It may be called again if a crash lost its result.
+    pub is_repeatable: bool,
+    /// For `read_artifact`: what the step may read, by name.
+    pub readable: BTreeMap<String, Digest>,
+    /// For `read_artifact`: the step's own earlier tool results, which it may read by hash.
+    pub own_results: Vec<Digest>,
+    pub timeout: Duration,
+}
+
+impl ToolTask {
+    /// The same when the call is repeated after a crash.
+    pub fn use_id(&self) -> String {
+        format!("{}#{}.{}", self.attempt.step, self.attempt.index, self.index)
+    }
+}
+
+/// A tool's result, or its failure, in words for the model.
+pub type ToolReport = Result<String, String>;
+
+/// One run of a program in a throwaway copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessTask {
+    pub attempt: AttemptId,
+    pub launch: Launch,
+    /// The files that it starts with, and the frozen folder that they come from.
+    pub workspace: Option<(Workspace, Baseline)>,
+    pub has_network: bool,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Launch {
+    Command { argv: Vec<String>, inputs: Vec<InputRecord> },
+    Agent(Box<AgentLaunch>),
+}
+
+impl Launch {
+    pub fn agent(&self) -> Option<&AgentLaunch> {
+        if let Self::Agent(launch) = self { Some(launch) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentLaunch {
+    pub work: AgentWork,
+    pub binding: Binding,
+    pub projection: StoredText,
+    /// Follows the projection, and says why the last report was rejected.
+    pub correction: Option<String>,
+    pub output_tokens_max: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessReport {
+    pub attempt: AttemptId,
+    pub exit: ProcessExit,
+    /// A command's output, or all that an agent printed.
+    pub transcript: Option<Digest>,
+    /// The end of what it printed, for a message.
+    pub last_words: String,
+    /// Present if an agent got as far as its result.
+    pub agent: Option<AgentReport>,
+    pub duration_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProcessExit {
+    Code(i32),
+    /// Its last line came, and it did not exit.
+    HungAfterResult,
+    TimedOut,
+    /// Atlas stopped it.
+    Stopped,
+    /// It printed more than 16 MiB.
+    Flooded,
+    /// The program or the sandbox could not be started, and `last_words` says why.
+    NotStarted,
+    /// The machine had no files, processes or memory to start it with.
+    Unstartable(String),
+    /// It failed while the disk was full.
+    Starved(String),
+}
+
+impl ProcessExit {
+    /// What the machine lacked, if that is why it ended. Such an end says nothing about the work.
+    pub fn starvation(&self) -> Option<&str> {
+        if let Self::Unstartable(reason) | Self::Starved(reason) = self { Some(reason) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentReport {
+    pub ending: AgentEnding,
+    pub text: String,
+    pub usage: Option<Usage>,
+    /// What it was refused that kept it from its work.
+    pub blocked: Vec<String>,
+    /// What it was refused that lay outside its folder, or that it got round.
+    pub deflected: Vec<String>,
+    /// What it left in its copy. Empty unless it says that it finished.
+    pub files: Result<AgentFiles, RunFailure>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AgentFiles {
+    pub change: Option<Change>,
+    /// The new contents of the files that `change` touches.
+    pub contents: Vec<Digest>,
+    pub collected: BTreeMap<String, Digest>,
+}

@@ -1,0 +1,95 @@
+//! A program that works in turns on a folder, and the protocol in which it asks for its model.
+//!
+//! The engine starts and confines the program, and stands between it and the vendor. These traits tell it how.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{FailureCode, Usage};
+
+pub trait Agent: Send + Sync {
+    fn arguments(&self, job: &Job<'_>) -> Vec<OsString>;
+    fn environment(&self, job: &Job<'_>) -> Vec<(OsString, OsString)>;
+    /// Its standard input, which gives it the prompt.
+    fn input(&self, prompt: &str) -> Vec<u8>;
+    fn read_line(&self, line: &[u8]) -> Line;
+    /// The file that holds the user's own login. The agent looks for its name in [`Job::state_dir`].
+    fn login_file(&self) -> Option<PathBuf>;
+    fn protocol(&self) -> &'static dyn Protocol;
+}
+
+/// How an agent's requests look to the gateway that meters them.
+pub trait Protocol: Send + Sync {
+    /// The path to which requests are posted.
+    fn path(&self) -> &'static str;
+    /// The header that holds the agent's token.
+    fn token_header(&self) -> &'static str;
+    /// The header that asks for optional features.
+    fn features_header(&self) -> &'static str;
+    /// Those of the features that cannot change what a request costs.
+    fn safe_features(&self, asked: &str) -> String;
+    /// Leaves only what the model's price and the request's size account for, or says why the request cannot be priced.
+    fn make_priceable(&self, body: &mut Body, model: &str, may_browse: bool) -> Result<(), &'static str>;
+    fn output_cap(&self, body: &Body) -> Option<u32>;
+    fn limit_output(&self, body: &mut Body, tokens: u32);
+    fn is_streamed(&self, body: &Body) -> bool;
+    /// An event that keeps a stream open and says nothing.
+    fn ping(&self) -> &'static str;
+    /// The body of an error with this HTTP status.
+    fn error(&self, status: u16, message: &str) -> Value;
+}
+
+pub type Body = Map<String, Value>;
+
+pub struct Job<'a> {
+    pub model: &'a str,
+    pub may_write: bool,
+    pub may_browse: bool,
+    /// A sandbox holds it, so its own questions about ordinary files such as `.npmrc` would only get in the way.
+    pub is_confined: bool,
+    pub turns_max: u32,
+    pub output_tokens_max: u32,
+    pub readable: &'a [PathBuf],
+    /// An empty folder for the agent's own state. `None` leaves it the user's.
+    pub state_dir: Option<PathBuf>,
+    pub payment: Payment<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Payment<'a> {
+    Gateway { url: &'a str, token: &'a str },
+    Subscription { budget_usd: f64 },
+}
+
+/// What one line of the agent's output holds.
+pub enum Line {
+    /// In a few words.
+    ToolUse(String),
+    Result(Box<Report>),
+    Other,
+}
+
+pub struct Report {
+    pub ending: Ending,
+    pub text: String,
+    pub usage: Option<Usage>,
+    pub denials: Vec<Denial>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Completed,
+    OutOfTurns,
+    OutOfBudget,
+    Failed(FailureCode),
+}
+
+pub struct Denial {
+    pub tool: String,
+    pub path: Option<PathBuf>,
+    /// Its path or its command.
+    pub subject: String,
+}

@@ -1,0 +1,125 @@
+//! The executor that works in this process, and in its children.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use atlas_core::model::ModelRef;
+use atlas_core::run::{Baseline, FailedCode, RunFailure};
+use atlas_core::step::OfferedTool;
+use atlas_core::step::task::{AttemptId, CallReport, CallTask, Launch, ProcessTask, Prompt, ToolReport, ToolTask};
+use atlas_provider_sdk::{Billing, Failure, FailureCode, Message, Provider, Relayed, Request, Role, async_trait};
+use tokio::time::Instant;
+
+use super::agent::PreparedAgent;
+use super::command::PreparedCommand;
+use super::executor::{AttemptReport, Executor, PreparedProcess, Toolbox, Watcher, offer_all};
+use super::gateway::AgentRequest;
+use super::lanes::RunLanes;
+use super::stage::{Stage, Workshop};
+use crate::blocking::blocking;
+use crate::config::Query;
+use crate::store::{Artifacts, Stored};
+use crate::workspace::WorkspaceError;
+
+const WEB_SEARCH_RESULTS: u32 = 5;
+
+pub struct LocalExecutor {
+    pub lanes: Arc<RunLanes>,
+    pub toolbox: Arc<dyn Toolbox>,
+    /// `None` if the plan runs no process, or this one may not.
+    pub workshop: Option<Arc<Workshop>>,
+    pub watcher: Watcher,
+}
+
+/// Reads the texts of a call's request. This blocks.
+pub fn request_of(task: &CallTask, artifacts: &Artifacts) -> Stored<Request> {
+    match &task.prompt {
+        Prompt::Conversation(conversation) => conversation.request(artifacts),
+        Prompt::WebSearch(text) => {
+            let query = Query { text, results_max: WEB_SEARCH_RESULTS, domains: &[], collection: None };
+            let mut request = Request::default();
+            request.messages = vec![Message::new(Role::User, query.to_message())];
+            Ok(request)
+        }
+    }
+}
+
+impl LocalExecutor {
+    fn provider(&self, model: &ModelRef) -> Result<Arc<dyn Provider>, Failure> {
+        let missing = || Failure::new(FailureCode::Auth, Billing::Free, format!("{model} has no key here"));
+        Ok(self.lanes.get(model).ok_or_else(missing)?.provider.clone())
+    }
+
+    fn workshop(&self) -> Result<Arc<Workshop>, WorkspaceError> {
+        let refused = || RunFailure::new(FailedCode::NotStarted, "agents and commands may not run here");
+        self.workshop.clone().ok_or_else(|| WorkspaceError::Refused(refused()))
+    }
+}
+
+#[async_trait]
+impl Executor for LocalExecutor {
+    async fn prepare_call(&self, task: &CallTask) -> Result<(), Failure> {
+        let observer = |activity| (self.watcher)(&task.attempt.step, activity);
+        self.provider(&task.binding.model)?.prepare(&task.binding.model.model, &observer).await
+    }
+
+    async fn call(&self, task: &CallTask, request: &Request) -> CallReport {
+        let sent = Instant::now();
+        let observer = |activity| (self.watcher)(&task.attempt.step, activity);
+        let call = async { self.provider(&task.binding.model)?.call(request, &observer).await };
+        let result = tokio::time::timeout(task.timeout, call).await.unwrap_or_else(|_| {
+            let reason =
+                format!("no complete reply within {} s; raise the node's timeout_s", task.timeout.as_secs_f64());
+            Err(Failure::new(FailureCode::Timeout, Billing::Unknown, reason))
+        });
+        CallReport { attempt: task.attempt.clone(), result, duration_ms: sent.elapsed().as_millis() as u64 }
+    }
+
+    async fn offer_tools(&self, names: &[String]) -> Result<Vec<OfferedTool>, RunFailure> {
+        offer_all(&*self.toolbox, names).await
+    }
+
+    async fn call_tool(&self, task: &ToolTask) -> ToolReport {
+        tokio::time::timeout(task.timeout, self.toolbox.call(task)).await.unwrap_or_else(|_| {
+            let seconds = task.timeout.as_secs_f64();
+            Err(format!("There was no result within {seconds} s. The call may still have had its effect."))
+        })
+    }
+
+    fn runs_processes(&self) -> bool {
+        self.workshop.is_some()
+    }
+
+    async fn freeze(&self, workdir: &str) -> Result<Baseline, WorkspaceError> {
+        let workshop = self.workshop()?;
+        let workdir = PathBuf::from(workdir);
+        blocking(move || workshop.freeze(&workdir)).await
+    }
+
+    async fn prepare_process(&self, task: &ProcessTask) -> Result<Box<dyn PreparedProcess>, WorkspaceError> {
+        let workshop = self.workshop()?;
+        let task = task.clone();
+        let watcher = self.watcher.clone();
+        blocking(move || {
+            let stage = Stage::set(workshop, task.clone(), watcher)?;
+            Ok::<Box<dyn PreparedProcess>, _>(match task.launch {
+                Launch::Command { argv, inputs } => Box::new(PreparedCommand::new(stage, argv, &inputs)?),
+                Launch::Agent(launch) => Box::new(PreparedAgent::new(stage, *launch)?),
+            })
+        })
+        .await
+    }
+
+    async fn relay(&self, model: &ModelRef, request: &AgentRequest, output_tokens: u32) -> Result<Relayed, Failure> {
+        self.provider(model)?.relay(request.body_with_cap(output_tokens), &request.features).await
+    }
+
+    /// Its calls and children die with the process that began them.
+    fn still_has(&self, _: &AttemptId) -> bool {
+        false
+    }
+
+    async fn rejoin(&self, _: &AttemptId) -> Option<AttemptReport> {
+        None
+    }
+}

@@ -1,0 +1,18 @@
+//! Executors: they turn a step's tasks into reports. They may read and store artifacts, and never see the journal.
+
+mod agent;
+mod command;
+mod executor;
+mod gateway;
+mod lanes;
+mod local;
+mod permits;
+mod stage;
+
+pub use command::COMMAND_OUTPUT_BYTES_MAX;
+pub use executor::{AttemptReport, Executor, Funding, PreparedProcess, Toolbox, Watcher};
+pub use gateway::AgentRequest;
+pub use lanes::{Lane, Lanes, Permits, RunLanes};
+pub use local::{LocalExecutor, request_of};
+pub use permits::{Dispatcher, Pool};
+pub use stage::{Host, Workshop};

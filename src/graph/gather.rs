@@ -1,0 +1,154 @@
+//! Putting the results of a group's steps together as its own output.
+
+use atlas_core::digest::Digest;
+use atlas_core::run::{Accepted, FailedCode, Outcome, RunFailure, StepId};
+use atlas_core::schedule::Schedule;
+use atlas_core::step::{SearchWork, StepSpec, lossy_text};
+use atlas_core::text::MIB;
+use atlas_core::workflow::{Product, QUERIES_MAX};
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::frame::Frame;
+use super::world::{GroupError, World};
+use crate::store::ARRAY_BYTES_MAX;
+
+/// What a list's output says of its steps, besides their results.
+#[derive(Default)]
+pub struct Listing {
+    /// For each step: the `path` of each of its elements that has one, or its query.
+    pub labels: Vec<Vec<String>>,
+    /// A rehearsal runs only the first few steps, and the last of those stands for the rest.
+    pub taken: u32,
+    pub queries_dropped: usize,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    index: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<&'a String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paths: Option<&'a [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    diff: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+impl Listing {
+    fn outcome(&self, step: &StepId, index: u32, world: &impl World) -> Option<Outcome> {
+        world.outcome(&step.with_item(index.min(self.taken - 1)))
+    }
+
+    pub fn gather_array(&self, spec: &StepSpec, step: &StepId, world: &mut impl World) -> Result<Accepted, GroupError> {
+        let is_batched = spec.for_each.as_ref().is_some_and(|each| each.batch > 1);
+        let mut array = b"[".to_vec();
+        let mut failed = 0;
+        for (index, labels) in (0..).zip(&self.labels) {
+            let outcome = self.outcome(step, index, world);
+            let made = |product, is_json| {
+                product_of(outcome.as_ref(), product).map(|digest| embed(digest, is_json, world)).transpose()
+            };
+            let failure = outcome.as_ref().and_then(Outcome::failure);
+            failed += usize::from(failure.is_some());
+            let entry = Entry {
+                index,
+                path: labels.first().filter(|_| !is_batched),
+                paths: (is_batched && !labels.is_empty()).then_some(labels),
+                output: made(Product::Output, spec.gives_json())?,
+                diff: made(Product::Diff, false)?,
+                error: failure.map(|failure| format!("{}: {}", failure.code, failure.reason)),
+            };
+            array.extend_from_slice(if index == 0 { b"\n" } else { b",\n" });
+            let _ = serde_json::to_writer(&mut array, &entry);
+            check_size(array.len()).map_err(GroupError::Failure)?;
+        }
+        array.extend_from_slice(if self.labels.is_empty() { b"]" } else { b"\n]" });
+        let mut notes = Vec::new();
+        if failed > 0 {
+            notes.push(format!("{failed} of {} items failed, which max_failures allows", self.labels.len()));
+        }
+        if self.labels.is_empty() {
+            notes.push("it had no items".to_owned());
+        }
+        Ok(Accepted { output: world.put(array)?, notes, ..Accepted::default() })
+    }
+
+    pub fn gather_results(
+        &self,
+        search: &SearchWork,
+        step: &StepId,
+        world: &mut impl World,
+    ) -> Result<Accepted, GroupError> {
+        let mut results = Vec::<Value>::new();
+        for index in 0..self.labels.len() as u32 {
+            if let Some(found) = product_of(self.outcome(step, index, world).as_ref(), Product::Output) {
+                results.extend(serde_json::from_slice::<Vec<Value>>(&world.read(found)?).unwrap_or_default());
+            }
+        }
+        let output = json!({
+            "backend": search.backend,
+            "queries": self.labels.concat(),
+            "truncated_queries": self.queries_dropped,
+            "results": results,
+        });
+        let mut notes = Vec::new();
+        if self.labels.is_empty() {
+            notes.push("it had no queries".to_owned());
+        }
+        if self.queries_dropped > 0 {
+            notes.push(format!(
+                "only the first {QUERIES_MAX} queries were searched, and {} were not",
+                self.queries_dropped
+            ));
+        }
+        Ok(Accepted { output: world.put(output.to_string().into_bytes())?, notes, ..Accepted::default() })
+    }
+}
+
+fn product_of(outcome: Option<&Outcome>, product: Product) -> Option<Digest> {
+    if let Outcome::Succeeded(result) = outcome? { result.accepted.product(product) } else { None }
+}
+
+/// `{<ending node>: output}`.
+pub fn ending_outputs(
+    frame: &Frame<'_>,
+    schedule: &Schedule<'_>,
+    world: &mut impl World,
+) -> Result<Accepted, GroupError> {
+    let mut outputs = IndexMap::new();
+    for (node, pass) in schedule.last_steps().unwrap_or_default() {
+        let spec = &frame.graph.specs[node];
+        let output = world.with_state(|state| state.steps.get(&frame.step_id(node, pass))?.product(Product::Output));
+        if let Some(digest) = output {
+            outputs.insert(&spec.id, embed(digest, spec.gives_json() || spec.is_group(), world)?);
+        }
+    }
+    let output = serde_json::to_vec(&outputs).unwrap_or_default();
+    check_size(output.len()).map_err(GroupError::Failure)?;
+    Ok(Accepted { output: world.put(output)?, ..Accepted::default() })
+}
+
+/// An artifact as a JSON value: itself if it is JSON, and otherwise a string.
+fn embed(digest: Digest, is_json: bool, world: &impl World) -> Result<Box<RawValue>, GroupError> {
+    let text = lossy_text(world.read(digest)?);
+    let value = if is_json { RawValue::from_string(text) } else { to_raw_value(&text) };
+    value.map_err(|error| {
+        GroupError::new(FailedCode::InvalidInput, format!("the artifact {digest} is not JSON: {error}"))
+    })
+}
+
+pub fn check_size(output_bytes: usize) -> Result<(), RunFailure> {
+    if output_bytes + 2 <= ARRAY_BYTES_MAX {
+        return Ok(());
+    }
+    Err(RunFailure::new(
+        FailedCode::OutputTooLarge,
+        format!("the outputs together pass the limit of {} MiB", ARRAY_BYTES_MAX / MIB),
+    ))
+}

@@ -1,0 +1,164 @@
+//! The ways in which a node can end, each with a made-up answer that ends it so.
+
+use std::collections::BTreeSet;
+
+use atlas_core::run::Decision;
+use atlas_core::step::{StepSpec, Work, check_report};
+use atlas_core::workflow::{DEFAULT, FAIL, PASS, Trigger};
+use serde_json::{Value, json};
+
+use super::lowered::Graph;
+use super::made_up::made_up;
+
+/// One way for a node's step to end.
+#[derive(Clone)]
+pub struct Variant {
+    pub label: String,
+    /// `None` is a failure.
+    pub text: Option<String>,
+    pub route: Vec<String>,
+    pub decision: Option<Decision>,
+    /// It can only go round a loop.
+    goes_back: bool,
+    /// It is given on every pass, and not just the first.
+    pub is_always: bool,
+}
+
+/// The usual one first: that which can leave the node's loop. The last is a failure, unless a person answers.
+pub fn answers(graph: &Graph, node: usize, notes: &mut BTreeSet<String>) -> Vec<Variant> {
+    let spec = &graph.specs[node];
+    let answer = |label: &str, text: Option<String>, route: Vec<String>| Variant {
+        label: label.to_owned(),
+        text,
+        goes_back: goes_back(graph, node, &route),
+        route,
+        decision: None,
+        is_always: false,
+    };
+    let listed = |route: Option<&str>| Vec::from_iter(route.map(str::to_owned));
+    let mut answers: Vec<Variant> = match &spec.work {
+        Work::Workflow(_) => Vec::new(),
+        Work::Gate(gate) => {
+            let decisions = [
+                (Decision::Approve, "is approved"),
+                (Decision::Reject, "is rejected"),
+                (Decision::RequestChanges, "gets a request for changes"),
+            ];
+            let offered = decisions.into_iter().take(if gate.may_request_changes { 3 } else { 2 });
+            let said = |decision| Some(json!({"decision": decision, "comment": "made up"}).to_string());
+            return offered
+                .map(|(decision, label)| Variant {
+                    decision: Some(decision),
+                    ..answer(label, said(decision), listed(spec.gate_route(decision)))
+                })
+                .collect();
+        }
+        Work::Command(_) => {
+            let ends =
+                [(PASS, 0), (FAIL, 1)].into_iter().map(|(word, code)| (word, code, spec.first_route(&[word, DEFAULT])));
+            let output =
+                |word, code| Some(json!({"verdict": word, "exit_code": code, "stdout": "", "stderr": ""}).to_string());
+            ends.filter(|(_, code, route)| *code == 0 || route.is_some())
+                .map(|(word, code, route)| answer(&format!("gives {word}"), output(word, code), listed(route)))
+                .collect()
+        }
+        Work::Search(_) => {
+            let found = json!([{"query": "made up", "url": "https://example.com/", "title": "made up", "snippet": "made up", "source_id": "s1", "text": "made up", "published": null}]);
+            vec![answer("", Some(found.to_string()), Vec::new())]
+        }
+        Work::Llm(_) | Work::Agent(_) => replies(spec, notes)
+            .into_iter()
+            .map(|(label, text, route)| answer(&format!("answers {label}"), Some(text), route))
+            .collect(),
+    };
+    answers.sort_by_key(|answer| answer.goes_back);
+    let stubborn: Vec<Variant> = answers
+        .iter()
+        .skip(1)
+        .filter(|answer| answer.goes_back)
+        .map(|answer| Variant { label: format!("always {}", answer.label), is_always: true, ..answer.clone() })
+        .collect();
+    let is_tolerant = spec.for_each.as_ref().is_some_and(|each| each.max_failures > 0);
+    let failure = answer(if spec.for_each.is_some() { "has an item fail" } else { "fails" }, None, Vec::new());
+    let collapse =
+        is_tolerant.then(|| Variant { is_always: true, ..answer("has too many items fail", None, Vec::new()) });
+    answers.into_iter().chain(stubborn).chain([failure]).chain(collapse).collect()
+}
+
+/// For each route value: its label, a reply that chooses it, and the route that the real check finds in that reply.
+fn replies(spec: &StepSpec, notes: &mut BTreeSet<String>) -> Vec<(String, String, Vec<String>)> {
+    let Some(schema) = &spec.schema else {
+        return vec![(String::new(), format!("A made-up answer from {}.", spec.id), Vec::new())];
+    };
+    let (base, field) = (made_up(&schema.json), spec.route_schema().unwrap_or(&Value::Null));
+    let reply_with = |value: Value| {
+        let mut reply = base.as_object()?.clone();
+        reply.insert(spec.route_field.clone(), value);
+        let text = Value::Object(reply).to_string();
+        let route = check_report(spec, &text).ok()?.route;
+        Some((text, route))
+    };
+    let allowed = || field["enum"].as_array().or(field["items"]["enum"].as_array()).into_iter().flatten().cloned();
+    let (mut replies, mut chosen) = (Vec::new(), Vec::new());
+    for (trigger, spelling) in &spec.routes {
+        let values = allowed()
+            .chain([json!(spelling), json!([]), json!("another"), json!(true), json!(false), json!(0)])
+            .chain(serde_json::from_str(spelling));
+        let found = values.flat_map(|value| [value.clone(), json!([value])]).find_map(|value| {
+            let (text, route) = reply_with(value.clone())
+                .filter(|(_, route)| route.iter().map(|when| Trigger::named(when)).eq([trigger.clone()]))?;
+            chosen.extend(value.as_array().filter(|_| *trigger != Trigger::Default).cloned().unwrap_or_default());
+            Some((spelling.clone(), text, route))
+        });
+        notes.extend(found.is_none().then(|| {
+            format!("No answer of `{}` that meets its schema was found for the edge `{spelling}`.", spec.name)
+        }));
+        replies.extend(found);
+    }
+    replies.extend(
+        reply_with(json!(chosen))
+            .filter(|_| chosen.len() > 1)
+            .map(|(text, route)| ("with every value".to_owned(), text, route)),
+    );
+    if replies.is_empty() {
+        let unfit = schema.check(&base).err().map(|reason| {
+            format!(
+                "The made-up answer of `{}` does not meet its schema ({reason}); `examples` in the schema would help.",
+                spec.name
+            )
+        });
+        notes.extend(unfit);
+        let first = spec.routes.first().map(|(_, spelling)| spelling.clone());
+        replies.push((first.clone().unwrap_or_default(), base.to_string(), Vec::from_iter(first)));
+    }
+    replies
+}
+
+/// Whether no way out of the node's loop lies ahead of this route.
+fn goes_back(graph: &Graph, node: usize, route: &[String]) -> bool {
+    let topology = &graph.checked.topology;
+    let Some(inner) = topology.loop_of[node].map(|index| &topology.loops[index]) else { return false };
+    let is_exit = |link: usize| {
+        topology.links[link].back_of.is_none()
+            && topology.links[link].trigger != Trigger::Exhausted
+            && topology.links[link].to.is_none_or(|to| !inner.members[to])
+    };
+    let can_leave = |from: usize| {
+        topology
+            .ways(from, graph.specs[from].on_error)
+            .iter()
+            .any(|way| way.links.iter().all(|&link| is_exit(link)) && way.trigger != Trigger::Exhausted)
+    };
+    let mut taken = topology.outgoing[node]
+        .iter()
+        .copied()
+        .filter(|&link| route.iter().any(|when| Trigger::named(when) == topology.links[link].trigger));
+    taken.any(|link| {
+        !is_exit(link)
+            && (topology.links[link].back_of.is_some()
+                || !topology
+                    .downstream(&Vec::from_iter(topology.links[link].to))
+                    .ones()
+                    .any(|later| inner.members[later] && can_leave(later)))
+    })
+}

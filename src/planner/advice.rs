@@ -1,0 +1,159 @@
+//! What a plan's author should know before it runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use atlas_core::model::ModelRef;
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::Problem;
+use atlas_core::text;
+use atlas_core::workflow::{Checked, Source, TASK};
+use atlas_provider_sdk::{Thinking, ThinkingKind};
+
+use super::attachments::NOT_TEXT;
+use super::prepared::Prepared;
+use crate::config::{Config, Pricing, download_bytes};
+use crate::graph::NodeQuote;
+
+/// Below this, reasoning often uses up the cap before the answer starts.
+const REASONING_CAP_TOKENS_MIN: u32 = 16_384;
+/// Assumed where capabilities.json gives no size.
+const CONTEXT_TOKENS_COMMON: u32 = 128_000;
+
+pub fn sentence(problem: &Problem) -> String {
+    format!("{problem}. {}", problem.hint)
+}
+
+pub fn add_price(config: &Config, model: &ModelRef) -> String {
+    let file = config.home.config_dir().join("pricing.json");
+    format!("Add this under \"prices\" in {}: {}", file.display(), Pricing::line_for(model))
+}
+
+/// Attachments that will not reach a model as their sender may think.
+pub fn about_attachments(prepared: &Prepared) -> Vec<String> {
+    let reads = prepared.program.graph().into_iter().flat_map(|graph| graph.checked.wiring.reads.iter().flatten());
+    let consumed: BTreeSet<String> = reads.map(|read| read.reference.target.to_string()).collect();
+    let attachments = prepared.plan().given.iter().filter(|(_, given)| given.imported_from.is_none());
+    let warnings = attachments.filter_map(|(name, given)| {
+        if !consumed.contains(name) && prepared.plan().kind.is_graph() {
+            Some(format!("No node consumes `{name}`, so no model will see it."))
+        } else if let Some(listed) = prepared.whence.get(name).and_then(|whence| whence.folder.as_ref()) {
+            let binary: Vec<&String> =
+                listed.skipped.iter().filter(|(_, why)| *why == NOT_TEXT).map(|(path, _)| path).collect();
+            (!binary.is_empty()).then(|| {
+                format!("`{name}` leaves out {} files that are {NOT_TEXT}: {}.", binary.len(), text::list(binary))
+            })
+        } else if name != TASK && text::decode(prepared.artifacts.get(&given.sha256)?).is_none() {
+            Some(format!(
+                "`{name}` is not UTF-8 text, so models see only its size and hash. If it is text, save it as UTF-8."
+            ))
+        } else {
+            None
+        }
+    });
+    warnings.collect()
+}
+
+/// Nodes whose outputs are weighed against each other, or that judge one another, on one vendor.
+pub fn one_vendor(checked: &Checked) -> Vec<String> {
+    let nodes = &checked.workflow.nodes;
+    let vendor = |node: usize| {
+        nodes[node].model.as_ref().filter(|_| nodes[node].uses_model()).map(|model| model.provider.to_lowercase())
+    };
+    let producers = |reader: usize| -> BTreeSet<usize> {
+        let sources = checked.wiring.reads[reader].iter().map(|read| read.source);
+        sources
+            .filter_map(|source| if let Source::Node { producer, .. } = source { Some(producer) } else { None })
+            .filter(|&producer| producer != reader)
+            .collect()
+    };
+    let mut groups = BTreeSet::new();
+    for reader in 0..nodes.len() {
+        let read = producers(reader);
+        let mut by_vendor = BTreeMap::<String, Vec<usize>>::new();
+        let is_judge =
+            checked.topology.outgoing[reader].iter().any(|&link| checked.topology.links[link].trigger.is_routed());
+        let peers = read.iter().copied().filter(|&producer| producers(producer).is_disjoint(&read));
+        for node in peers.chain(is_judge.then_some(reader)) {
+            vendor(node).into_iter().for_each(|name| by_vendor.entry(name).or_default().push(node));
+        }
+        groups.extend(by_vendor.into_values().filter(|group| group.len() > 1));
+    }
+    let describe = |group: Vec<usize>| {
+        let provider = nodes[group[0]].model.as_ref().map_or("", |model| &model.provider);
+        let names = text::list(group.iter().map(|&node| &nodes[node].id));
+        format!("{names} all run on one vendor, {provider}, so their opinions are not independent.")
+    };
+    groups.into_iter().map(describe).collect()
+}
+
+/// What has cost people money or a run.
+pub fn about_cost_and_size(prepared: &Prepared, quotes: &[NodeQuote]) -> Vec<String> {
+    let plan = prepared.plan();
+    let mut warnings = Vec::new();
+    let worst_case: Option<NanoUsd> = quotes.iter().map(|quote| quote.worst_case).sum();
+    let expected: Option<NanoUsd> = quotes.iter().map(|quote| quote.expected).sum();
+    match plan.cap {
+        None if worst_case != Some(NanoUsd::ZERO) => {
+            warnings.push("There is no cost cap. Set max_cost_usd, and Atlas will never spend more.".to_owned());
+        }
+        Some(cap) if expected.is_some_and(|expected| expected > cap.nanousd) => {
+            warnings.push(format!(
+                "The expected cost is above the cap of {}, so the run may stop with budget_exceeded.",
+                cap.nanousd
+            ));
+        }
+        _ => {}
+    }
+    for binding in plan.models.values() {
+        if binding.price.is_none() && plan.cap.is_none() {
+            warnings.push(format!(
+                "{} has no price in pricing.json, so its cost cannot be quoted or counted.",
+                binding.model
+            ));
+        }
+        if plan.is_unmetered(binding) {
+            let soft =
+                if plan.cap.is_some() { " The cap is soft: such a call can cost more than it reserved." } else { "" };
+            warnings.push(format!(
+                "{} settles at the cost that it reports, and is quoted at list prices.{soft}",
+                binding.model
+            ));
+        }
+        let megabytes = download_bytes(&binding.endpoint, &binding.model.model) / 1_000_000;
+        if megabytes > 0 {
+            warnings.push(format!("{} downloads {megabytes} MB on first use.", binding.model));
+        }
+    }
+
+    for quote in quotes.iter().filter(|quote| quote.calls_max > 0) {
+        let (spec, id) = (&quote.spec, &quote.spec.name);
+        if let Some((needed, cap)) = quote.reservation_min.zip(plan.cap_over(id)).filter(|(needed, cap)| needed > cap) {
+            warnings.push(format!(
+                "`{id}` must reserve at least {needed} for a call, more than the cap of {cap}, so it would fail with budget_exceeded. Raise the cap or lower max_output_tokens."
+            ));
+        }
+        for binding in spec.chain.iter().filter(|_| spec.work.uses_model()) {
+            let (model, cap) = (&binding.model, spec.output_cap(binding));
+            let reasons = spec
+                .work
+                .thinking()
+                .map_or(matches!(binding.thinking, ThinkingKind::Effort | ThinkingKind::Budget), |level| {
+                    level != Thinking::Off
+                });
+            if reasons && cap < REASONING_CAP_TOKENS_MIN {
+                warnings.push(format!(
+                    "`{id}`: {model} reasons, and reasoning may use up its output cap of {cap} tokens. Set max_output_tokens to {REASONING_CAP_TOKENS_MIN} or more."
+                ));
+            }
+            let context = binding.context_tokens.unwrap_or(CONTEXT_TOKENS_COMMON);
+            if quote.full_input_tokens + u64::from(cap) > u64::from(context) {
+                let whose = if binding.context_tokens.is_some() { "its" } else { "a typical" };
+                warnings.push(format!(
+                    "`{id}`: about {} input tokens and {cap} of output may not fit {model}: {whose} context is {context}.",
+                    quote.full_input_tokens
+                ));
+            }
+        }
+    }
+    warnings
+}

@@ -1,0 +1,191 @@
+//! The one way from a request to a plan. A dry run and a real one both come through here, so they cannot disagree.
+
+use std::collections::{BTreeMap, HashMap};
+
+use atlas_core::money::NanoUsd;
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::step::Fingerprints;
+use atlas_core::text::{self, non_blank};
+use atlas_core::workflow::{Cap, CapSource, Node, NodeKind, Overrides, Plan, PlanKind, Reference, TASK};
+
+use super::binder::plan_for;
+use super::blockers::blockers;
+use super::givens::Givens;
+use super::models::bind_models;
+use super::prepared::{Draft, Prepared};
+use super::request::{Language, PlanArgs};
+use super::reuse::{SourceRun, Sources};
+use super::source::{SourceText, no_workflow};
+use super::{Planner, host};
+use crate::config::Config;
+use crate::engine::Program;
+use crate::error::{Error, Result};
+use crate::graph::{self, Forecast, Graph};
+
+const TEAM_AT_WORK_MAX: u32 = 8;
+
+impl Planner {
+    pub fn prepare(&self, args: &PlanArgs) -> Result<Prepared> {
+        let config = Config::load(&self.home)?;
+        let mut sources = Sources::default();
+        if let Some(run_id) = non_blank(&args.reuse_from) {
+            self.draw_on(&mut sources, run_id)?;
+        }
+        let (source, inherited_overrides) =
+            match self.workflow_source(args.inline_text(), &args.workflow_id, args.language)? {
+                Some(source) => (source, Overrides::new()),
+                None => self.inherited_source(sources.0.first().ok_or_else(no_workflow)?)?,
+            };
+        let draft = match (source.is_script, args.language) {
+            (true, Language::Yaml) => {
+                return Err(Error::argument("that is a script, not a graph", "Use atlas_run_script."));
+            }
+            (false, Language::Script) => {
+                return Err(Error::argument("that is a graph, not a script", "Use atlas_run_workflow."));
+            }
+            (true, _) => self.draft_script(args, source.text, &config, &mut sources)?,
+            (false, _) => self.draft_graph(args, source, inherited_overrides, &config, &mut sources)?,
+        };
+        self.build(draft, args, config, sources)
+    }
+
+    /// As `prepare`, but refuses a plan that cannot run, or whose earlier results are damaged.
+    pub fn prepare_to_run(&self, args: &PlanArgs) -> Result<Prepared> {
+        let prepare = || {
+            let prepared = self.prepare(args)?;
+            if let Some(graph) = prepared.program.graph().filter(|_| !prepared.sources.0.is_empty()) {
+                self.forecast(graph, &prepared)?;
+            }
+            Result::Ok(prepared)
+        };
+        // An earlier run may have been pruned while it was read. A second look then says so.
+        let prepared =
+            prepare().or_else(|error| if error.0.code == Code::ArtifactDamaged { prepare() } else { Err(error) })?;
+        if !prepared.blockers.is_empty() {
+            return Err(Error::of_problems(prepared.blockers));
+        }
+        check_execution(args, prepared.plan())?;
+        Ok(prepared)
+    }
+
+    /// A team with no members yet.
+    pub fn prepare_team(&self, first_member: &str, max_cost_usd: Option<f64>) -> Result<Prepared> {
+        let mut draft = Draft::default();
+        draft.plan.kind = PlanKind::Team;
+        draft.plan.workflow.name = format!("team of {first_member}");
+        draft.plan.workflow.guards.max_parallelism = Some(TEAM_AT_WORK_MAX);
+        draft.plan.origin.source = draft.givens.store(Vec::new());
+        let args = PlanArgs { max_cost_usd, ..PlanArgs::default() };
+        self.build(draft, &args, Config::load(&self.home)?, Sources::default())
+    }
+
+    /// What every kind of plan needs: its cap, its bindings and its blockers.
+    fn build(&self, draft: Draft, args: &PlanArgs, config: Config, sources: Sources) -> Result<Prepared> {
+        let Draft { mut plan, givens: Givens { by_name, artifacts, whence }, inherited_cap, doubts } = draft;
+        plan.given = by_name;
+        plan.origin.max_cost_nanousd = call_cap(args.max_cost_usd)?.or(inherited_cap);
+        plan.cap = lowest_cap(&config, &plan);
+        bind_models(&mut plan, &config, |_| None);
+        let mut found = Vec::new();
+        // The owner's default may go unused by a script, so only a model that the caller named must be ready.
+        if let (PlanKind::Script { model }, Some(_)) = (&plan.kind, non_blank(&args.model)) {
+            let node = Node { model: model.clone(), ..Node::new("agent".to_owned()) };
+            let (alone, faults) = plan_for(&plan, &BTreeMap::new(), &config, node);
+            plan.models = alone.models;
+            found = faults;
+        }
+        let program = Program::of(plan)?;
+        if let Some(graph) = program.graph() {
+            check_task(graph)?;
+        }
+        found.extend(blockers(&program, &config, &artifacts));
+        found.extend(self.knowledge.missing_collections(program.plan()));
+        Ok(Prepared { program, config, sources, artifacts, whence, blockers: found, doubts })
+    }
+
+    fn inherited_source(&self, earlier: &SourceRun) -> Result<(SourceText, Overrides)> {
+        let plan = &earlier.graph.plan;
+        if plan.kind == PlanKind::Team {
+            return Err(Error::argument(
+                "a team's turns cannot be reused",
+                "Give one of its agents a followup_task, or start a new team.",
+            ));
+        }
+        let source = SourceText {
+            text: earlier.folder.artifacts().read_text(plan.origin.source)?,
+            is_script: !plan.kind.is_graph(),
+            id: None,
+            file_sha256: None,
+            base_dir: plan.origin.base_dir.clone().unwrap_or_else(|| self.base_dir.clone()),
+        };
+        Ok((source, plan.origin.overrides.clone()))
+    }
+
+    /// Which of a graph's steps the earlier runs can supply.
+    pub fn forecast(&self, graph: &Graph, prepared: &Prepared) -> Result<Forecast> {
+        let reusable = prepared.reusable();
+        let baselines = if reusable.is_empty() { HashMap::new() } else { host::baselines(&graph.plan, &self.home) };
+        Ok(graph::forecast(graph, &reusable, &prepared.artifacts, baselines, &self.fingerprints_for_reuse(prepared))?)
+    }
+
+    /// What a writer would find now. With no earlier run, nothing is compared with it.
+    pub fn fingerprints_for_reuse(&self, prepared: &Prepared) -> Fingerprints {
+        if prepared.sources.0.is_empty() {
+            return Fingerprints::default();
+        }
+        let host = host::open(prepared.plan(), &self.home).unwrap_or_default();
+        host::fingerprints(prepared.plan(), host.as_ref(), &self.knowledge)
+    }
+}
+
+fn check_task(graph: &Graph) -> Result<()> {
+    let needs_it = |node: &Node| node.kind != NodeKind::Search && !node.consumes_optional.contains(&Reference::task());
+    let readers = text::list(
+        graph
+            .readers(TASK)
+            .into_iter()
+            .filter(|spec| graph.plan.node(&spec.name).is_some_and(needs_it))
+            .map(|spec| &spec.name),
+    );
+    if readers.is_empty() || graph.plan.given.contains_key(TASK) {
+        return Ok(());
+    }
+    let next = "Say in `task` what the workflow should work on. A node that lists no `consumes` consumes it; `consumes: []` leaves it out.";
+    Err(Error::argument(format!("the task is empty, and is consumed by: {readers}"), next))
+}
+
+fn call_cap(usd: Option<f64>) -> Result<Option<NanoUsd>> {
+    let checked = |usd| {
+        NanoUsd::from_usd(usd).ok_or_else(|| {
+            Error::argument("max_cost_usd cannot be negative", "Give an amount in US dollars, such as 0.5.")
+        })
+    };
+    usd.map(checked).transpose()
+}
+
+fn lowest_cap(config: &Config, plan: &Plan) -> Option<Cap> {
+    let (own, from_call) =
+        (plan.workflow.guards.max_cost_usd.and_then(NanoUsd::from_usd), plan.origin.max_cost_nanousd);
+    let needs_one = own.or(from_call).is_none() && (plan.has(Node::takes_turns) || !plan.kind.is_graph());
+    let limits = [
+        (config.settings.max_cost_usd, CapSource::Settings),
+        (own, CapSource::Workflow),
+        (from_call, CapSource::Call),
+        (needs_one.then(|| config.settings.default_cap()), CapSource::Default),
+    ];
+    limits.into_iter().filter_map(|(limit, set_by)| Some(Cap { nanousd: limit?, set_by })).min_by_key(|cap| cap.nanousd)
+}
+
+pub fn check_execution(args: &PlanArgs, plan: &Plan) -> std::result::Result<(), Box<Problem>> {
+    if non_blank(&args.expected_execution_sha256)
+        .is_none_or(|expected| expected.trim().parse() == Ok(plan.execution_sha256()))
+    {
+        return Ok(());
+    }
+    Err(Box::new(Problem::error(
+        Code::ExecutionChanged,
+        Path::of("expected_execution_sha256"),
+        "the workflow, task, inputs, attachments, models, prices or cap differ from those that were previewed",
+        "Dry-run it again, check the new quote, and pass the new execution_sha256.",
+    )))
+}

@@ -1,0 +1,190 @@
+//! What a plan's agents and commands need of this machine, and of its owner.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use atlas_core::problem::{Code, Path as Place, Problem};
+use atlas_core::run::Baseline;
+use atlas_core::step::Fingerprints;
+use atlas_core::text;
+use atlas_core::workflow::{Node, NodeKind, Overrides, Placed, Plan, PlanKind, Workflow};
+
+use crate::config::{Agents, Home, Runner, SandboxPolicy};
+use crate::exec::Host;
+use crate::knowledge::KnowledgeBase;
+use crate::sandbox::{self, Bubblewrap};
+use crate::workspace::{self, Rules, folder_fingerprint, history_fingerprint};
+
+/// The sandbox, or why there is none.
+pub fn sandbox(agents: &Agents) -> Result<Bubblewrap, String> {
+    if agents.sandbox == SandboxPolicy::Off {
+        Err("`sandbox` is `off` in agents.json".to_owned())
+    } else {
+        Bubblewrap::find()
+    }
+}
+
+/// `None` if the plan runs no process. The owner's file is read afresh, so an opt-in can be taken back.
+pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
+    let place_of =
+        |is_wanted: fn(&Node) -> bool| plan.nodes().find(|placed| is_wanted(placed.node)).map(|placed| placed.place);
+    let Some(first) = place_of(Node::runs_process) else { return Ok(None) };
+    let (agents, mut problems) = (Agents::load(home).map_err(|problem| vec![*problem])?, Vec::new());
+    let (agent, command) = (place_of(Node::is_agent), place_of(|node| node.kind == NodeKind::Command));
+    let refused = [
+        ("agents", agent.clone().filter(|_| agents.runner != Runner::LocalCli)),
+        ("commands", command.filter(|_| !agents.allow_commands)),
+    ];
+    let refused: Vec<_> = refused.into_iter().filter_map(|(what, node)| Some((what, node?))).collect();
+    if let Some((_, node)) = refused.first() {
+        let names: Vec<&str> = refused.iter().map(|(what, _)| *what).collect();
+        let hint = format!(
+            "The owner can allow that by running `atlas init --allow {}`. It is their decision: ask them.",
+            names.join(",")
+        );
+        problems.push(Problem::error(
+            Code::NotAllowed,
+            node.key("type"),
+            format!("{} are not allowed to run here", names.join(" and ")),
+            hint,
+        ));
+    }
+    let sandbox = sandbox(&agents);
+    if let (Err(why), SandboxPolicy::Required) = (&sandbox, agents.sandbox) {
+        let hint = "Install bubblewrap; or the owner can set `sandbox` to `auto` in agents.json, and run unconfined.";
+        problems.push(Problem::error(
+            Code::SandboxUnavailable,
+            first,
+            format!("a sandbox is required, and {why}"),
+            hint,
+        ));
+    }
+    let agent_program = agent.and_then(|node| agents.program(home).map_err(|fault| problems.push(fault.at(node))).ok());
+    let host =
+        Host { sandbox: sandbox.ok(), agent_program, readable: agents.readable_paths, private: home.private_paths() };
+    if problems.is_empty() { Ok(Some(host)) } else { Err(problems) }
+}
+
+fn real_path(base: &Path, path: &str) -> String {
+    let path = Home::resolve(base, Path::new(path)).unwrap_or_else(|_| base.join(path));
+    path.canonicalize().unwrap_or(path).display().to_string()
+}
+
+/// Makes every folder in the workflow absolute, and returns whether it has any.
+pub fn resolve_folders(workflow: &mut Workflow, base: &Path) -> bool {
+    let folders = workflow.nodes.iter_mut().flat_map(|node| node.workdir.iter_mut().chain(&mut node.allowed_paths));
+    folders.map(|folder| *folder = real_path(base, folder)).count() > 0
+}
+
+/// An override is the caller's own, whatever the workflow's folders are relative to.
+pub fn resolve_overrides(overrides: &mut Overrides, base: &Path) {
+    for workdir in overrides.values_mut().filter_map(|fields| fields.get_mut("workdir")) {
+        if let Some(path) = workdir.as_str().map(str::trim).filter(|path| !path.is_empty()) {
+            *workdir = real_path(base, path).into();
+        }
+    }
+}
+
+pub fn folder_faults<'a>(nodes: impl Iterator<Item = (&'a Node, Place)>, base: &Path, home: &Home) -> Vec<Problem> {
+    let folders = nodes.flat_map(|(node, place)| {
+        let workdir = node.workdir.as_ref().map(|folder| (folder, place.key("workdir")));
+        let allowed = node
+            .allowed_paths
+            .iter()
+            .enumerate()
+            .map(move |(item, folder)| (folder, place.key("allowed_paths").index(item)));
+        workdir.into_iter().chain(allowed)
+    });
+    let faults = folders.filter_map(|(folder, place)| {
+        let real = real_path(base, folder);
+        let path = Path::new(&real);
+        if !path.is_dir() {
+            let hint = if path == home.demo_project() {
+                "Run `atlas init`, which writes it."
+            } else {
+                "Give the folder's full path. A run can override `workdir`."
+            };
+            return Some(Problem::error(Code::MissingWorkdir, place, format!("there is no folder {real}"), hint));
+        }
+        let is_private =
+            path.parent().is_none() || home.private_paths().iter().any(|private| path.starts_with(private));
+        is_private.then(|| {
+            Problem::error(
+                Code::NotAllowed,
+                place,
+                format!("{real} may hold keys or runs"),
+                "Name a project's own folder.",
+            )
+        })
+    });
+    faults.collect()
+}
+
+/// Every reason that the plan's processes cannot run.
+pub fn blockers(plan: &Plan, home: &Home) -> Vec<Problem> {
+    let mut blockers = open(plan, home).err().unwrap_or_default();
+    blockers.extend(folder_faults(plan.nodes().map(|placed| (placed.node, placed.place)), home.root(), home));
+    for Placed { node, place, .. } in plan.nodes().filter(|placed| placed.node.is_agent()) {
+        blockers.extend(plan.chain(node).filter(|binding| !binding.can_serve_agent()).map(|binding| {
+            let message = format!("{} cannot serve an agent, which speaks only Anthropic's protocol", binding.model);
+            Problem::error(
+                Code::ProviderNotReady,
+                place.key("model"),
+                message,
+                "Choose a provider that has an anthropicBaseUrl, or give it one in providers.json.",
+            )
+        }));
+    }
+    blockers
+}
+
+pub fn warnings(plan: &Plan, agents: &Agents) -> Vec<String> {
+    let processes = || plan.nodes().filter(|placed| placed.node.runs_process());
+    let about = |is_so: &dyn Fn(&Node) -> bool, what: &str| {
+        let names = text::list(processes().filter(|placed| is_so(placed.node)).map(|placed| placed.name));
+        (!names.is_empty()).then(|| format!("{names}: {what}."))
+    };
+    if processes().next().is_none() {
+        return Vec::new();
+    }
+    let confinement = match sandbox(agents) {
+        Ok(sandbox) => {
+            let shares = |node: &Node| node.allow_web || plan.chain(node).any(|binding| binding.is_subscription());
+            about(&shares, sandbox::confinement(Some(&sandbox), true).warning().unwrap_or_default())
+        }
+        Err(why) => about(
+            &|_| true,
+            &format!("{}, because {why}", sandbox::confinement(None, true).warning().unwrap_or_default()),
+        ),
+    };
+    let retry = about(
+        &|node| node.is_agent() && node.retry > 0,
+        "`retry` runs the whole agent again, and pays for every turn again",
+    );
+    confinement.into_iter().chain(retry).collect()
+}
+
+/// What freezing each folder now would give. One that cannot be read is left out, and so nothing of it is reused.
+pub fn baselines(plan: &Plan, home: &Home) -> HashMap<String, Baseline> {
+    let digest = |workdir: &str| workspace::baseline_now(&Rules::new(Path::new(workdir), home.private_paths())).ok();
+    let workdirs: BTreeSet<String> = plan.nodes().filter_map(|placed| placed.node.workdir.clone()).collect();
+    workdirs.into_iter().filter_map(|workdir| Some((workdir.clone(), digest(&workdir)?))).collect()
+}
+
+/// Hashes of what the plan's steps can read outside their run.
+pub fn fingerprints(plan: &Plan, host: Option<&Host>, knowledge: &KnowledgeBase) -> Fingerprints {
+    // Only a sandbox can show a copy its repository's history.
+    let shows_history = host.is_some_and(|host| host.sandbox.is_some());
+    let workdirs: BTreeSet<&String> =
+        plan.nodes().filter_map(|placed| placed.node.workdir.as_ref()).filter(|_| shows_history).collect();
+    let folders: BTreeSet<&String> = plan.nodes().flat_map(|placed| &placed.node.allowed_paths).collect();
+    let may_read_knowledge = matches!(plan.kind, PlanKind::Script { .. }) || plan.has(|node| !node.tools.is_empty());
+    Fingerprints {
+        histories: workdirs
+            .into_iter()
+            .filter_map(|workdir| Some((workdir.clone(), history_fingerprint(Path::new(workdir))?)))
+            .collect(),
+        folders: folders.into_iter().map(|folder| (folder.clone(), folder_fingerprint(Path::new(folder)))).collect(),
+        knowledge: may_read_knowledge.then(|| knowledge.fingerprint().ok()).flatten(),
+    }
+}

@@ -1,0 +1,47 @@
+//! From a request to a plan: workflows and scripts, attachments, sub-workflows, earlier runs, blockers and advice.
+
+pub mod advice;
+mod attachments;
+mod binder;
+mod blockers;
+mod build;
+mod children;
+mod givens;
+mod graph_draft;
+pub mod host;
+mod library;
+mod models;
+mod prepared;
+mod request;
+mod reuse;
+mod script_draft;
+mod source;
+mod validate;
+
+pub use attachments::Attachment;
+pub use binder::{LiveBinder, plan_for, spec_of};
+pub use build::check_execution;
+pub use givens::TASK_BYTES_MAX;
+pub use library::{DeleteArgs, Deleted, SaveArgs, Saved, WorkflowList};
+pub use models::chosen_model;
+pub use prepared::Prepared;
+pub use request::{Language, PlanArgs};
+pub use reuse::Sources;
+pub use validate::{ValidateArgs, Validated, entries};
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::config::Home;
+use crate::exec::Lanes;
+use crate::knowledge::KnowledgeBase;
+use crate::store::Runs;
+
+pub struct Planner {
+    pub home: Home,
+    /// What relative paths in a request resolve against.
+    pub base_dir: PathBuf,
+    pub runs: Runs,
+    pub lanes: Arc<Lanes>,
+    pub knowledge: Arc<KnowledgeBase>,
+}

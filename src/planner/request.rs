@@ -1,0 +1,58 @@
+//! What a caller asks to have run.
+
+use atlas_core::text::non_blank;
+use atlas_core::workflow::Overrides;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::attachments::Attachment;
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub struct PlanArgs {
+    /// What to work on; nodes consume it as `task`. Required unless no node does, or reuse_from supplies it.
+    pub task: Option<String>,
+    /// A saved or built-in workflow.
+    pub workflow_id: Option<String>,
+    /// The workflow's text. It wins over workflow_id.
+    pub yaml: Option<String>,
+    /// `Provider:model` for every node that names no model. See atlas_list_models.
+    pub model: Option<String>,
+    /// Node id (`outer/inner` within a sub-workflow) to fields that replace that node's for this run: model, fallback, prompt, system, thinking, max_output_tokens, temperature, seed, timeout_s, retry, max_turns, workdir. Null clears a field.
+    pub node_overrides: Option<Overrides>,
+    /// A value for each of the workflow's declared `inputs`.
+    pub inputs: Option<serde_json::Map<String, serde_json::Value>>,
+    /// Files, folders or texts that nodes consume by name. One can also supply a declared input.
+    pub attachments: Option<Vec<Attachment>>,
+    /// A hard cap in US dollars. The lowest of this, the workflow's and the owner's applies.
+    pub max_cost_usd: Option<f64>,
+    /// An earlier run whose unchanged steps are taken free. The workflow, task, inputs, attachments, models and cap come from it when left out.
+    pub reuse_from: Option<String>,
+    /// With reuse_from: nodes to run again even though nothing about them changed.
+    pub rerun: Option<Vec<String>>,
+    /// The execution_sha256 of a dry run. The run is refused if anything differs from that preview.
+    pub expected_execution_sha256: Option<String>,
+    /// Save the inline yaml under this id once the run is done. It never overwrites.
+    pub persist_as: Option<String>,
+    /// A script's text, for the tool and the command that take one.
+    #[serde(skip)]
+    pub script: Option<String>,
+    #[serde(skip)]
+    pub language: Language,
+}
+
+/// What the caller takes the text to be.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Language {
+    #[default]
+    Yaml,
+    Script,
+    /// Whichever the saved file or the earlier run is.
+    Either,
+}
+
+impl PlanArgs {
+    /// The text of the workflow or script, if it is given inline.
+    pub fn inline_text(&self) -> Option<&str> {
+        non_blank(&self.script).or(non_blank(&self.yaml))
+    }
+}

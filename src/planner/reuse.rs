@@ -1,0 +1,215 @@
+//! The earlier runs that a new one draws on: `reuse_from`, `fork` and `imports`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
+use atlas_core::run::{InputRecord, RunState, Status};
+use atlas_core::step::{StepSpec, Work};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{Plan, Product, Reference, Reuse, Target, is_within};
+
+use super::Planner;
+use crate::engine::run_folder;
+use crate::error::{Error, Result};
+use crate::graph::{DueStep, Graph};
+use crate::step::Reusable;
+use crate::store::RunFolder;
+
+pub struct SourceRun {
+    pub folder: RunFolder,
+    pub state: RunState,
+    pub status: Status,
+    pub graph: Graph,
+}
+
+impl SourceRun {
+    fn read(folder: RunFolder) -> Result<Self> {
+        let (state, status) = folder.read()?;
+        Ok(Self { graph: Graph::new(folder.plan(&state)?)?, folder, state, status })
+    }
+
+    fn spec(&self, name: &str) -> Option<&StepSpec> {
+        self.graph.find(name).map(|(graph, index)| &*graph.specs[index])
+    }
+
+    fn holds_search_results(&self, name: &Reference) -> bool {
+        let maker =
+            if let Target::Node { id, product: Product::Output } = &name.target { self.graph.find(id) } else { None };
+        maker.is_some_and(|(graph, node)| graph.yields_search_results(node))
+            || self.graph.plan.given.get(&name.to_string()).is_some_and(|given| given.is_untrusted)
+    }
+
+    /// The newest artifact of that name.
+    fn artifact(&self, name: &Reference) -> Option<Digest> {
+        let produced = match &name.target {
+            Target::Node { id, product } => self
+                .state
+                .passes(id)
+                .rev()
+                .filter(|(id, _)| id.item.is_none())
+                .find_map(|(_, step)| step.product(*product)),
+            Target::Given(_) => None,
+        };
+        produced.or_else(|| Some(self.graph.plan.given.get(&name.to_string())?.sha256))
+    }
+}
+
+/// In order of preference.
+#[derive(Default)]
+pub struct Sources(pub Vec<SourceRun>);
+
+impl Sources {
+    pub fn get(&self, run_id: &str) -> Option<&SourceRun> {
+        self.0.iter().find(|source| source.folder.id.as_str() == run_id.trim())
+    }
+
+    /// From the run itself or, if that has been deleted, from a run that imported the same. Also says if it holds search results.
+    pub fn import(&self, run_id: &str, name: &Reference) -> Result<(Vec<u8>, bool)> {
+        let own = self.get(run_id).and_then(|source| Some((source, source.artifact(name)?)));
+        let copy = || {
+            self.0.iter().find_map(|source| {
+                let given = source.graph.plan.given.get(&name.to_string())?;
+                (given.imported_from.as_deref() == Some(run_id)).then_some((source, given.sha256))
+            })
+        };
+        let (source, digest) = own.or_else(copy).ok_or_else(|| {
+            let message = format!("`{name}` cannot be imported: the run `{run_id}` is gone, or did not produce it");
+            Error::new(Code::ArtifactNotFound, message, "See what that run holds with atlas_get_run.")
+        })?;
+        Ok((source.folder.artifacts().read(digest)?, source.holds_search_results(name)))
+    }
+
+    /// The sources that drew on this run.
+    fn descendants(&self, run_id: &str) -> impl Iterator<Item = &SourceRun> {
+        self.0.iter().filter(move |source| source.graph.plan.reuse.runs.iter().any(|run| run == run_id.trim()))
+    }
+
+    pub fn reusable(&self, rerun: &BTreeSet<String>) -> Reusable {
+        let mut reusable = Reusable::default();
+        for source in &self.0 {
+            // What a later run was told to replace stays replaced, even if that run never got to it.
+            let replaced = self.descendants(source.folder.id.as_str()).flat_map(|later| &later.graph.plan.reuse.rerun);
+            reusable.add(
+                &source.folder,
+                &source.state,
+                |name| source.spec(name),
+                &rerun.iter().chain(replaced).collect(),
+            );
+        }
+        reusable
+    }
+
+    /// `rerun` may name the nodes of `plan`.
+    pub(super) fn reuse(&self, rerun: impl Iterator<Item = String>, plan: &Plan) -> Result<Reuse> {
+        let nodes: BTreeSet<String> = rerun.collect();
+        if !nodes.is_empty() && self.0.is_empty() {
+            return Err(Error::argument(
+                "rerun has no earlier run to refer to",
+                "Give reuse_from too, or leave rerun out.",
+            ));
+        }
+        match nodes.iter().find(|id| plan.node(id).is_none()) {
+            Some(id) => Err(Error::new(
+                Code::UnknownNode,
+                format!("rerun names {}, which is not a node", quote(id)),
+                text::suggest(id, plan.nodes().map(|placed| placed.name)),
+            )),
+            None => {
+                Ok(Reuse { runs: self.0.iter().map(|source| source.folder.id.to_string()).collect(), rerun: nodes })
+            }
+        }
+    }
+
+    /// Why none of a node's earlier results can be taken, whatever its inputs turn out to be.
+    pub fn own_change(&self, spec: &StepSpec, plan: &Plan) -> Option<String> {
+        if spec.work.is_gate() {
+            return Some("a person is always asked again".to_owned());
+        }
+        if matches!(&spec.work, Work::Search(search) if search.collection.is_some()) {
+            return Some("the knowledge base is always searched afresh".to_owned());
+        }
+        if plan.reuse.rerun.iter().any(|named| is_within(&spec.name, named)) {
+            return Some("it is named in rerun".to_owned());
+        }
+        let has_result = |source: &&SourceRun| source.state.passes(&spec.name).any(|(_, step)| step.result().is_some());
+        let Some(source) = self.0.iter().find(has_result) else {
+            return Some("the earlier run has no accepted result for it".to_owned());
+        };
+        let old = source.spec(&spec.name)?;
+        let parts = spec.key_parts.iter().zip(&old.key_parts);
+        let changed: Vec<&str> = parts.filter(|(new, old)| new != old).map(|((name, _), _)| *name).collect();
+        (!changed.is_empty()).then(|| format!("its {} changed", text::list(changed)))
+    }
+
+    /// Why a step cannot be taken.
+    pub fn why_not(&self, spec: &StepSpec, plan: &Plan, DueStep { id: step, inputs, reach }: &DueStep) -> String {
+        self.own_change(spec, plan).unwrap_or_else(|| {
+            let accepted = self
+                .0
+                .iter()
+                .filter_map(|source| source.state.steps.get(step))
+                .find(|before| before.result().is_some());
+            let Some(before) = accepted.and_then(|before| before.start.as_ref()) else {
+                return "the earlier run has no accepted result for it".to_owned();
+            };
+            let is_new = |input: &&InputRecord| {
+                !before.inputs.iter().any(|old| (&old.name, old.sha256) == (&input.name, input.sha256))
+            };
+            let changed = |now: &BTreeMap<String, Digest>, then: &BTreeMap<String, Digest>| {
+                Vec::from_iter(
+                    now.iter().filter(|(name, digest)| then.get(*name) != Some(digest)).map(|(name, _)| name.clone()),
+                )
+            };
+            let readable =
+                [changed(&reach.outputs, &before.reach.outputs), changed(&reach.outside, &before.reach.outside)]
+                    .concat();
+            match text::list(inputs.iter().filter(is_new).map(|input| &input.name)) {
+                names if names.is_empty() && !readable.is_empty() => {
+                    format!("what it can read changed ({})", text::list(readable))
+                }
+                names if names.is_empty() && before.workspace.is_some() => "the files in its folder changed".to_owned(),
+                names if names.is_empty() => "its list of inputs changed".to_owned(),
+                names => format!("its input changed ({names})"),
+            }
+        })
+    }
+}
+
+impl Planner {
+    /// Adds a run that the caller named. It must exist and be at rest, unless a source has already drawn on it.
+    pub(super) fn draw_on(&self, sources: &mut Sources, run_id: &str) -> Result<()> {
+        if sources.get(run_id).is_none() && sources.descendants(run_id).next().is_none() {
+            let folder = run_folder(&self.runs, run_id)?;
+            let source = SourceRun::read(folder.clone()).map_err(|error| error.in_run(&folder.id))?;
+            if source.status == Status::Running {
+                let next = "Wait for it with atlas_get_run, or cancel it: its calls in flight would be paid for twice.";
+                return Err(Error::new(Code::RunBusy, format!("the run `{}` is still going", folder.id), next)
+                    .in_run(&folder.id));
+            }
+            sources.0.push(source);
+        }
+        Ok(())
+    }
+
+    /// Adds the runs that the sources drew on, as far as they can still be read. The dry run shows what that leaves to pay for.
+    pub(super) fn add_ancestors(&self, sources: &mut Sources) {
+        let ancestors: Vec<String> = sources.0.iter().flat_map(|source| source.graph.plan.reuse.runs.clone()).collect();
+        for run_id in ancestors {
+            let _ = self.add_remaining_sources(sources, &[run_id]);
+        }
+    }
+
+    /// Adds runs that an earlier plan drew on, leaving out those that have since been pruned.
+    pub fn add_remaining_sources(&self, sources: &mut Sources, run_ids: &[String]) -> Result<()> {
+        for run_id in run_ids {
+            if sources.get(run_id).is_none() {
+                match SourceRun::read(run_folder(&self.runs, run_id)?) {
+                    Err(error) if error.0.code == Code::RunNotFound => {}
+                    source => sources.0.push(source?),
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! This machine, as the engine's writers are given it.
+
+use std::sync::Arc;
+
+use atlas_core::run::RunId;
+use atlas_core::workflow::Plan;
+use serde_json::{Value, json};
+
+use crate::config::Keys;
+use crate::engine::{Environment, IfMissing, NewWriter};
+use crate::error::{Error, Result};
+use crate::exec::{LocalExecutor, RunLanes, Workshop};
+use crate::planner::{LiveBinder, Planner, SaveArgs, Sources, host};
+use crate::step::{Equipment, Reusable};
+use crate::tools::RunTools;
+use crate::tools::team::Teams;
+use crate::views::PageLink;
+
+pub(super) struct LocalEnvironment {
+    pub planner: Arc<Planner>,
+    pub teams: Arc<Teams>,
+    pub page: Arc<PageLink>,
+}
+
+impl Environment for LocalEnvironment {
+    fn equip(&self, NewWriter { plan, folder, store, watcher, if_missing }: NewWriter<'_>) -> Result<Equipment> {
+        let planner = &self.planner;
+        let (opened, unavailable) = planner.open_lanes(plan, &Keys::load(&planner.home)?);
+        let host = host::open(plan, &planner.home);
+        if if_missing == IfMissing::Refuse {
+            let missing =
+                unavailable.into_iter().take(1).chain(host.clone().err().unwrap_or_default()).collect::<Vec<_>>();
+            if !missing.is_empty() {
+                return Err(Error::of_problems(missing));
+            }
+        }
+        let host = host.unwrap_or_default();
+        let fingerprints = host::fingerprints(plan, host.as_ref(), &planner.knowledge);
+        let lanes = Arc::new(RunLanes::default());
+        lanes.add(opened);
+        let executor = LocalExecutor {
+            lanes: lanes.clone(),
+            toolbox: Arc::new(RunTools::new(folder.clone(), planner.knowledge.clone(), self.teams.clone())),
+            workshop: host.map(|host| Arc::new(Workshop { host, folder: folder.clone(), store })),
+            watcher,
+        };
+        Ok(Equipment {
+            executor: Arc::new(executor),
+            dispatcher: planner.lanes.dispatcher.clone(),
+            lanes,
+            binder: Box::new(LiveBinder::new(planner.clone(), plan.clone())),
+            fingerprints,
+        })
+    }
+
+    fn reusable(&self, plan: &Plan) -> Result<Reusable> {
+        let mut sources = Sources::default();
+        self.planner.add_remaining_sources(&mut sources, &plan.reuse.runs)?;
+        Ok(sources.reusable(&plan.reuse.rerun))
+    }
+
+    fn save_workflow(&self, workflow_id: String, yaml: String) -> Value {
+        let saved = self.planner.save_workflow(&SaveArgs { workflow_id, yaml, expected_sha256: None });
+        saved.map_or_else(|error| json!(error), |saved| json!(saved))
+    }
+
+    fn gate_is_open(&self, run_id: &RunId, gate_id: &str) {
+        self.page.gate_is_open(run_id, gate_id);
+    }
+}

@@ -1,0 +1,117 @@
+//! One step at work in one writer: asking the machine what is next, and the ways of leaving an action half done.
+
+use std::sync::Arc;
+
+use atlas_core::model::ModelRef;
+use atlas_core::run::{RunFailure, StepState};
+use atlas_core::step::machine::{self, Action, Facts};
+use atlas_core::step::{ToolRequest, model_sign, rate_limit_pause};
+
+use super::context::{Abort, Breakdown, RunContext};
+use super::reuse::Kept;
+use super::scope::Step;
+use crate::exec::Executor;
+use crate::store::StoreError;
+use crate::workspace::WorkspaceError;
+
+pub(super) struct ActiveStep {
+    pub context: Arc<RunContext>,
+    pub step: Step,
+    /// The earlier run's result that stands in for it, if there is one.
+    pub kept: Option<Kept>,
+    pub tools: Option<ToolRequest>,
+}
+
+/// Why an action was not carried through.
+pub(super) enum Setback {
+    /// The run was halted, the turn interrupted, or things changed during a wait. The machine knows what follows.
+    AskAgain,
+    Failed(RunFailure),
+    Breakdown(Breakdown),
+}
+
+impl From<WorkspaceError> for Setback {
+    fn from(error: WorkspaceError) -> Self {
+        error.into_failure().map_or_else(|error| Self::Breakdown(error.into()), Self::Failed)
+    }
+}
+
+impl From<Breakdown> for Setback {
+    fn from(breakdown: Breakdown) -> Self {
+        Self::Breakdown(breakdown)
+    }
+}
+
+impl From<StoreError> for Setback {
+    fn from(error: StoreError) -> Self {
+        WorkspaceError::Store(error).into()
+    }
+}
+
+impl ActiveStep {
+    pub fn next_action(&self) -> Action {
+        let RunContext { journal, equipment, .. } = &*self.context;
+        let Step { id, spec, scope } = &self.step;
+        journal.with_state(|run| {
+            let now = journal.folder.system.now();
+            let facts = Facts {
+                now,
+                is_halted: self.context.is_halted(),
+                is_interrupted: scope.is_interrupted(),
+                is_reusable: self.kept.is_some(),
+                may_run_processes: equipment.executor.runs_processes(),
+                catch: scope.catch,
+                time_left: scope.time_left(run, now),
+                call_timeout: self.context.call_timeout,
+                health: &|model| Some(equipment.lanes.get(model)?.health(&model.model)),
+                tools: self.tools.as_ref(),
+            };
+            machine::next(spec, id, run, &facts)
+        })
+    }
+
+    /// `None` until the step has begun.
+    pub fn with_state<T>(&self, look: impl FnOnce(&StepState) -> Option<T>) -> Option<T> {
+        self.context.journal.with_state(|run| look(run.steps.get(&self.step.id)?))
+    }
+
+    pub fn executor(&self) -> &dyn Executor {
+        &*self.context.equipment.executor
+    }
+
+    /// For work that can be dropped at any point.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Setback> {
+        tokio::select! {
+            biased;
+            () = self.context.halted.cancelled() => Err(Setback::AskAgain),
+            () = self.step.scope.interrupted() => Err(Setback::AskAgain),
+            done = work => Ok(done),
+        }
+    }
+
+    /// For work that may cost money, which a halt lets finish. The error says why it was dropped.
+    pub async fn unless_aborted<T>(&self, work: impl Future<Output = T>) -> Result<T, &'static str> {
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            () = self.context.aborted.cancelled() => Err(self.context.abort_reason().map_or("", Abort::reason)),
+            () = self.step.scope.interrupted() => Err("the turn was interrupted while this was in flight"),
+        }
+    }
+
+    /// Whether work that is on record, but has not begun, must not begin after all.
+    pub fn is_called_off(&self) -> bool {
+        self.context.aborted.is_cancelled() || self.step.scope.is_interrupted()
+    }
+
+    /// Lets other steps learn from the attempt or call that this one has just recorded.
+    pub fn share_news_of(&self, model: &ModelRef) {
+        let Some(lane) = self.context.equipment.lanes.get(model) else { return };
+        if let Some(pause) = self.with_state(rate_limit_pause) {
+            lane.pause(pause);
+        }
+        if let Some(sign) = self.with_state(|state| Some(model_sign(&self.step.spec, &state.attempts)?.1)) {
+            lane.note(&model.model, sign);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The one way in for work that takes a slot or costs money: a permit of its provider and a slot of its run, then room
+//! under every cap, then its start in the ledger.
+
+use std::sync::Arc;
+
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{CallEnd, CallStart, CapOwner, Event, ProcessStart, RunState};
+use atlas_core::step::budget::{self, Budget, Grant, Need};
+use atlas_core::workflow::Cap;
+use tokio_util::sync::CancellationToken;
+
+use super::active::{ActiveStep, Setback};
+use crate::exec::{Lane, Permits, Pool};
+use crate::store::Stored;
+
+/// What work asks to be let in with.
+pub(super) struct Claim {
+    pub lane: Option<Arc<Lane>>,
+    /// An agent's call takes none, since its process has one.
+    pub takes_slot: bool,
+    /// The least that it will reserve, as far as that is known before it is prepared.
+    pub reserves_at_least: NanoUsd,
+    /// Cancelled if the work is no longer wanted, as when its agent has died.
+    pub given_up: Option<CancellationToken>,
+}
+
+/// Work that is prepared, and needs only its place in the ledger.
+pub(super) struct Bid<T> {
+    pub prepared: T,
+    pub process: Option<ProcessStart>,
+    pub call: Option<CallBid>,
+}
+
+pub(super) struct CallBid {
+    /// Its reservation is filled in when it is granted.
+    pub start: CallStart,
+    pub need: Need,
+    pub input_bytes: u64,
+}
+
+pub(super) struct Admitted<'a, T> {
+    pub prepared: T,
+    pub permits: Permits,
+    /// Present if the bid had a call.
+    pub reservation: Option<Reservation<'a>>,
+}
+
+/// Money that is held for a call in flight. Only `settle` gives it back.
+#[must_use]
+pub(super) struct Reservation<'a> {
+    active: &'a ActiveStep,
+    pub start: CallStart,
+}
+
+impl<'a> Reservation<'a> {
+    /// For a call that an earlier writer began.
+    pub fn inherited(active: &'a ActiveStep) -> Option<Self> {
+        Some(Self { active, start: active.with_state(|state| state.open_call().cloned())? })
+    }
+
+    pub fn amount(&self) -> Option<NanoUsd> {
+        self.start.reserved_nanousd
+    }
+
+    pub fn settle(self, end: CallEnd) -> Stored<()> {
+        let context = &self.active.context;
+        context.journal.append(Event::CallFinished { step: self.active.step.id.clone(), end })?;
+        context.settled.notify_waiters();
+        self.active.share_news_of(&self.start.model);
+        Ok(())
+    }
+
+    /// For a call that never left, and so costs nothing.
+    pub fn cancel(self) -> Stored<()> {
+        self.settle(CallEnd::unsent())
+    }
+}
+
+impl ActiveStep {
+    /// Returns once the work's start is on disk. Until that is appended, stopping at any wait leaves nothing behind.
+    ///
+    /// `prepare` runs with the permits held, so that work which is only queued holds no request or copy. It runs again
+    /// after a wait for money.
+    pub async fn admit<T, F>(&self, claim: Claim, prepare: impl Fn() -> F) -> Result<Admitted<'_, T>, Setback>
+    where
+        F: Future<Output = Result<Bid<T>, Setback>>,
+    {
+        let given_up = claim.given_up.clone().unwrap_or_default();
+        let queued = given_up.run_until_cancelled(Box::pin(self.queue_and_record(claim, prepare)));
+        let admitted = self.unless_stopped(queued).await?.ok_or(Setback::AskAgain)??;
+        self.context.journal.commit().await?;
+        Ok(admitted)
+    }
+
+    async fn queue_and_record<T, F>(&self, claim: Claim, prepare: impl Fn() -> F) -> Result<Admitted<'_, T>, Setback>
+    where
+        F: Future<Output = Result<Bid<T>, Setback>>,
+    {
+        let context = &self.context;
+        let slots: Vec<Pool> = [context.slots.clone()].into_iter().chain(self.step.scope.slots()).collect();
+        let least = claim.reserves_at_least;
+        let mut place_in_queue = None;
+        loop {
+            // Work that can never be paid for does not queue to find that out.
+            let is_hopeless = least > NanoUsd::ZERO && self.grant(Need::Exactly(least)) == Grant::Never;
+            let lane = claim.lane.as_deref().filter(|_| !is_hopeless);
+            let slots = if claim.takes_slot && !is_hopeless { &slots[..] } else { &[] };
+            let permits = Permits::take(&context.equipment.dispatcher, lane, slots).await?;
+            let Bid { prepared, process, call } = prepare().await?;
+            if context.is_halted() {
+                return Err(Setback::AskAgain);
+            }
+            let Some(call) = call else {
+                let started = process.map(|start| Event::ProcessStarted { step: self.step.id.clone(), start });
+                context.journal.append_decided(|_| ((), started))?;
+                return Ok(Admitted { prepared, permits, reservation: None });
+            };
+            if let Some(start) = self.reserve(process, &call)? {
+                return Ok(Admitted { prepared, permits, reservation: Some(Reservation { active: self, start }) });
+            }
+            drop((prepared, permits));
+            if place_in_queue.is_none() {
+                place_in_queue = Some(context.budget_queue.lock().await);
+            }
+            self.wait_while_short_of(call.need).await;
+        }
+    }
+
+    /// Checking the caps and appending the reservation are one act. `None` if it must wait.
+    fn reserve(&self, process: Option<ProcessStart>, call: &CallBid) -> Result<Option<CallStart>, Setback> {
+        let id = &self.step.id;
+        let reserved = self.context.journal.append_decided(|state| {
+            let budgets = self.budgets(state);
+            match budget::grant(call.need, &budgets) {
+                Grant::Now(reserved_nanousd) => {
+                    let start = CallStart { reserved_nanousd, ..call.start.clone() };
+                    let mut events =
+                        Vec::from_iter(process.map(|start| Event::ProcessStarted { step: id.clone(), start }));
+                    events.push(Event::CallStarted { step: id.clone(), start: start.clone() });
+                    (Ok(Some(start)), events)
+                }
+                Grant::Later => (Ok(None), Vec::new()),
+                Grant::Never => (
+                    Err(budget::over_budget(&call.start.model, call.input_bytes, call.need.least(), &budgets)),
+                    Vec::new(),
+                ),
+            }
+        });
+        reserved?.map_err(Setback::Failed)
+    }
+
+    async fn wait_while_short_of(&self, need: Need) {
+        loop {
+            let settled = self.context.settled.notified();
+            if self.grant(need) != Grant::Later {
+                return;
+            }
+            settled.await;
+        }
+    }
+
+    fn grant(&self, need: Need) -> Grant {
+        self.context.journal.with_state(|state| budget::grant(need, &self.budgets(state)))
+    }
+
+    /// Each cap over this step.
+    pub fn budgets(&self, state: &RunState) -> Vec<Budget> {
+        let of_run = |cap: Cap| Budget { cap: cap.nanousd, totals: state.totals, owner: CapOwner::Run(cap.set_by) };
+        self.context.cap.map(of_run).into_iter().chain(self.step.scope.budgets(state)).collect()
+    }
+}

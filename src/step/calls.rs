@@ -1,0 +1,118 @@
+//! One paid request: admit, commit, execute, judge, record.
+
+use atlas_core::run::{CallEnd, CallStart};
+use atlas_core::step::budget::{self, Need};
+use atlas_core::step::judge::judge_call;
+use atlas_core::step::machine::Action;
+use atlas_core::step::task::{CallReport, CallTask, Prompt, Task};
+use atlas_core::step::{ConversationEntry, request_bytes};
+use atlas_provider_sdk::{Failure, Request};
+use tokio::time::Instant;
+
+use super::active::{ActiveStep, Setback};
+use super::admission::{Admitted, Bid, CallBid, Claim, Reservation};
+use crate::blocking::blocking_if_large;
+use crate::exec::{Permits, request_of};
+use crate::store::Stored;
+
+struct PreparedCall {
+    task: CallTask,
+    request: Request,
+    /// A download that failed is recorded as the call's failure.
+    readiness: Result<(), Failure>,
+}
+
+impl ActiveStep {
+    pub async fn make_call(&self, task: CallTask) -> Result<Permits, Setback> {
+        let binding = &task.binding;
+        let output_cap = self.step.spec.output_cap(binding);
+        let is_own_work = matches!(task.prompt, Prompt::Conversation(_));
+        let floor = binding.price.filter(|_| is_own_work).map(|price| budget::reservation(&price, 0, output_cap));
+        let claim = Claim {
+            lane: self.context.equipment.lanes.get(&binding.model),
+            takes_slot: true,
+            reserves_at_least: floor.unwrap_or_default(),
+            given_up: None,
+        };
+        let Admitted { prepared, permits, reservation } = self.admit(claim, || self.prepare_call(&task)).await?;
+        let Some(reservation) = reservation else { return Ok(permits) };
+        if self.is_called_off() {
+            reservation.cancel()?;
+            return Ok(permits);
+        }
+        let PreparedCall { task, request, readiness } = prepared;
+        let sent = Instant::now();
+        let report = match readiness {
+            Ok(()) => self.unless_aborted(self.executor().call(&task, &request)).await,
+            Err(failure) => Ok(CallReport { attempt: task.attempt.clone(), result: Err(failure), duration_ms: 0 }),
+        };
+        match report {
+            Ok(report) => self.record_call(reservation, task, request, report).await?,
+            Err(reason) => {
+                let end = CallEnd::unknown(&reservation.start, reason, sent.elapsed().as_millis() as u64);
+                reservation.settle(end)?;
+            }
+        }
+        Ok(permits)
+    }
+
+    async fn prepare_call(&self, queued: &CallTask) -> Result<Bid<PreparedCall>, Setback> {
+        let readiness = self.executor().prepare_call(queued).await;
+        // While it queued, mail may have come, time run short, or its model's breaker opened.
+        let task = match self.next_action() {
+            Action::Attempt(Task::Call(task)) if task.binding.model == queued.binding.model => *task,
+            _ => return Err(Setback::AskAgain),
+        };
+        let (task, request) = self.read_request(task).await?;
+        let input_bytes = request_bytes(&request);
+        let most = task.binding.price.map(|price| budget::reservation(&price, input_bytes, request.max_output_tokens));
+        let mut start = CallStart::of(&task.binding.model);
+        if let Prompt::Conversation(conversation) = &task.prompt {
+            start.correction.clone_from(&conversation.correction);
+            start.mail.clone_from(&conversation.mail);
+        }
+        let call = CallBid { start, need: most.map_or(Need::Unpriced, Need::Exactly), input_bytes };
+        Ok(Bid { prepared: PreparedCall { task, request, readiness }, process: None, call: Some(call) })
+    }
+
+    async fn read_request(&self, task: CallTask) -> Stored<(CallTask, Request)> {
+        let artifacts = self.context.journal.folder.artifacts();
+        let bytes = match &task.prompt {
+            Prompt::WebSearch(_) => 0,
+            Prompt::Conversation(conversation) => match &conversation.entries[..] {
+                [ConversationEntry::Projection(only)] => artifacts.bytes(only.artifacts().iter().copied()),
+                // A longer conversation may be large whatever its projection is.
+                _ => u64::MAX,
+            },
+        };
+        blocking_if_large(bytes, move || request_of(&task, &artifacts).map(|request| (task, request))).await
+    }
+
+    /// Takes the report of a call that an earlier writer began.
+    pub async fn record_inherited_call(&self, task: CallTask, report: CallReport) -> Stored<()> {
+        let (task, request) = self.read_request(task).await?;
+        match Reservation::inherited(self) {
+            Some(reservation) => self.record_call(reservation, task, request, report).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn record_call(
+        &self,
+        reservation: Reservation<'_>,
+        task: CallTask,
+        request: Request,
+        report: CallReport,
+    ) -> Stored<()> {
+        let reply_bytes = match &report.result {
+            Ok(reply) => reply.text.len() + reply.reasoning.len(),
+            Err(failure) => failure.partial_text.len(),
+        };
+        let bytes = request.texts().map(str::len).sum::<usize>() + reply_bytes;
+        let spec = self.step.spec.clone();
+        let store = self.context.journal.artifacts.clone();
+        let start = reservation.start.clone();
+        let judge = move || judge_call(&spec, &task, &request, &start, &report, &|text| store.put(text));
+        reservation.settle(blocking_if_large(bytes as u64, judge).await?)
+    }
+}

@@ -1,0 +1,210 @@
+//! Carrying a step from its start, or from wherever the ledger has it, until it finishes or is parked.
+
+use std::sync::Arc;
+
+use atlas_core::digest::Digest;
+use atlas_core::run::{Attempt, Event, Outcome, RunFailure, StepStart};
+use atlas_core::step::machine::{Action, ParkReason};
+use atlas_core::step::task::Task;
+use atlas_core::step::{Conclusion, Content, OfferedTool, Supplied, Unprojectable, project, reach, reuse_keys};
+use serde_json::json;
+
+use super::active::{ActiveStep, Setback};
+use super::context::{Breakdown, RunContext};
+use super::reuse::Kept;
+use super::scope::Step;
+use crate::blocking::{blocking, blocking_if_large};
+use crate::exec::{AttemptReport, Permits};
+use crate::store::Stored;
+
+pub enum StepEnd {
+    Finished(Box<Outcome>),
+    Parked(ParkReason),
+}
+
+/// `supplied` is needed only if the step has not begun.
+pub async fn run_step(context: Arc<RunContext>, step: Step, supplied: Supplied) -> StepEnd {
+    let mut active = ActiveStep { context: context.clone(), step, kept: None, tools: None };
+    active.run(supplied).await.unwrap_or_else(|breakdown| {
+        context.break_down(breakdown);
+        StepEnd::Parked(ParkReason::Halted)
+    })
+}
+
+impl ActiveStep {
+    async fn run(&mut self, supplied: Supplied) -> Result<StepEnd, Breakdown> {
+        // The last attempt's permits outlast it until the next action is known. So a failure that ends the run halts
+        // it before a waiting step can take the slot and spend more.
+        let mut permits = None;
+        let failure = match self.act_until_done(supplied, &mut permits).await {
+            Ok(end) => return Ok(end),
+            Err(Setback::AskAgain) => return Ok(StepEnd::Parked(ParkReason::Halted)),
+            Err(Setback::Breakdown(breakdown)) => return Err(breakdown),
+            Err(Setback::Failed(failure)) => failure,
+        };
+        let Step { id, spec, scope } = &self.step;
+        self.context.lose_attempt(id)?;
+        let attempts = self.with_state(|state| Some(state.attempts.clone())).unwrap_or_default();
+        let conclusion = Conclusion::failure(spec, id, scope.catch, failure, &attempts);
+        Ok(StepEnd::Finished(self.context.conclude(id, conclusion)?.into()))
+    }
+
+    async fn act_until_done(
+        &mut self,
+        mut supplied: Supplied,
+        permits: &mut Option<Permits>,
+    ) -> Result<StepEnd, Setback> {
+        self.check_inherited_start().await?;
+        loop {
+            self.load_tool_request().await?;
+            let acted = match self.next_action() {
+                Action::Finish(conclusion) => {
+                    return Ok(StepEnd::Finished(self.context.conclude(&self.step.id, *conclusion)?.into()));
+                }
+                Action::Park(reason) => return Ok(StepEnd::Parked(reason)),
+                Action::Reuse => return Box::pin(self.reuse()).await,
+                Action::Begin => Box::pin(self.begin(std::mem::take(&mut supplied))).await,
+                action => {
+                    *permits = None;
+                    self.act(action).await.map(|held| *permits = held)
+                }
+            };
+            match acted {
+                Ok(()) | Err(Setback::AskAgain) => {}
+                Err(setback) => return Err(setback),
+            }
+        }
+    }
+
+    /// Brief and rare branches are boxed, so that every step in flight need not hold room for them.
+    async fn act(&self, action: Action) -> Result<Option<Permits>, Setback> {
+        let journal = &self.context.journal;
+        let step = self.step.id.clone();
+        match action {
+            Action::Attempt(Task::Call(task)) => return self.make_call(*task).await.map(Some),
+            Action::Attempt(Task::Process(task)) => return Box::pin(self.run_process(*task)).await.map(Some),
+            Action::Rejoin(task) => Box::pin(self.rejoin(task)).await?,
+            Action::OpenGate(gate) => journal.append(Event::GateOpened { step, gate })?,
+            Action::Skip { model, code } => journal.append(Event::ModelSkipped { step, model, code })?,
+            Action::Tool(task) => Box::pin(self.call_tool(&task)).await?,
+            Action::BeginTool(name) => self.begin_tool(name)?,
+            Action::FinishTool(answer) => Box::pin(self.finish_tool(answer)).await?,
+            Action::Wait(until) => {
+                let left = until.duration_since(journal.folder.system.now()).try_into().unwrap_or_default();
+                self.unless_stopped(tokio::time::sleep(left)).await?;
+            }
+            Action::Begin | Action::Reuse | Action::Park(_) | Action::Finish(_) => {}
+        }
+        Ok(None)
+    }
+
+    /// For a step that an earlier writer began: checks that what it was shown is still whole.
+    async fn check_inherited_start(&mut self) -> Stored<()> {
+        let Some(start) = self.with_state(|state| state.start.clone()) else { return Ok(()) };
+        self.look_for_earlier_result(&start);
+        let artifacts = self.context.journal.folder.artifacts();
+        let bytes = artifacts.bytes(start.stored().iter().copied());
+        blocking_if_large(bytes, move || artifacts.read_projection(&start).map(drop)).await
+    }
+
+    async fn begin(&mut self, supplied: Supplied) -> Result<(), Setback> {
+        let mut tools = Vec::new();
+        if let Some(tool_loop) = self.step.spec.work.tools() {
+            let offered = tokio::select! {
+                biased;
+                () = self.context.halted.cancelled() => return Err(Setback::AskAgain),
+                () = self.step.scope.interrupted() => Err(RunFailure::interrupted()),
+                offered = self.executor().offer_tools(&tool_loop.names) => offered,
+            };
+            tools = offered.map_err(Setback::Failed)?;
+        }
+        let artifacts = self.context.journal.folder.artifacts();
+        let input_bytes = supplied.inputs.iter().map(|input| match &input.content {
+            Content::Artifact(digest) => artifacts.bytes([*digest]),
+            Content::Inline(inline) => inline.text.len() as u64,
+            Content::Summary { .. } | Content::Absent(_) => 0,
+        });
+        let bytes = input_bytes.fold(self.step.spec.prompt.len() as u64, u64::saturating_add);
+        let context = self.context.clone();
+        let step = self.step.clone();
+        let start = blocking_if_large(bytes, move || record_start(&context, &step, &supplied, &tools)).await?;
+        self.look_for_earlier_result(&start);
+        Ok(())
+    }
+
+    fn look_for_earlier_result(&mut self, start: &StepStart) {
+        let Step { id, spec, .. } = &self.step;
+        let is_untried = self.with_state(|state| Some(state.attempts.is_empty())) == Some(true);
+        if is_untried && !self.context.reusable.is_empty() {
+            self.kept = self.context.reusable.take(&reuse_keys(spec, start.key, &start.reach), id).cloned();
+        }
+    }
+
+    async fn reuse(&mut self) -> Result<StepEnd, Setback> {
+        let Kept { result, artifacts: source, .. } = self.kept.take().ok_or(Setback::AskAgain)?;
+        let store = self.context.journal.artifacts.clone();
+        let digests: Vec<Digest> = result.accepted.artifacts().collect();
+        blocking(move || digests.into_iter().try_for_each(|digest| store.put(source.read(digest)?).map(drop))).await?;
+        Ok(StepEnd::Finished(self.context.conclude(&self.step.id, Conclusion::success(result))?.into()))
+    }
+
+    /// Waits for an attempt that outlived the writer which began it.
+    async fn rejoin(&self, task: Task) -> Result<(), Setback> {
+        let report = self.unless_aborted(self.executor().rejoin(task.attempt())).await.ok().flatten();
+        let confinement = self.with_state(|state| match state.open_attempt()? {
+            Attempt::Process { start, .. } => Some(start.confinement),
+            Attempt::Call(_) | Attempt::Skipped { .. } => None,
+        });
+        match (task, report, confinement) {
+            (Task::Call(task), Some(AttemptReport::Call(report)), _) => {
+                self.record_inherited_call(*task, *report).await?
+            }
+            (Task::Process(task), Some(AttemptReport::Process(report)), Some(confinement)) => {
+                self.record_process(*task, *report, confinement, None).await?;
+            }
+            _ => self.context.lose_attempt(&self.step.id)?,
+        }
+        Ok(())
+    }
+}
+
+/// Projects a step's inputs, and stores all that it is shown. This blocks.
+fn record_start(
+    context: &RunContext,
+    step: &Step,
+    supplied: &Supplied,
+    tools: &[OfferedTool],
+) -> Result<StepStart, Setback> {
+    let Step { id, spec, .. } = step;
+    let store = &context.journal.artifacts;
+    let projected = project(spec, supplied, &store.selections, |digest| store.artifacts.read(digest));
+    let projection = projected.map_err(|error| match error {
+        Unprojectable::Failure(failure) => Setback::Failed(failure),
+        Unprojectable::Read(error) => error.into(),
+    })?;
+    for input in &supplied.inputs {
+        if let Content::Inline(text) = &input.content {
+            store.put_hashed(text)?;
+        }
+    }
+    // Many items may be shown the same large input, which as a part of its own is stored once.
+    let parts = if id.is_in_item() { projection.parts() } else { vec![&*projection.text] };
+    let parts = parts.into_iter().map(|part| store.put(part)).collect::<Stored<Vec<_>>>()?;
+    let (whole, parts) =
+        if let [whole] = parts[..] { (whole, Vec::new()) } else { (Digest::of(&projection.text), parts) };
+    let workspace = supplied.workspace.clone();
+    let start = StepStart {
+        key: projection.key,
+        system: spec.work.system().map(|text| store.put(text)).transpose()?,
+        projection: whole,
+        parts,
+        inputs: projection.inputs,
+        tools: spec.work.tools().map(|_| store.put(json!(tools).to_string())).transpose()?,
+        reach: context
+            .journal
+            .with_state(|run| reach(spec, id, workspace.as_ref(), run, &context.equipment.fingerprints)),
+        workspace,
+    };
+    context.journal.append(Event::StepStarted { step: id.clone(), start: start.clone() })?;
+    Ok(start)
+}

@@ -1,0 +1,8 @@
+//! The tools that a model can be given: the built-in ones, a team's, and those of the owner's MCP servers.
+
+pub mod arguments;
+pub mod schema;
+mod servers;
+pub mod team;
+mod toolbox;
+pub use toolbox::RunTools;

@@ -1,0 +1,70 @@
+//! Reading the files and folders that a caller names, and nothing that may hold keys.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use atlas_core::text;
+
+use super::error::WorkspaceError;
+use super::scan::Rules;
+use crate::config::Home;
+use crate::platform::SYSTEM_FOLDERS;
+
+pub struct Listed {
+    pub files: Vec<String>,
+    /// Each path, and why.
+    pub skipped: Vec<(String, &'static str)>,
+}
+
+/// Keys live in `config/` and in `/proc`, and whatever is attached can be sent to a vendor.
+fn real_path(home: &Home, path: &Path) -> io::Result<PathBuf> {
+    let real = path.canonicalize()?;
+    let config = home.config_dir();
+    let private = SYSTEM_FOLDERS.iter().map(PathBuf::from).chain([config.join(".env"), config]);
+    if let Some(folder) =
+        private.filter_map(|folder| folder.canonicalize().ok()).find(|folder| real.starts_with(folder))
+    {
+        return Err(io::Error::other(format!("{} may hold keys, so nothing in it can be read", folder.display())));
+    }
+    Ok(real)
+}
+
+pub fn read_file(home: &Home, path: &Path, bytes_max: usize) -> io::Result<Vec<u8>> {
+    let real = real_path(home, path)?;
+    if real.is_file() {
+        text::read_limited(File::open(real)?, bytes_max)
+    } else {
+        Err(io::Error::other("it is not a regular file"))
+    }
+}
+
+/// Hidden files and symlinks are left out, since that is where secrets hide.
+pub fn list_folder(home: &Home, path: &Path, glob: Option<&str>) -> io::Result<Listed> {
+    let root = real_path(home, path)?;
+    let glob = glob
+        .map(|glob| {
+            globset::Glob::new(&glob.trim().trim_start_matches("./").replace('\\', "/"))
+                .map(|glob| glob.compile_matcher())
+        })
+        .transpose()
+        .map_err(io::Error::other)?;
+    let listing = Rules::new(&root, home.private_paths()).list_original().map_err(|fault| match fault {
+        WorkspaceError::Refused(failure) => io::Error::other(failure.reason),
+        WorkspaceError::Store(error) => io::Error::other(error),
+    })?;
+    let mut listed =
+        Listed { files: Vec::new(), skipped: listing.ignored.into_iter().map(|path| (path, "ignored")).collect() };
+    for name in listing.files {
+        if glob.as_ref().is_some_and(|glob| !glob.is_match(&name)) {
+            listed.skipped.push((name, "does not match the glob"));
+        } else if name.split('/').any(|part| part.starts_with('.')) {
+            listed.skipped.push((name, "hidden"));
+        } else if root.join(&name).is_symlink() {
+            listed.skipped.push((name, "a symlink"));
+        } else {
+            listed.files.push(name);
+        }
+    }
+    Ok(listed)
+}

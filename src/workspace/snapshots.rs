@@ -1,0 +1,196 @@
+//! A run's frozen files, and the copies that are made from them.
+
+use std::fs::File;
+use std::io::{self, Read, Take};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use atlas_core::digest::Digest;
+use atlas_core::run::Baseline;
+use atlas_core::step::ARTIFACT_BYTES_MAX;
+use atlas_core::text;
+
+use super::dependencies::fingerprint;
+use super::error::{Result, if_readable, unreadable};
+use super::pack::{Packer, Packs};
+use super::scan::Listing;
+use super::tree::{Entry, Mode, is_plain_path};
+use super::{Rules, Tree};
+use crate::platform;
+use crate::store::{Artifacts, AtPath, RunFolder, StoreError};
+
+const THREADS_MAX: usize = 4;
+
+/// The contents of a baseline last only until the run ends. Those that a change adds are artifacts.
+pub struct SnapshotStore {
+    frozen: PathBuf,
+    packs: OnceLock<Packs>,
+    artifacts: Artifacts,
+    /// Frozen files are not synced. After a power cut, a file here that still has its hash stands in.
+    original: PathBuf,
+}
+
+/// Shares the items among a few threads.
+fn shared<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Result<Vec<R>> + Sync) -> Result<Vec<R>> {
+    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(THREADS_MAX));
+    std::thread::scope(|scope| {
+        let shares = items.chunks(items.len().div_ceil(threads).max(1));
+        let workers: Vec<_> = shares.map(|share| scope.spawn(|| work(share))).collect();
+        let results =
+            workers.into_iter().map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        Ok(results.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    })
+}
+
+/// A file that has gone since it was listed is left out.
+fn read_all(
+    root: &Path,
+    files: &[String],
+    mut read: impl FnMut(&Path) -> io::Result<Option<Entry>>,
+) -> Result<Vec<(String, Entry)>> {
+    let entries = files.iter().map(|file| match read(&root.join(file)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        entry => Ok(entry.map_err(|error| unreadable(&root.join(file), &error))?.map(|entry| (file.clone(), entry))),
+    });
+    entries.filter_map(Result::transpose).collect()
+}
+
+fn hash_all(root: &Path, files: &[String]) -> Result<Tree> {
+    Ok(Tree(shared(files, |share| read_all(root, share, |file| Entry::read(file, io::sink())))?.into_iter().collect()))
+}
+
+fn whole(path: &Path) -> io::Result<Option<Take<File>>> {
+    let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else { return Ok(None) };
+    Ok(if_readable(File::open(path))?.map(|file| file.take(metadata.len())))
+}
+
+/// What freezing a folder now would give, without copying it.
+pub fn baseline_now(rules: &Rules) -> Result<Baseline> {
+    let listing = rules.list_original()?;
+    let tree = hash_all(rules.original(), &listing.files)?;
+    Ok(baseline(Digest::of(tree.to_bytes()), rules.original(), listing))
+}
+
+pub fn baseline(tree: Digest, original: &Path, listing: Listing) -> Baseline {
+    Baseline {
+        tree,
+        dependencies_digest: fingerprint(original, &listing.dependencies),
+        dependencies: listing.dependencies,
+        empty_folders: listing.empty_folders,
+    }
+}
+
+/// Whether a file of a copy differs from the tree that the copy was made of.
+pub fn has_changed(start: &Tree, copy: &Path, path: &str) -> bool {
+    let is_reachable =
+        is_plain_path(path) && path.match_indices('/').all(|(at, _)| !copy.join(&path[..at]).is_symlink());
+    is_reachable && Entry::read(&copy.join(path), io::sink()).ok().flatten() != start.0.get(path).copied()
+}
+
+impl SnapshotStore {
+    pub fn of(run: &RunFolder, original: &Path) -> Self {
+        Self {
+            frozen: run.work_dir().join("frozen"),
+            packs: OnceLock::new(),
+            artifacts: run.artifacts(),
+            original: original.to_owned(),
+        }
+    }
+
+    /// Copies every file that counts.
+    pub fn freeze(&self, rules: &Rules) -> Result<(Tree, Listing)> {
+        std::fs::create_dir_all(&self.frozen).at(&self.frozen)?;
+        let listing = rules.list_original()?;
+        let entries = shared(&listing.files, |share| {
+            let mut packer = Packer::create(&self.frozen).at(&self.frozen)?;
+            let entries = read_all(rules.original(), share, |file| packer.add(file))?;
+            Ok(packer.finish().map(|()| entries).at(&self.frozen)?)
+        })?;
+        Ok((Tree(entries.into_iter().collect()), listing))
+    }
+
+    /// Writes a tree into an empty folder, verifying every byte.
+    pub fn copy_out(&self, tree: &Tree, folder: &Path) -> Result<()> {
+        let entries: Vec<(&String, &Entry)> = tree.0.iter().collect();
+        let parents: std::collections::BTreeSet<&str> =
+            tree.0.keys().filter_map(|path| Some(path.rsplit_once('/')?.0)).collect();
+        parents.into_iter().try_for_each(|parent| std::fs::create_dir_all(folder.join(parent))).at(folder)?;
+        let copy = |&(path, entry): &(&String, &Entry)| {
+            let target = folder.join(path);
+            if entry.mode == Mode::Symlink {
+                return Ok(platform::symlink(&String::from_utf8_lossy(&self.content(path, entry.sha256)?), &target)
+                    .at(&target)?);
+            }
+            let original = std::iter::once_with(|| whole(&self.original.join(path))).filter_map(io::Result::transpose);
+            for source in self.sources(entry.sha256).chain(original) {
+                let source = source.at(&self.frozen)?;
+                let copied = File::create(&target).and_then(|file| Digest::of_copy(source, file)).at(&target)?;
+                if copied.0 == entry.sha256 {
+                    return Ok((entry.mode == Mode::Executable)
+                        .then(|| platform::set_executable(&target, true))
+                        .transpose()
+                        .map(drop)
+                        .at(&target)?);
+                }
+            }
+            Err(lost(entry.sha256).into())
+        };
+        shared(&entries, |share| share.iter().map(copy).collect()).map(drop)
+    }
+
+    /// The tree that a process left in a copy of `start`.
+    pub fn read_copy(rules: &Rules, folder: &Path, start: &Tree, lent: &[String]) -> Result<Tree> {
+        let listing = rules.list(folder, &start.0.keys().cloned().collect(), lent)?;
+        hash_all(folder, &listing.files)
+    }
+
+    /// The verified content of a file that is small enough to be an artifact.
+    pub fn content(&self, path: &str, digest: Digest) -> Result<Vec<u8>> {
+        let original = std::iter::once_with(|| {
+            let (file, mut bytes) = (self.original.join(path), Vec::new());
+            file.symlink_metadata().ok().filter(|found| found.len() <= ARTIFACT_BYTES_MAX as u64)?;
+            Entry::read(&file, &mut bytes).ok().map(|_| bytes)
+        });
+        let sources = self.sources(digest).collect::<io::Result<Vec<_>>>().at(&self.frozen)?;
+        Ok(sources
+            .into_iter()
+            .filter_map(|source| text::read_limited(source, ARTIFACT_BYTES_MAX).ok())
+            .chain(original.flatten())
+            .find(|bytes| Digest::of(bytes) == digest)
+            .ok_or_else(|| lost(digest))?)
+    }
+
+    pub(super) fn is_too_large(&self, digest: Digest) -> bool {
+        self.sources(digest).flatten().any(|source| source.limit() > ARTIFACT_BYTES_MAX as u64)
+    }
+
+    /// Makes empty folders, such as those on which dependencies are lent, and returns those that the tree leaves room for.
+    pub fn make_room(tree: &Tree, folder: &Path, dependencies: &[String]) -> Vec<String> {
+        let is_free = |path: &&String| {
+            is_plain_path(path) && !tree.has_entry_above(path) && folder.join(path).symlink_metadata().is_err()
+        };
+        dependencies
+            .iter()
+            .filter(is_free)
+            .filter(|path| std::fs::create_dir_all(folder.join(path)).is_ok())
+            .cloned()
+            .collect()
+    }
+
+    fn sources(&self, digest: Digest) -> impl Iterator<Item = io::Result<Take<File>>> {
+        let packs = match self.packs.get() {
+            Some(packs) => Ok(packs),
+            None => Packs::open(&self.frozen).map(|packs| self.packs.get_or_init(|| packs)),
+        };
+        let packed = packs.and_then(|packs| packs.get(digest));
+        let stored = std::iter::once_with(move || whole(&self.artifacts.path(digest)));
+        [packed].into_iter().chain(stored).filter_map(io::Result::transpose)
+    }
+}
+
+fn lost(digest: Digest) -> StoreError {
+    StoreError::ArtifactDamaged {
+        digest,
+        fault: "is a file of the workspace, and is missing or has changed".to_owned(),
+    }
+}
