@@ -23,6 +23,8 @@ mod schemas;
 mod script;
 mod service;
 mod setup;
+#[cfg(test)]
+mod simulator;
 mod skill;
 mod step;
 mod store;

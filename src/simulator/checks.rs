@@ -1,0 +1,106 @@
+//! The engine's promises, held against what the vendor and the people saw, and not against the ledger alone.
+
+use std::collections::BTreeMap;
+
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{Decision, Ending, FailedCode, RunState, Status, StepId, Verdict};
+use atlas_core::workflow::{CLOSING, Plan};
+
+use super::vendor::Vendor;
+use crate::store::RunFolder;
+
+/// What the engine has told people about a run.
+#[derive(Default)]
+pub struct Acknowledged {
+    pub decisions: BTreeMap<String, Decision>,
+    pub is_cancelled: bool,
+    pub ending: Option<Status>,
+    /// How many steps had finished when the run was last shown.
+    pub steps_finished: usize,
+}
+
+pub fn nothing_acknowledged_is_lost(told: &Acknowledged, state: &RunState) {
+    for (gate_id, decision) in &told.decisions {
+        let recorded = state.gate(gate_id).and_then(|(_, _, gate)| gate.answer.as_ref());
+        assert_eq!(recorded.map(|(_, answer)| answer.decision), Some(*decision), "the decision at {gate_id} was lost");
+    }
+    let ending = state.ending.as_ref().map(Status::of_ending);
+    assert!(!told.is_cancelled || ending == Some(Status::Cancelled), "a cancel was lost");
+    assert!(
+        told.ending.is_none() || ending == told.ending,
+        "the run was shown as {:?}, and is now {ending:?}",
+        told.ending
+    );
+    assert!(state.finish_order.len() >= told.steps_finished, "steps that were shown as finished were lost");
+}
+
+pub fn every_artifact_is_whole(folder: &RunFolder, state: &RunState) {
+    for digest in state.steps.values().flat_map(|step| step.artifacts()).chain([state.header.plan]) {
+        folder.artifacts().read(digest).unwrap();
+    }
+}
+
+pub fn the_bill_is_within_every_cap(vendor: &Vendor, plan: &Plan, state: &RunState) {
+    assert_eq!(vendor.complaints, Vec::<String>::new());
+    let billed_within = |is_within: &dyn Fn(&StepId) -> bool| -> NanoUsd {
+        let own =
+            vendor.bill.iter().filter(|(attempt, _)| attempt.run == state.header.run_id && is_within(&attempt.step));
+        own.map(|(_, cost)| *cost).sum()
+    };
+    let billed = billed_within(&|_| true);
+    let cap = plan.cap.unwrap().nanousd;
+    assert!(billed <= cap, "the vendor billed {} under a cap of {}", billed.0, cap.0);
+    assert!(state.totals.known <= billed, "the ledger knows of more than was billed");
+    assert!(billed <= state.totals.accounted, "the vendor billed more than the ledger accounts for");
+    assert_eq!(state.totals.reserved, NanoUsd::ZERO, "money is still held");
+    for id in state.steps.keys() {
+        let cap = plan.children.get(&id.node).and_then(|child| NanoUsd::from_usd(child.guards.max_cost_usd?));
+        let runs_workflow = state.group(id).is_some_and(|group| group.items.is_none());
+        if let Some(cap) = cap.filter(|_| runs_workflow) {
+            assert!(
+                billed_within(&|step| step.ancestors().any(|outer| outer == *id)) <= cap,
+                "{id} passed its own cap"
+            );
+        }
+    }
+}
+
+pub fn no_finished_call_is_repeated(vendor: &Vendor, state: &RunState) {
+    for attempt in vendor.bill.keys().filter(|attempt| attempt.run == state.header.run_id) {
+        let recorded = state.steps.get(&attempt.step).and_then(|step| step.attempts.get(..=attempt.index));
+        let (_, earlier) =
+            recorded.and_then(<[_]>::split_last).unwrap_or_else(|| panic!("{attempt:?} is not in the ledger"));
+        let was_finished = earlier.iter().any(|earlier| matches!(earlier.verdict(), Some(Verdict::Accepted(_))));
+        assert!(!was_finished, "{attempt:?} came after an accepted reply");
+    }
+}
+
+/// For two runs of one job in a fair world. A run that fails stops wherever its other steps happen to be.
+pub fn same_reads(one: &RunState, other: &RunState) {
+    for (id, step) in &one.steps {
+        let shown = |step: &atlas_core::run::StepState| step.start.as_ref().map(|start| (start.projection, start.key));
+        if let (Some(here), Some(there)) = (shown(step), other.steps.get(id).and_then(shown)) {
+            assert_eq!(here, there, "{id} was shown other bytes");
+        }
+    }
+    match (&one.ending, &other.ending) {
+        (Some(Ending::Done { last_steps }), Some(Ending::Done { last_steps: others })) => {
+            assert_eq!(last_steps, others);
+            for id in last_steps {
+                let left = |state: &RunState| state.steps[id].result().map(|result| result.accepted.output);
+                assert_eq!(left(one), left(other), "{id} gave another output");
+            }
+        }
+        (Some(Ending::Failed { failure, .. }), Some(Ending::Failed { .. })) => {
+            assert_ne!(failure.code, FailedCode::ArtifactDamaged);
+        }
+        (one, other) => panic!("one run ended as {one:?}, and the other as {other:?}"),
+    }
+}
+
+pub fn paid_only_for_new_work(earlier: &RunState, again: &RunState) {
+    for (id, step) in again.steps.iter().filter(|(id, _)| id.node != CLOSING) {
+        let had_result = earlier.steps.get(id).is_some_and(|step| step.result().is_some());
+        assert!(!had_result || step.attempts.is_empty(), "{id} was paid for again");
+    }
+}

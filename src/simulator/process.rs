@@ -1,0 +1,213 @@
+//! One process of Atlas: the real engine and the real local executor, with the simulated machine and vendor round them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use atlas_core::model::{Binding, ModelRef};
+use atlas_core::problem::Problem;
+use atlas_core::run::{Baseline, RunFailure, RunId};
+use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessTask, ToolReport, ToolTask};
+use atlas_core::step::{Fingerprints, OfferedTool};
+use atlas_core::workflow::{Node, Plan};
+use atlas_provider_sdk::{
+    Billing, Failure, FailureCode, Observer, Provider, Relayed, Reply, Request, Tool, async_trait,
+};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use serde_json::{Value, json};
+
+use super::disk::{Machine, ProcessSystem, RUNS};
+use super::vendor::{Served, Vendor};
+use super::workflows::{LOOK, WRITE};
+use crate::blocking::locked;
+use crate::config::Connected;
+use crate::engine::{Engine, Environment, NewWriter};
+use crate::error::Result;
+use crate::exec::{AgentRequest, AttemptReport, Executor, Lanes, LocalExecutor, PreparedProcess, RunLanes, Toolbox};
+use crate::step::{Binder, Bound, Equipment, Reusable};
+use crate::store::Runs;
+use crate::workspace::WorkspaceError;
+
+tokio::task_local! {
+    /// A provider is not told whose request it sends, and the bill must know.
+    static CALL: CallTask;
+}
+
+/// Calls that go on when their writer dies, as they would on an executor in another place.
+pub type RemoteCalls = Arc<Mutex<BTreeMap<AttemptId, Shared<BoxFuture<'static, CallReport>>>>>;
+
+pub struct Process {
+    pub engine: Arc<Engine>,
+    pub link: Link,
+    lanes: Lanes,
+    remote: Option<RemoteCalls>,
+}
+
+/// How a process reaches the vendor and its tools, for as long as it lives.
+#[derive(Clone)]
+pub struct Link {
+    pub system: ProcessSystem,
+    vendor: Arc<Mutex<Vendor>>,
+}
+
+impl Process {
+    pub fn start(machine: &Arc<Mutex<Machine>>, vendor: &Arc<Mutex<Vendor>>, remote: Option<RemoteCalls>) -> Arc<Self> {
+        let system = ProcessSystem::start(machine);
+        Arc::new_cyclic(|process: &Weak<Self>| Self {
+            engine: Engine::new(Runs::new(RUNS.into(), Arc::new(system.clone())), process.clone()),
+            link: Link { system, vendor: vendor.clone() },
+            lanes: Lanes::default(),
+            remote,
+        })
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.link.system.is_alive()
+    }
+}
+
+impl Environment for Process {
+    fn equip(&self, writer: NewWriter<'_>) -> Result<Equipment> {
+        let lanes = Arc::new(RunLanes::default());
+        lanes.add(writer.plan.models.iter().map(|(model, binding)| {
+            let connected = Connected { provider: Arc::new(self.link.clone()), identity: model.to_string() };
+            (model.clone(), self.lanes.open(binding, connected, None))
+        }));
+        let local = LocalExecutor {
+            lanes: lanes.clone(),
+            toolbox: Arc::new(self.link.clone()),
+            workshop: None,
+            watcher: writer.watcher,
+        };
+        Ok(Equipment {
+            executor: Arc::new(WatchedExecutor {
+                local: local.into(),
+                link: self.link.clone(),
+                remote: self.remote.clone(),
+            }),
+            dispatcher: self.lanes.dispatcher.clone(),
+            lanes,
+            binder: Box::new(NoBinder),
+            fingerprints: Fingerprints::default(),
+        })
+    }
+
+    fn reusable(&self, plan: &Plan) -> Result<Reusable> {
+        let mut reusable = Reusable::default();
+        for run_id in &plan.reuse.runs {
+            let folder = self.engine.runs.folder(run_id.parse().unwrap());
+            reusable.add(&folder, &folder.read()?.0, |_| None, &BTreeSet::new());
+        }
+        Ok(reusable)
+    }
+
+    fn save_workflow(&self, _: String, _: String) -> Value {
+        unreachable!("no simulated plan has persist_as")
+    }
+
+    fn gate_is_open(&self, _: &RunId, _: &str) {}
+}
+
+struct NoBinder;
+
+impl Binder for NoBinder {
+    fn bind(&self, _: &Node, _: &BTreeMap<ModelRef, Binding>) -> std::result::Result<Bound, Box<Problem>> {
+        unreachable!("a graph is bound before it runs")
+    }
+}
+
+#[async_trait]
+impl Provider for Link {
+    async fn call(&self, request: &Request, _: Observer<'_>) -> std::result::Result<Reply, Failure> {
+        if !self.system.is_alive() {
+            return Err(Failure::new(FailureCode::Unavailable, Billing::Free, "the process is dead"));
+        }
+        let Served { delay, result } = CALL.with(|task| locked(&self.vendor).serve(task, request));
+        tokio::time::sleep(delay).await;
+        result
+    }
+}
+
+#[async_trait]
+impl Toolbox for Link {
+    async fn offer(&self, name: &str) -> std::result::Result<Vec<OfferedTool>, RunFailure> {
+        Ok(vec![OfferedTool { tool: Tool::new(name, "", json!({})), is_repeatable: name == LOOK }])
+    }
+
+    async fn call(&self, task: &ToolTask) -> ToolReport {
+        if task.name == WRITE && self.system.is_alive() {
+            self.system.machine().note("writing tool");
+            locked(&self.vendor).write(&task.attempt, json!(task.arguments).to_string());
+        }
+        let delay = Duration::from_millis(self.system.machine().rng.u64(..100));
+        tokio::time::sleep(delay).await;
+        Ok("ok".to_owned())
+    }
+}
+
+/// The local executor, with each call's task made known to the vendor.
+struct WatchedExecutor {
+    local: Arc<LocalExecutor>,
+    link: Link,
+    remote: Option<RemoteCalls>,
+}
+
+#[async_trait]
+impl Executor for WatchedExecutor {
+    async fn prepare_call(&self, task: &CallTask) -> std::result::Result<(), Failure> {
+        self.local.prepare_call(task).await
+    }
+
+    async fn call(&self, task: &CallTask, request: &Request) -> CallReport {
+        let local = self.local.clone();
+        let (own_task, request) = (task.clone(), request.clone());
+        let mut call = CALL.scope(task.clone(), async move { local.call(&own_task, &request).await }).boxed().shared();
+        if let Some(remote) = self.remote.as_ref().filter(|_| self.link.system.is_alive()) {
+            locked(remote).insert(task.attempt.clone(), call.clone());
+        }
+        (&mut call).await
+    }
+
+    async fn offer_tools(&self, names: &[String]) -> std::result::Result<Vec<OfferedTool>, RunFailure> {
+        self.local.offer_tools(names).await
+    }
+
+    async fn call_tool(&self, task: &ToolTask) -> ToolReport {
+        self.local.call_tool(task).await
+    }
+
+    fn runs_processes(&self) -> bool {
+        false
+    }
+
+    async fn freeze(&self, workdir: &str) -> std::result::Result<Baseline, WorkspaceError> {
+        self.local.freeze(workdir).await
+    }
+
+    async fn prepare_process(
+        &self,
+        task: &ProcessTask,
+    ) -> std::result::Result<Box<dyn PreparedProcess>, WorkspaceError> {
+        self.local.prepare_process(task).await
+    }
+
+    async fn relay(
+        &self,
+        model: &ModelRef,
+        request: &AgentRequest,
+        output_tokens: u32,
+    ) -> std::result::Result<Relayed, Failure> {
+        self.local.relay(model, request, output_tokens).await
+    }
+
+    fn still_has(&self, attempt: &AttemptId) -> bool {
+        self.remote.as_ref().is_some_and(|remote| locked(remote).contains_key(attempt))
+    }
+
+    async fn rejoin(&self, attempt: &AttemptId) -> Option<AttemptReport> {
+        let call = locked(self.remote.as_ref()?).get(attempt)?.clone();
+        self.link.system.machine().note("rejoined call");
+        Some(AttemptReport::Call(call.await.into()))
+    }
+}
