@@ -64,7 +64,9 @@ fn json(text: &str) {
 fn workflow(text: &str) {
     let validation = workflow::validate(text);
     assert_eq!(validation.checked.is_none(), validation.problems.iter().any(|problem| problem.is_error()));
-    validation.checked.iter().for_each(|checked| drop(workflow::mermaid(checked)));
+    if let Some(checked) = &validation.checked {
+        drop(workflow::mermaid(checked));
+    }
 }
 
 fn fixtures() -> impl Iterator<Item = PathBuf> {
@@ -87,7 +89,9 @@ fn ledger(text: &str) {
             home
         };
     }
-    let (home, mut sealed, mut prev) = (HOME.with(|home| home.path().to_owned()), String::new(), Digest::default());
+    let home = HOME.with(|home| home.path().to_owned());
+    let mut sealed = String::new();
+    let mut prev = Digest::default();
     for (seq, line) in (1..).zip(text.lines()) {
         let line = serde_json::from_str::<serde_json::Map<_, _>>(line).map_or(line.to_owned(), |mut record| {
             record.shift_remove("sum");
@@ -100,10 +104,8 @@ fn ledger(text: &str) {
     }
     std::fs::write(home.join("runs/r/events.jsonl"), sealed).unwrap();
     let service = Service::new(Home::locate(Some(home.clone())).unwrap(), home);
-    let (args, runtime) = (
-        GetArgs { run_id: "r".to_owned(), ..GetArgs::default() },
-        tokio::runtime::Builder::new_current_thread().enable_time().build(),
-    );
+    let args = GetArgs { run_id: "r".to_owned(), ..GetArgs::default() };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let is_shown = runtime.unwrap().block_on(service.get_run(args, &mut |_, _| {})).is_ok();
     assert!(
         is_shown || !service.views.verify("r").is_ok_and(|report| report.ok),
@@ -124,11 +126,9 @@ fn patch(bytes: &[u8]) {
         (Mode::Symlink, "c"),
     ];
     let root = tempfile::tempdir().unwrap();
-    let (folder, outside, artifacts) = (
-        root.path().join("project"),
-        root.path().join("outside"),
-        Runs::new(root.path().into(), Arc::new(RealSystem)).folder("r".parse().unwrap()).artifacts(),
-    );
+    let folder = root.path().join("project");
+    let outside = root.path().join("outside");
+    let artifacts = Runs::new(root.path().into(), Arc::new(RealSystem)).folder("r".parse().unwrap()).artifacts();
     let write = |path: &Path, (mode, content): (Mode, &str)| {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         match mode {
@@ -138,12 +138,15 @@ fn patch(bytes: &[u8]) {
                 .unwrap(),
         }
     };
-    CONTENTS.iter().for_each(|(_, content)| write(&artifacts.path(Digest::of(content)), (Mode::File, content)));
+    for (_, content) in &CONTENTS {
+        write(&artifacts.path(Digest::of(content)), (Mode::File, content));
+    }
     write(&outside.join("a"), CONTENTS[0]);
     std::fs::create_dir(&folder).unwrap();
     let mut trees = [Tree::default(), Tree::default(), Tree::default()];
     for &[place, content] in bytes.as_chunks().0 {
-        let (path, content) = (PATHS[usize::from(place) % 8], CONTENTS[usize::from(content) % 6]);
+        let path = PATHS[usize::from(place) % 8];
+        let content = CONTENTS[usize::from(content) % 6];
         for (index, tree) in trees.iter_mut().enumerate().filter(|(index, _)| place >> (3 + index) & 1 == 1) {
             if !tree.has_entry_above(path) && !tree.0.keys().any(|other| Path::new(other).starts_with(path)) {
                 tree.0.insert(path.to_owned(), Entry { mode: content.0, sha256: Digest::of(content.1) });
@@ -180,5 +183,7 @@ fn what_the_fuzzer_found_stays_fixed() {
         kept.map(|file| (file.file_name().unwrap().to_string_lossy().split('-').next().unwrap().to_owned(), file));
     let inputs = Vec::from_iter(kept.chain(fixtures().map(|run| ("ledger".to_owned(), run.join("events.jsonl")))));
     assert!(inputs.len() > 10);
-    inputs.into_iter().for_each(|(target, file)| check(&target, &std::fs::read(file).unwrap()));
+    for (target, file) in inputs {
+        check(&target, &std::fs::read(file).unwrap());
+    }
 }

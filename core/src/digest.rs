@@ -26,7 +26,9 @@ impl Digest {
 
     /// Copies a stream of any size, and gives its digest and length.
     pub fn of_copy(mut from: impl Read, mut to: impl Write) -> io::Result<(Self, u64)> {
-        let (mut hasher, mut buffer, mut bytes) = (Sha256::new(), [0; 64 * 1024], 0);
+        let mut hasher = Sha256::new();
+        let mut buffer = [0; 64 * 1024];
+        let mut bytes = 0;
         loop {
             let count = from.read(&mut buffer)?;
             if count == 0 {

@@ -133,7 +133,8 @@ pub struct Problem {
 
 impl Problem {
     pub fn error(code: Code, path: Path, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        let (message, hint) = (message.into(), hint.into());
+        let message = message.into();
+        let hint = hint.into();
         Self { code, severity: Severity::Error, message, path, line: None, column: None, hint }
     }
 
@@ -142,7 +143,8 @@ impl Problem {
     }
 
     pub fn at(mut self, position: Position) -> Self {
-        (self.line, self.column) = (Some(position.line), Some(position.column));
+        self.line = Some(position.line);
+        self.column = Some(position.column);
         self
     }
 

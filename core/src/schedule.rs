@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::run::{InputRole, Outcome};
-use crate::workflow::{Checked, Link, OnError, Product, Source, Timing, Trigger};
+use crate::workflow::{Checked, Link, OnError, Product, ReadSource, Timing, Trigger};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Move {
@@ -155,7 +155,8 @@ impl<'a> Schedule<'a> {
     /// Records how a started node ended, and fires its links.
     pub fn settle(&mut self, node: usize, ended: &Ended) {
         let topology = &self.graph.topology;
-        let (outgoing, limit) = (&topology.outgoing[node], self.graph.workflow.guards.iterations());
+        let outgoing = &topology.outgoing[node];
+        let limit = self.graph.workflow.guards.iterations();
         let on_error = self.graph.workflow.nodes[node].on_error;
         let is_chosen = |&link: &usize| match (&topology.links[link].trigger, ended) {
             (Trigger::Always, Ended::Succeeded(_)) => true,
@@ -180,7 +181,9 @@ impl<'a> Schedule<'a> {
             firing.retain(|link| !is_spent(link));
             firing.extend(instead);
         }
-        firing.iter().for_each(|&link| self.fired[link] = true);
+        for &link in &firing {
+            self.fired[link] = true;
+        }
 
         let history = &mut self.history[node];
         history.ends_branch = firing.is_empty() || firing.iter().any(|&link| topology.links[link].to.is_none());
@@ -219,7 +222,8 @@ impl<'a> Schedule<'a> {
 
     /// The nodes that a settled node's links fired. `None` if one of them would pass `max_iterations`.
     pub fn fired_by(&self, node: usize) -> Option<Vec<usize>> {
-        let (topology, limit) = (&self.graph.topology, self.graph.workflow.guards.iterations());
+        let topology = &self.graph.topology;
+        let limit = self.graph.workflow.guards.iterations();
         let fired = topology.outgoing[node].iter().filter(|&&link| self.fired[link]).map(|&link| &topology.links[link]);
         let is_reworked = |link: &Link| {
             link.trigger == Trigger::Changes
@@ -286,8 +290,10 @@ impl<'a> Schedule<'a> {
         let supplies = self.graph.wiring.reads[node].iter().map(|read| self.supply(read.source)).collect();
         self.phases[node] = Phase::Running;
         let history = &mut self.history[node];
-        (history.passes, history.counted) = (history.passes + 1, history.counted + 1);
-        let (pass, mut feedback) = (history.passes, history.sent_back.take().unwrap_or_default());
+        history.passes = history.passes + 1;
+        history.counted = history.counted + 1;
+        let pass = history.passes;
+        let mut feedback = history.sent_back.take().unwrap_or_default();
         if history.counted > self.graph.workflow.guards.iterations() {
             return Move::OverLimit { node, pass, depth };
         }
@@ -303,8 +309,8 @@ impl<'a> Schedule<'a> {
         Move::Start(Start { node, pass, depth, supplies, feedback })
     }
 
-    fn supply(&self, source: Source) -> Supply {
-        let Source::Node { producer, product, timing } = source else { return Supply::Outside };
+    fn supply(&self, source: ReadSource) -> Supply {
+        let ReadSource::Node { producer, product, timing } = source else { return Supply::Outside };
         let history = &self.history[producer];
         let newest = match product {
             Product::Output | Product::Diff => history.newest_output,
@@ -328,7 +334,8 @@ impl<'a> Schedule<'a> {
 
     /// Nothing in the loop can still run. It goes round again if a back link fired, and ends otherwise.
     fn end_pass(&mut self, index: usize) {
-        let (topology, node_count) = (&self.graph.topology, self.history.len());
+        let topology = &self.graph.topology;
+        let node_count = self.history.len();
         let this = &topology.loops[index];
         let is_fired_back = |&&link: &&usize| self.fired[link] && topology.links[link].back_of == Some(index);
         let back: Vec<_> =
@@ -353,19 +360,20 @@ impl<'a> Schedule<'a> {
 
         // Only this loop's counts restart. Doing it to a loop that runs beside it would depend on timing.
         if self.reworking_gates(index).next().is_some() {
-            this.members.ones().for_each(|member| self.history[member].counted = 0);
+            for member in this.members.ones() {
+                self.history[member].counted = 0;
+            }
         }
 
         // Unfiring drops this pass's exits, and spends the links that came from outside.
         for member in this.members.ones() {
-            topology.incoming[member]
-                .iter()
-                .chain(&topology.outgoing[member])
-                .for_each(|&link| self.fired[link] = false);
+            for &link in topology.incoming[member].iter().chain(&topology.outgoing[member]) {
+                self.fired[link] = false;
+            }
             self.phases[member] = Phase::Waiting { cleared: 0 };
-            topology.loop_of[member]
-                .into_iter()
-                .for_each(|inner| self.phases[node_count + inner] = Phase::Waiting { cleared: 0 });
+            if let Some(inner) = topology.loop_of[member] {
+                self.phases[node_count + inner] = Phase::Waiting { cleared: 0 };
+            }
             self.to_check.push_back(member);
         }
         self.phases[node_count + index] = Phase::Waiting { cleared: 0 };

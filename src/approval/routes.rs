@@ -148,7 +148,8 @@ fn rendered(dossier: &Dossier) -> Value {
         (shown["format"], shown["html"]) = (json!(format), json!(html));
         shown
     };
-    let (nodes, is_open) = (&dossier.checked.workflow.nodes, dossier.standing.is_open);
+    let nodes = &dossier.checked.workflow.nodes;
+    let is_open = dossier.standing.is_open;
     let class_of = |node: usize| match dossier.statuses[node] {
         _ if node == dossier.index => "this".to_owned(),
         _ if is_open && dossier.approve_starts.contains(&nodes[node].id) => "next".to_owned(),

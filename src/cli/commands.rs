@@ -73,10 +73,8 @@ impl Front {
                 )?;
             }
             Command::Show { run, node, wait } => {
-                let (mut progress, args) = (
-                    Progress::default(),
-                    GetArgs { run_id: run, node, wait_s: FOR_EVER.filter(|_| wait), until: Until::End },
-                );
+                let mut progress = Progress::default();
+                let args = GetArgs { run_id: run, node, wait_s: FOR_EVER.filter(|_| wait), until: Until::End };
                 let summary = service
                     .get_run(args, &mut |state, activities| {
                         if wait {
@@ -126,7 +124,8 @@ impl Front {
             Command::Init { allow, editor, tools } => self.init(&allow, editor, &tools)?,
             Command::Completions { shell } => {
                 // Rebuilt from the visible commands, since the generators offer hidden ones too.
-                let (whole, mut script) = (Cli::command(), Vec::new());
+                let whole = Cli::command();
+                let mut script = Vec::new();
                 let visible = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
                 clap_complete::generate(
                     shell,

@@ -31,7 +31,9 @@ pub fn install(editor: Editor, tools: &[ToolSet], home: &Home) -> Result<Install
         Editor::Cursor => (".cursor/mcp.json", "mcpServers", ".cursor/skills/atlas"),
         Editor::Vscode => (".vscode/mcp.json", "servers", ".github/skills/atlas"),
     };
-    let (folder, mut installed, mut options) = (std::env::current_dir()?, Installed::default(), Vec::new());
+    let folder = std::env::current_dir()?;
+    let mut installed = Installed::default();
+    let mut options = Vec::new();
     if Home::locate(None).is_ok_and(|usual| usual.root() != home.root()) {
         options.push(("--home", home.root().display().to_string()));
     }

@@ -1,69 +1,21 @@
 //! `atlas kb`.
 
 use atlas_core::text;
-use clap::Subcommand;
 
 use super::Front;
+use super::args::Kb;
 use super::terminal::{self, one_line, table};
 use crate::error::{Error, Result};
 use crate::knowledge::{AddArgs, Added, CreateArgs, FILE_BYTES_MAX, Found, SearchArgs, SourceArgs, SourcesArgs};
-
-#[derive(Subcommand)]
-pub enum Kb {
-    /// Make a collection
-    Create {
-        name: String,
-        /// Also search by meaning, with a model such as Local:all-minilm-l6-v2
-        #[arg(long, value_name = "MODEL")]
-        embedding_model: Option<String>,
-        #[arg(long)]
-        description: Option<String>,
-    },
-    /// List the collections
-    List,
-    /// Add a file, a folder or a URL; - reads text from standard input
-    Add {
-        #[arg(value_name = "PATH|URL|-")]
-        source: String,
-        /// Its id or name [default: the only one]
-        #[arg(long, short)]
-        collection: Option<String>,
-        #[arg(long)]
-        title: Option<String>,
-        /// Take only the matching files of a folder
-        #[arg(long, value_name = "PATTERN")]
-        glob: Option<String>,
-    },
-    /// List a collection's sources
-    Sources {
-        #[arg(long, short)]
-        collection: Option<String>,
-    },
-    /// Find the passages that best match some words
-    Search {
-        #[arg(required = true)]
-        words: Vec<String>,
-        #[arg(long, short)]
-        collection: Option<String>,
-        #[arg(long, value_name = "COUNT")]
-        top_k: Option<usize>,
-    },
-    /// Print a source's text
-    Cat { source: String },
-    /// Remove a source
-    Remove { source: String },
-    /// Remove a collection and all its sources
-    Drop { collection: String },
-}
 
 impl Front {
     pub(super) async fn knowledge(&self, command: Kb) -> Result<()> {
         let service = &self.service;
         match command {
             Kb::Create { name, embedding_model, description } => {
-                embedding_model.iter().for_each(|model| {
+                if let Some(model) = &embedding_model {
                     terminal::note(&format!("Trying {model}; a model that runs here is downloaded first."))
-                });
+                }
                 let made =
                     service.knowledge.create_collection(CreateArgs { name, description, embedding_model }).await?;
                 self.print(&made, |made| {

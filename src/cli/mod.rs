@@ -116,9 +116,9 @@ fn report(error: &Error, json: bool) -> Exit {
     } else if details.problems.is_empty() {
         terminal::note(&format!("error[{}]: {}\n  help: {}", details.code, details.error, details.next));
     } else {
-        details.problems.iter().for_each(|problem| {
+        for problem in &details.problems {
             terminal::note(&format!("error[{}]: {problem}\n  help: {}", problem.code, problem.hint))
-        });
+        }
     }
     match details.code {
         Code::Io

@@ -95,7 +95,9 @@ impl Progress {
     }
 
     pub fn clear(&mut self) {
-        std::mem::take(&mut self.live).into_values().for_each(|line| line.finish_and_clear());
+        for line in std::mem::take(&mut self.live).into_values() {
+            line.finish_and_clear();
+        }
     }
 
     /// `line` is already safe to print.
@@ -164,7 +166,9 @@ impl Progress {
             (None, _) if step.gate.is_some() => (SPINNER, "waiting for a decision; Ctrl-C leaves it open".to_owned()),
             (None, _) => (SPINNER, "waiting its turn".to_owned()),
         };
-        ProgressStyle::with_template(template).into_iter().for_each(|style| line.set_style(style));
+        if let Ok(style) = ProgressStyle::with_template(template) {
+            line.set_style(style);
+        }
         line.set_message(message);
     }
 }

@@ -47,7 +47,8 @@ impl Front {
 
     pub(super) async fn serve_approvals(&self, prints_link: bool, port: Option<u16>) -> Result<Exit> {
         let listener = listen(Ipv4Addr::LOCALHOST.into(), port)?;
-        let (address, approvals) = (listener.local_addr()?, Approvals::install(&self.service, "atlas approvals"));
+        let address = listener.local_addr()?;
+        let approvals = Approvals::install(&self.service, "atlas approvals");
         let router = approvals.serve_at(address);
         self.serve_until_stopped(async {
             let link = approvals.pairing_link("/")?;

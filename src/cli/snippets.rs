@@ -12,7 +12,8 @@ pub fn show(problems: &[Problem], name: &str, source: &str) {
     let (name, lines): (_, Vec<&str>) = (one_line(name), source.lines().collect());
     for problem in problems {
         let level = if problem.is_error() { Level::ERROR } else { Level::WARNING };
-        let (code, path) = (problem.code.to_string(), one_line(&problem.path.to_string()));
+        let code = problem.code.to_string();
+        let path = one_line(&problem.path.to_string());
         let mut group = Group::with_title(level.primary_title(one_line(&problem.message)).id(code));
         if let (Some(number), Some(column)) = (problem.line, problem.column) {
             // One character for another, so that columns stay true.

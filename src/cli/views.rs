@@ -209,7 +209,8 @@ fn rehearsal(rehearsal: &Rehearsal) -> String {
 
 /// The run's state and cost, and what to do about it.
 pub fn verdict(summary: &Summary) -> String {
-    let (id, totals) = (&summary.run_id, &summary.totals);
+    let id = &summary.run_id;
+    let totals = &summary.totals;
     let cost = match totals.cost_usd {
         Some(cost) => usd(Some(cost)),
         None => format!(

@@ -78,7 +78,9 @@ impl Agents {
         if let Some((path, message, hint)) = agents.fault() {
             return Err(super::invalid(&file, path, message, hint).into());
         }
-        agents.readable_paths.iter_mut().for_each(|path| *path = home.absolute(path));
+        for path in &mut agents.readable_paths {
+            *path = home.absolute(path);
+        }
         Ok(agents)
     }
 

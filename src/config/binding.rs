@@ -39,8 +39,10 @@ pub struct Connected {
 
 /// Reaches no network.
 pub fn connect(binding: &Binding, keys: &Keys, home: &Home) -> Result<Connected, Unavailable> {
-    let (id, module) = (&binding.model.provider, binding.endpoint.module);
-    let (mut connection, mut path) = (binding.endpoint.connection(), binding.endpoint.models_dir.clone());
+    let id = &binding.model.provider;
+    let module = binding.endpoint.module;
+    let mut connection = binding.endpoint.connection();
+    let mut path = binding.endpoint.models_dir.clone();
     connection.key = key_of(binding, keys)?;
     // A run's folder can come from anyone, so only the owner's file, as it is now, names code to run.
     if module.runs_owners_code() {
@@ -50,10 +52,12 @@ pub fn connect(binding: &Binding, keys: &Keys, home: &Home) -> Result<Connected,
             hint: problem.hint,
         })?;
         let entry = providers.entry(id, home);
-        (path, connection.command, connection.options) = (entry.plugin, entry.command, entry.options);
+        path = entry.plugin;
+        connection.command = entry.command;
+        connection.options = entry.options;
     }
-    let (identity, key) =
-        (serde_json::json!([id, module, connection]).to_string() + &format!("{path:?}"), connection.key.clone());
+    let identity = serde_json::json!([id, module, connection]).to_string() + &format!("{path:?}");
+    let key = connection.key.clone();
     let provider = registry::open(module, path.as_deref()).and_then(|module| module.connect(connection));
     Ok(Connected { provider: masked(provider.map_err(|fault| Unavailable::not_ready(id, fault))?, key), identity })
 }

@@ -69,7 +69,8 @@ impl Config {
             .map_err(|fault| Unavailable::not_ready(&entry.id, fault))?;
         let find = |name: &str| description.models.iter().find(|known| known.name == name);
         let known = find(&model.model).or_else(|| find(ANY_MODEL)).cloned().unwrap_or_default();
-        let (own_rates, capability) = (self.pricing.rates(model), self.capabilities.of(model).unwrap_or_default());
+        let own_rates = self.pricing.rates(model);
+        let capability = self.capabilities.of(model).unwrap_or_default();
         let limit =
             |own: Option<NonZeroU32>, usual: Option<u32>| own.or(usual.and_then(NonZeroU32::new)).map(NonZeroU32::get);
         Ok(Binding {
@@ -108,7 +109,7 @@ impl Config {
         let variables = providers.flat_map(|one| {
             [one.entry.api_key_env.or(one.description.key_variable), one.description.base_url_variable]
         });
-        variables.flatten().chain(super::search::variables()).collect()
+        variables.flatten().chain(registry::search_variables()).collect()
     }
 
     /// The day of the price that a module supplies for `model`. `None` if the owner's price applies, or there is none.

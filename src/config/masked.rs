@@ -50,11 +50,15 @@ impl Provider for Masked {
         if let Stop::Refused(words) | Stop::Other(words) = &mut reply.stop {
             self.mask(words);
         }
-        reply.notes.iter_mut().for_each(|note| self.mask(note));
+        for note in &mut reply.notes {
+            self.mask(note);
+        }
         if self.key.len() >= MASKED_IN_ANSWERS_BYTES_MIN {
             self.mask(&mut reply.text);
             self.mask(&mut reply.reasoning);
-            reply.tool_calls.iter_mut().for_each(|call| self.mask(&mut call.arguments));
+            for call in &mut reply.tool_calls {
+                self.mask(&mut call.arguments);
+            }
         }
         Ok(reply)
     }

@@ -68,7 +68,8 @@ impl Config {
         fn note<T: Default>(read: Result<T, Box<Problem>>, problems: &mut Vec<Problem>) -> T {
             read.map_err(|problem| problems.push(*problem)).unwrap_or_default()
         }
-        let (folder, mut problems) = (home.config_dir(), Vec::new());
+        let folder = home.config_dir();
+        let mut problems = Vec::new();
         let config = Self {
             home: home.clone(),
             providers: note(Providers::load(home), &mut problems),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use atlas_core::model::ModuleName;
 use atlas_provider_http::search::Search;
 use atlas_provider_http::{HttpModule, vendors};
-use atlas_provider_sdk::{Module, NotReady};
+use atlas_provider_sdk::{Description, Module, NotReady};
 
 use super::plugins;
 
@@ -73,4 +73,12 @@ pub(super) fn local_download_bytes(models_dir: &Path, model: &str) -> u64 {
 #[cfg(not(feature = "local"))]
 pub(super) fn local_download_bytes(_models_dir: &Path, _model: &str) -> u64 {
     0
+}
+
+pub(super) fn search_backends() -> impl Iterator<Item = (ModuleName, Description)> {
+    SEARCH_BACKENDS.into_iter().filter_map(|module| Some((module, open(module, None).ok()?.describe())))
+}
+
+pub(super) fn search_variables() -> impl Iterator<Item = String> {
+    search_backends().flat_map(|(_, description)| [description.key_variable, description.base_url_variable]).flatten()
 }

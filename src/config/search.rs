@@ -2,20 +2,11 @@
 
 use atlas_core::model::{Binding, Endpoint, ModelRef, ModuleName, search_model};
 use atlas_core::money::Price;
-use atlas_provider_sdk::{Description, NotReady, ThinkingKind, Transport};
+use atlas_provider_sdk::{NotReady, ThinkingKind, Transport};
 
 use super::binding::connect;
 use super::providers::check_base_url;
-use super::registry::{self, SEARCH_BACKENDS};
-use super::{CONCURRENCY_DEFAULT, Config, Unavailable};
-
-fn backends() -> impl Iterator<Item = (ModuleName, Description)> {
-    SEARCH_BACKENDS.into_iter().filter_map(|module| Some((module, registry::open(module, None).ok()?.describe())))
-}
-
-pub(super) fn variables() -> impl Iterator<Item = String> {
-    backends().flat_map(|(_, description)| [description.key_variable, description.base_url_variable]).flatten()
-}
+use super::{CONCURRENCY_DEFAULT, Config, Unavailable, registry};
 
 fn binding(model: &ModelRef, module: ModuleName, address: Option<String>) -> Binding {
     Binding {
@@ -52,7 +43,9 @@ impl Config {
     }
 
     pub fn bind_search(&self, model: &ModelRef) -> Result<Binding, Unavailable> {
-        let Some((module, description)) = backends().find(|(module, _)| search_model(module) == *model) else {
+        let Some((module, description)) =
+            registry::search_backends().find(|(module, _)| search_model(module) == *model)
+        else {
             return Ok(binding(model, ModuleName::Knowledge, None));
         };
         let refuse =

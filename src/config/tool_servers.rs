@@ -40,7 +40,8 @@ impl Config {
         })?;
         let mut secrets = Vec::new();
         for value in server.env.values_mut().chain(server.headers.values_mut()) {
-            let (mut filled, mut rest) = (String::new(), value.as_str());
+            let mut filled = String::new();
+            let mut rest = value.as_str();
             while let Some((before, (variable, after))) =
                 rest.split_once("${").and_then(|(before, tail)| Some((before, tail.split_once('}')?)))
             {

@@ -94,7 +94,8 @@ impl Engine {
             }
             // A request to cancel stands even if this process's own writer breaks down before it can record that.
             if !is_posted && (writer.is_none() || matches!(letter, Letter::Cancel { .. })) {
-                let (inbox, letter) = (folder.inbox(), letter.clone());
+                let inbox = folder.inbox();
+                let letter = letter.clone();
                 blocking(move || inbox.send(&letter)).await?;
                 is_posted = true;
             }

@@ -54,7 +54,8 @@ impl Tracer {
     /// Exports what this writer adds to its run, until `stopped`. A collector that is slow or away costs the run nothing.
     pub fn follow(&self, journal: &Journal, stopped: CancellationToken) {
         if let Some(exporter) = self.exporter.get_or_init(exporter).clone() {
-            let (folder, known) = (journal.folder.clone(), journal.events_inherited);
+            let folder = journal.folder.clone();
+            let known = journal.events_inherited;
             self.tasks.spawn(async move {
                 if let Err(error) = export(&exporter, folder, known, stopped).await {
                     tracing::warn!(%error, "spans could not be exported");
@@ -76,12 +77,13 @@ async fn export(
     known: u64,
     stopped: CancellationToken,
 ) -> Result<(), String> {
-    let (mut reader, mut result) =
-        (blocking(move || folder.reader()).await.map_err(|error| error.to_string())?, Ok(()));
+    let mut reader = blocking(move || folder.reader()).await.map_err(|error| error.to_string())?;
+    let mut result = Ok(());
     loop {
         let is_last = tokio::time::timeout(EXPORT_INTERVAL, stopped.cancelled()).await.is_ok();
         let read = blocking(move || {
-            let (mut sequence, mut spans) = (reader.events(), Vec::new());
+            let mut sequence = reader.events();
+            let mut spans = Vec::new();
             let read = reader.catch_up_with(|state, at, event| {
                 sequence += 1;
                 spans.extend((sequence > known).then(|| span(state, sequence, at, event)).flatten());
@@ -116,10 +118,8 @@ fn span(state: &RunState, sequence: u64, at: Timestamp, event: &Event) -> Option
     let (own, parent, ended) = match event {
         Event::RunFinished(ending) => (of_step(None), SpanId::INVALID, of_run(state, ending)),
         Event::StepFinished { step, outcome } => {
-            let (began, error) = (
-                state.steps.get(step).map_or(at, |step| step.began),
-                outcome.failure().map(|failure| failure.code.to_string()),
-            );
+            let began = state.steps.get(step).map_or(at, |step| step.began);
+            let error = outcome.failure().map(|failure| failure.code.to_string());
             let attributes = vec![
                 operation("invoke_agent"),
                 KeyValue::new("gen_ai.agent.name", step.node.clone()),
@@ -142,10 +142,8 @@ fn span(state: &RunState, sequence: u64, at: Timestamp, event: &Event) -> Option
         }
         Event::ToolFinished { step, end } => {
             let (own, tool) = state.steps.get(step).and_then(|own| Some((own, &own.tool_uses.last()?.name)))?;
-            let (attributes, error) = (
-                vec![operation("execute_tool"), KeyValue::new("gen_ai.tool.name", tool.clone())],
-                end.is_error.then(|| "tool_error".to_owned()),
-            );
+            let attributes = vec![operation("execute_tool"), KeyValue::new("gen_ai.tool.name", tool.clone())];
+            let error = end.is_error.then(|| "tool_error".to_owned());
             (
                 id(&sequence.to_string()),
                 of_step(Some(step)),

@@ -106,7 +106,8 @@ impl<'g> Frame<'g> {
             Input { role: made.role, change, is_untrusted, ..Input::new(reference, content) }
         };
         let reads = checked.wiring.reads[start.node].iter().zip(&start.supplies).map(|(read, supply)| {
-            let (reference, name) = (read.reference.clone(), read.reference.target.to_string());
+            let reference = read.reference.clone();
+            let name = read.reference.target.to_string();
             let input = match (supply, self.givens.get(&name)) {
                 (Supply::Made(made), _) => of_step(reference, made),
                 (_, Some(given)) => Input { reference, ..given.clone() },

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use atlas_core::problem::Code;
-use atlas_core::step::{StepSpec, Work};
+use atlas_core::step::StepSpec;
 use atlas_core::workflow::{Checked, Plan, Target, Workflow};
 
 use crate::error::Error;
@@ -77,8 +77,8 @@ impl Graph {
 
     /// The agents upstream of a node whose files could be collected under this name, nearest first.
     pub fn collectors(&self, reader: usize, name: &str) -> impl Iterator<Item = usize> {
-        let (topology, is_named) =
-            (&self.checked.topology, crate::workspace::may_be_collected(self.plan.collect.as_ref(), name));
+        let topology = &self.checked.topology;
+        let is_named = crate::workspace::may_be_collected(self.plan.collect.as_ref(), name);
         let agents = topology
             .order
             .iter()

@@ -29,7 +29,8 @@ struct Maker<'a> {
 impl Maker<'_> {
     /// The schema with its reference, its `allOf` and its first alternative folded in.
     fn flat(&mut self, schema: &Value, depth: usize) -> Map<String, Value> {
-        let (mut flat, root) = (schema.as_object().cloned().unwrap_or_default(), self.root);
+        let mut flat = schema.as_object().cloned().unwrap_or_default();
+        let root = self.root;
         let target = schema["$ref"].as_str().and_then(|pointer| root.pointer(pointer.strip_prefix('#')?));
         let first = ["anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].get(0));
         for part in target.into_iter().chain(schema["allOf"].as_array().into_iter().flatten()).chain(first) {

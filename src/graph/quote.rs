@@ -52,18 +52,19 @@ pub fn quote(graph: &Graph, forecast: &Forecast, given: &HashMap<Digest, Vec<u8>
 
 /// `times` is how often the workflow is expected to run, and how often it can.
 fn quote_workflow(shape: &Shape<'_>, givens: &Givens, times: (f64, u64), quotes: &mut Vec<NodeQuote>) {
-    let (graph, topology) = (shape.graph, &shape.graph.checked.topology);
+    let graph = shape.graph;
+    let topology = &shape.graph.checked.topology;
     let repeats: Vec<bool> = (0..topology.loops.len()).map(|index| topology.repeats_by_itself(index)).collect();
-    let (expected_passes, limit) =
-        (expected_passes(graph, &repeats), u64::from(graph.checked.workflow.guards.iterations()));
+    let expected_passes = expected_passes(graph, &repeats);
+    let limit = u64::from(graph.checked.workflow.guards.iterations());
     for (node, spec) in graph.specs.iter().enumerate() {
-        let (outlook, steps) = (shape.forecast.of(&spec.name), &shape.steps[node]);
+        let outlook = shape.forecast.of(&spec.name);
+        let steps = &shape.steps[node];
         let passes_max = if topology.enclosing(topology.loop_of[node]).any(|index| repeats[index]) { limit } else { 1 };
-        let (likely, most) = (
-            times.0 * expected_passes[node] * steps.expected,
-            times.1.saturating_mul(passes_max).saturating_mul(steps.most),
-        );
-        let (kept, due) = (outlook.kept.len() as u64, outlook.due);
+        let likely = times.0 * expected_passes[node] * steps.expected;
+        let most = times.1.saturating_mul(passes_max).saturating_mul(steps.most);
+        let kept = outlook.kept.len() as u64;
+        let due = outlook.due;
         let (count, count_max) = match outlook.may_start {
             _ if !spec.work.uses_model() && !spec.work.is_search() => (0.0, 0),
             true => ((likely - kept as f64).max(due as f64), most.saturating_sub(kept).max(due)),
@@ -89,7 +90,8 @@ pub fn quote_once(spec: &Arc<StepSpec>, request_bytes: u64, cap: Option<Cap>) ->
 
 /// An agent, or a model with tools, makes many calls whose sizes nobody knows, so only the cap bounds it.
 fn in_turns(cap: Option<Cap>, once: NodeQuote) -> NodeQuote {
-    let (spec, cap) = (once.spec.clone(), cap.map(|cap| cap.nanousd));
+    let spec = once.spec.clone();
+    let cap = cap.map(|cap| cap.nanousd);
     let (turns, context_tokens) =
         if spec.work.is_agent() { AGENT_TURNS_AND_TOKENS_TYPICAL } else { TOOL_TURNS_AND_TOKENS_TYPICAL };
     let turns = spec.work.turns_max().unwrap_or(1).min(turns);
@@ -141,7 +143,8 @@ fn quote_node(spec: &Arc<StepSpec>, bytes: Bytes, passes: f64, passes_max: u64) 
 /// How often each node runs if nothing fails, people approve, each route is equally likely, and a loop that can
 /// stop early does so half way.
 fn expected_passes(graph: &Graph, repeats: &[bool]) -> Vec<f64> {
-    let (topology, workflow) = (&graph.checked.topology, &graph.checked.workflow);
+    let topology = &graph.checked.topology;
+    let workflow = &graph.checked.workflow;
     let limit = f64::from(workflow.guards.iterations());
     let mut link_chance: Vec<f64> = topology.links.iter().map(|link| f64::from(link.from.is_none())).collect();
     let mut passes = vec![0.0; workflow.nodes.len()];

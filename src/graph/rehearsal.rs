@@ -57,8 +57,10 @@ pub fn rehearse(graph: &Graph, given: &HashMap<Digest, Vec<u8>>) -> Stored<Rehea
     let answers: BTreeMap<&str, Vec<Variant>> = nodes
         .map(|(graph, node)| (graph.specs[node].name.as_str(), answers(graph, node, &mut rehearsal.notes)))
         .collect();
-    let (mut scenarios, mut failures, mut ran, mut steps_left) =
-        (VecDeque::from([Scenario::new()]), VecDeque::new(), BTreeSet::new(), STEPS_MAX);
+    let mut scenarios = VecDeque::from([Scenario::new()]);
+    let mut failures = VecDeque::new();
+    let mut ran = BTreeSet::new();
+    let mut steps_left = STEPS_MAX;
     while rehearsal.paths.len() < PATHS_MAX
         && let Some(scenario) = scenarios.pop_front().or_else(|| failures.pop_front())
     {
@@ -111,7 +113,9 @@ fn play(
     steps_left: &mut usize,
 ) -> Stored<Option<(RunState, Vec<StepId>)>> {
     let workdirs = graph.plan.nodes().filter_map(|placed| Some((placed.node.workdir.clone()?, Baseline::default())));
-    let (mut walk, mut world, mut answered) = (Walk::new(graph), Imagined::new(given, workdirs), BTreeSet::new());
+    let mut walk = Walk::new(graph);
+    let mut world = Imagined::new(given, workdirs);
+    let mut answered = BTreeSet::new();
     world.items_max = ITEMS_MAX;
     let collapses =
         |(name, index): &&(&str, usize)| answers[name][*index].text.is_none() && answers[name][*index].is_always;

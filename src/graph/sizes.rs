@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use atlas_core::digest::Digest;
 use atlas_core::run::COMMENT_CHARS_MAX;
 use atlas_core::step::{ARTIFACT_BYTES_MAX, StepSpec, Work, error_bytes_max, fixed_bytes, frame_bytes_max, select};
-use atlas_core::workflow::{OnError, Product, QUERIES_MAX, Read, Reference, Source};
+use atlas_core::workflow::{OnError, Product, QUERIES_MAX, Read, ReadSource, Reference};
 use atlas_provider_sdk::REPLY_BYTES_MAX;
 
 use super::forecast::{Fate, Forecast};
@@ -103,8 +103,8 @@ fn steps(spec: &StepSpec, known: &HashMap<String, &[u8]>) -> Steps {
         .chunks(each.batch.max(1) as usize)
         .map(|batch| batch.iter().map(|one| one.get().len() as u64 + 2).sum())
         .collect();
-    let (mean, most) =
-        (sizes.iter().sum::<u64>() / sizes.len().max(1) as u64, sizes.iter().copied().max().unwrap_or(0));
+    let mean = sizes.iter().sum::<u64>() / sizes.len().max(1) as u64;
+    let most = sizes.iter().copied().max().unwrap_or(0);
     exactly(sizes.len(), Some(Bytes { least: 0, expected: mean, full: most, most }))
 }
 
@@ -179,7 +179,8 @@ impl<'a> Shape<'a> {
     }
 
     fn read_bytes(&self, node: usize, read: &Read, givens: &Givens) -> Bytes {
-        let (reader, steps) = (&self.graph.specs[node], &self.steps[node]);
+        let reader = &self.graph.specs[node];
+        let steps = &self.steps[node];
         if let Some(each) = reader.for_each.as_ref().filter(|_| reader.is_item(&read.reference)) {
             let over = self.graph.checked.wiring.reads[node]
                 .iter()
@@ -195,8 +196,8 @@ impl<'a> Shape<'a> {
         }
         let given = givens.get(&read.reference.target.to_string()).copied().unwrap_or_default();
         match read.source {
-            Source::Outside => given,
-            Source::Node { producer, product, .. } => {
+            ReadSource::Outside => given,
+            ReadSource::Node { producer, product, .. } => {
                 Bytes { least: 0, ..self.product_bytes(producer, product).zip(given, u64::max) }
             }
         }
@@ -223,7 +224,8 @@ impl<'a> Shape<'a> {
     }
 
     fn product_bytes(&self, node: usize, product: Product) -> Bytes {
-        let (spec, steps) = (&self.graph.specs[node], &self.steps[node]);
+        let spec = &self.graph.specs[node];
+        let steps = &self.steps[node];
         let one = self.step_bytes(node, product);
         if product != Product::Output || (spec.for_each.is_none() && !spec.work.is_search()) {
             return one;
@@ -241,7 +243,8 @@ impl<'a> Shape<'a> {
 
     /// What one step of a node leaves.
     fn step_bytes(&self, node: usize, product: Product) -> Bytes {
-        let (spec, outlook) = (&self.graph.specs[node], self.forecast.of(&self.graph.specs[node].name));
+        let spec = &self.graph.specs[node];
+        let outlook = self.forecast.of(&self.graph.specs[node].name);
         let cap = spec
             .chain
             .iter()

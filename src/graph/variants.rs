@@ -90,7 +90,8 @@ fn replies(spec: &StepSpec, notes: &mut BTreeSet<String>) -> Vec<(String, String
     let Some(schema) = &spec.schema else {
         return vec![(String::new(), format!("A made-up answer from {}.", spec.id), Vec::new())];
     };
-    let (base, field) = (made_up(&schema.json), spec.route_schema().unwrap_or(&Value::Null));
+    let base = made_up(&schema.json);
+    let field = spec.route_schema().unwrap_or(&Value::Null);
     let reply_with = |value: Value| {
         let mut reply = base.as_object()?.clone();
         reply.insert(spec.route_field.clone(), value);
@@ -99,7 +100,8 @@ fn replies(spec: &StepSpec, notes: &mut BTreeSet<String>) -> Vec<(String, String
         Some((text, route))
     };
     let allowed = || field["enum"].as_array().or(field["items"]["enum"].as_array()).into_iter().flatten().cloned();
-    let (mut replies, mut chosen) = (Vec::new(), Vec::new());
+    let mut replies = Vec::new();
+    let mut chosen = Vec::new();
     for (trigger, spelling) in &spec.routes {
         let values = allowed()
             .chain([json!(spelling), json!([]), json!("another"), json!(true), json!(false), json!(0)])

@@ -28,12 +28,14 @@ pub struct Chunk {
 }
 
 pub fn chunks(text: &str, has_headings: bool) -> Vec<Chunk> {
-    let (mut chunks, mut offset) = (Vec::new(), 0);
+    let mut chunks = Vec::new();
+    let mut offset = 0;
     for (mut rest, heading) in sections(text, has_headings) {
         while !rest.is_empty() {
             let (piece, after) = rest.split_at(cut(rest));
             chunks.push(Chunk { offset, text: piece.to_owned(), heading: heading.clone() });
-            (offset, rest) = (offset + piece.chars().count(), after);
+            offset = offset + piece.chars().count();
+            rest = after;
         }
     }
     chunks
@@ -41,7 +43,10 @@ pub fn chunks(text: &str, has_headings: bool) -> Vec<Chunk> {
 
 fn sections(text: &str, has_headings: bool) -> Vec<(&str, String)> {
     let (mut sections, mut path) = (Vec::new(), Vec::<(usize, String)>::new());
-    let (mut start, mut at, mut fence, mut has_body) = (0, 0, None::<&str>, false);
+    let mut start = 0;
+    let mut at = 0;
+    let mut fence = None::<&str>;
+    let mut has_body = false;
     let joined =
         |path: &[(usize, String)]| path.iter().map(|(_, title)| title.as_str()).collect::<Vec<_>>().join(" > ");
     for line in text.split_inclusive('\n').filter(|_| has_headings) {
@@ -104,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_chunk_ends_at_a_heading_a_paragraph_or_a_sentence() {
-        let (english, chinese) = ("A short sentence. ".repeat(30), "这是一个句子。".repeat(60));
+        let english = "A short sentence. ".repeat(30);
+        let chinese = "这是一个句子。".repeat(60);
         let text = format!("# Guide\n\n## Set-up\n\n{english}\n\n```\n# a comment\n```\n{english}\n## 用法\n{chinese}");
         let found = chunks(&text, true);
         assert_eq!(

@@ -16,7 +16,10 @@ const INLINE_ELEMENTS: &str = "a abbr b bdi bdo cite code data del dfn em font i
 
 /// Every text node is kept, whatever it is within, so that no unusual markup can lose any.
 pub fn html_text(html: &str) -> String {
-    let (mut text, mut unseen, mut preformatted, mut cells) = (String::new(), 0, 0, 0);
+    let mut text = String::new();
+    let mut unseen = 0;
+    let mut preformatted = 0;
+    let mut cells = 0;
     let is_among = |names: &str, name: &str| names.split(' ').any(|known| known == name);
     let end_with = |text: &mut String, gap: &str| {
         text.truncate(text.trim_end_matches(' ').len());
@@ -109,8 +112,8 @@ pub fn office_text(bytes: &[u8]) -> Result<String, String> {
         );
     }
     let damaged = |error: &dyn std::fmt::Display| format!("it is not an Office document, or is damaged: {error}");
-    let (mut archive, mut left) =
-        (zip::ZipArchive::new(Cursor::new(bytes)).map_err(|error| damaged(&error))?, UNPACKED_BYTES_MAX);
+    let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(|error| damaged(&error))?;
+    let mut left = UNPACKED_BYTES_MAX;
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(|error| damaged(&error))?;
         // The size that it states may be a lie, so what it really holds is counted too.
@@ -154,7 +157,9 @@ pub fn office_text(bytes: &[u8]) -> Result<String, String> {
 
 /// Emphasis can start in the middle of a word, and its marks would split that.
 fn unstyle(paragraph: &mut Paragraph) {
-    paragraph.runs.iter_mut().for_each(|run| run.style = Default::default());
+    for run in &mut paragraph.runs {
+        run.style = Default::default();
+    }
 }
 
 fn unstyle_table(table: &mut Table) {

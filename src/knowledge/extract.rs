@@ -112,7 +112,8 @@ async fn extract_apart(format: Format, bytes: Vec<u8>) -> Result<String> {
     let output = tokio::time::timeout(HANG_TIME, read).await.map_err(|_| too_slow())?;
     let output =
         output.map_err(|error| Error::new(Code::Io, format!("the reader could not be run: {error}"), "Try again."))?;
-    let (said, complaint) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let said = String::from_utf8_lossy(&output.stdout);
+    let complaint = String::from_utf8_lossy(&output.stderr);
     match output.status.code() {
         Some(0) => Ok(said.into_owned()),
         Some(1) => Err(unreadable(clip(&said, 300))),

@@ -90,7 +90,8 @@ async fn follow(mut url: Url, allowed: &[String]) -> Result<(Format, Vec<u8>)> {
         let name = header(CONTENT_DISPOSITION).and_then(|value| {
             Some(value.split_once("filename")?.1.split(';').next()?.trim_end_matches(['"', ' ']).to_owned())
         });
-        let (content_type, mut bytes) = (header(CONTENT_TYPE).unwrap_or_default().to_lowercase(), Vec::new());
+        let content_type = header(CONTENT_TYPE).unwrap_or_default().to_lowercase();
+        let mut bytes = Vec::new();
         let mut is_too_large = response.content_length().is_some_and(|length| length > BYTES_MAX as u64);
         while !is_too_large && let Some(piece) = response.chunk().await.map_err(broken)? {
             bytes.extend_from_slice(&piece);

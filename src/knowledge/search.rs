@@ -56,16 +56,17 @@ impl Store {
         count: usize,
     ) -> Result<Vec<Hit>> {
         // One snapshot, whatever another process adds or removes meanwhile.
-        let (_reading, words) = (self.0.unchecked_transaction()?, terms::of_query(query));
+        let _reading = self.0.unchecked_transaction()?;
+        let words = terms::of_query(query);
         let ranking = match vector {
             None => self.by_keyword(collection, &words, count)?,
             Some(vector) => {
                 let mut fused = HashMap::<i64, f64>::new();
                 for ranking in [self.by_keyword(collection, &words, FUSED_DEPTH)?, self.by_vector(collection, vector)?]
                 {
-                    (1..).zip(ranking).for_each(|(rank, (chunk, _))| {
+                    for (rank, (chunk, _)) in (1..).zip(ranking) {
                         *fused.entry(chunk).or_default() += 1.0 / (FUSION_K + f64::from(rank))
-                    });
+                    }
                 }
                 best(fused, count)
             }

@@ -101,7 +101,8 @@ fn collection(row: &Row<'_>) -> rusqlite::Result<Collection> {
 }
 
 fn source(row: &Row<'_>) -> rusqlite::Result<Source> {
-    let (key, collection) = (row.get(0)?, row.get(1)?);
+    let key = row.get(0)?;
+    let collection = row.get(1)?;
     Ok(Source {
         key,
         collection,

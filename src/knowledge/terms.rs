@@ -169,7 +169,8 @@ pub fn snippet(text: &str, query: &[String]) -> (usize, String) {
         })
         .collect();
     let stretches = (0..matches.len()).map(|first| {
-        let (mut seen, mut end) = (0u64, 0);
+        let mut seen = 0u64;
+        let mut end = 0;
         for (_, last, which) in
             matches[first..].iter().take_while(|(_, last, _)| last - matches[first].0 <= SNIPPET_CHARS)
         {

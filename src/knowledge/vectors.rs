@@ -6,8 +6,8 @@ pub struct Vector(pub(super) Vec<u8>);
 impl Vector {
     /// `None` if it has no direction.
     pub fn of(numbers: &[f32]) -> Option<Self> {
-        let (length, largest) =
-            (numbers.iter().map(|x| x * x).sum::<f32>().sqrt(), numbers.iter().fold(0.0, |most, x| x.abs().max(most)));
+        let length = numbers.iter().map(|x| x * x).sum::<f32>().sqrt();
+        let largest = numbers.iter().fold(0.0, |most, x| x.abs().max(most));
         let bytes = numbers.iter().map(|x| ((x / largest * 127.0).round() as i8).cast_unsigned());
         length.is_normal().then(|| Self((largest / 127.0 / length).to_le_bytes().into_iter().chain(bytes).collect()))
     }

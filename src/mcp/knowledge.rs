@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::tools::Effect::{Adds, Reads};
-use super::tools::{Entry, entry};
+use super::entry::Effect::{Adds, Reads};
+use super::entry::{Entry, entry};
 use crate::blocking::OffThread;
 use crate::knowledge::{
     AddArgs, Added, CollectionList, CreateArgs, Created, Found, SearchArgs, SourceArgs, SourceList, SourcePage,

@@ -17,7 +17,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::tools::{self, ToolSet};
+use super::sets::{self, ToolSet};
 use super::{knowledge, teams};
 use crate::engine::Activities;
 use crate::service::Service;
@@ -45,7 +45,7 @@ impl ServerHandler for Server {
     }
 
     fn get_tool(&self, name: &str) -> Option<Tool> {
-        tools::find(&self.sets, name).map(|entry| entry.definition.clone())
+        sets::find(&self.sets, name).map(|entry| entry.definition.clone())
     }
 
     async fn list_tools(
@@ -53,7 +53,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools::definitions(&self.sets)))
+        Ok(ListToolsResult::with_all_items(sets::definitions(&self.sets)))
     }
 
     async fn list_resources(
@@ -86,8 +86,8 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let Some(tool) = tools::find(&self.sets, &request.name) else {
-            let hint = text::suggest(&request.name, tools::definitions(&self.sets).iter().map(|tool| &tool.name));
+        let Some(tool) = sets::find(&self.sets, &request.name) else {
+            let hint = text::suggest(&request.name, sets::definitions(&self.sets).iter().map(|tool| &tool.name));
             return Err(ErrorData::invalid_params(format!("There is no tool {}. {hint}", quote(&request.name)), None));
         };
         let (sender, progress) = watch::channel(String::new());

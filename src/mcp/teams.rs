@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::tools::Effect::{self, Destroys, Reads, Spends};
-use super::tools::{Entry, entry};
+use super::entry::Effect::{self, Destroys, Reads, Spends};
+use super::entry::{Entry, entry};
 use crate::error::Result;
 use crate::service::Service;
 use crate::tools::schema::of_result;

@@ -6,7 +6,7 @@ use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
 use atlas_core::text;
-use atlas_core::workflow::{Checked, Source, TASK};
+use atlas_core::workflow::{Checked, ReadSource, TASK};
 use atlas_provider_sdk::{Thinking, ThinkingKind};
 
 use super::attachments::NOT_TEXT;
@@ -62,7 +62,7 @@ pub fn one_vendor(checked: &Checked) -> Vec<String> {
     let producers = |reader: usize| -> BTreeSet<usize> {
         let sources = checked.wiring.reads[reader].iter().map(|read| read.source);
         sources
-            .filter_map(|source| if let Source::Node { producer, .. } = source { Some(producer) } else { None })
+            .filter_map(|source| if let ReadSource::Node { producer, .. } = source { Some(producer) } else { None })
             .filter(|&producer| producer != reader)
             .collect()
     };
@@ -74,7 +74,9 @@ pub fn one_vendor(checked: &Checked) -> Vec<String> {
             checked.topology.outgoing[reader].iter().any(|&link| checked.topology.links[link].trigger.is_routed());
         let peers = read.iter().copied().filter(|&producer| producers(producer).is_disjoint(&read));
         for node in peers.chain(is_judge.then_some(reader)) {
-            vendor(node).into_iter().for_each(|name| by_vendor.entry(name).or_default().push(node));
+            if let Some(name) = vendor(node) {
+                by_vendor.entry(name).or_default().push(node);
+            }
         }
         groups.extend(by_vendor.into_values().filter(|group| group.len() > 1));
     }
@@ -126,14 +128,16 @@ pub fn about_cost_and_size(prepared: &Prepared, quotes: &[NodeQuote]) -> Vec<Str
     }
 
     for quote in quotes.iter().filter(|quote| quote.calls_max > 0) {
-        let (spec, id) = (&quote.spec, &quote.spec.name);
+        let spec = &quote.spec;
+        let id = &quote.spec.name;
         if let Some((needed, cap)) = quote.reservation_min.zip(plan.cap_over(id)).filter(|(needed, cap)| needed > cap) {
             warnings.push(format!(
                 "`{id}` must reserve at least {needed} for a call, more than the cap of {cap}, so it would fail with budget_exceeded. Raise the cap or lower max_output_tokens."
             ));
         }
         for binding in spec.chain.iter().filter(|_| spec.work.uses_model()) {
-            let (model, cap) = (&binding.model, spec.output_cap(binding));
+            let model = &binding.model;
+            let cap = spec.output_cap(binding);
             let reasons = spec
                 .work
                 .thinking()

@@ -55,7 +55,9 @@ impl Planner {
         attachments: &[Attachment],
         checked: &Checked,
     ) -> Result<Vec<Attached>, Vec<Problem>> {
-        let (mut attached, mut problems, mut total) = (Vec::new(), Vec::new(), 0);
+        let mut attached = Vec::new();
+        let mut problems = Vec::new();
+        let mut total = 0;
         let mut in_folders = 0;
         let mut names = std::collections::HashSet::new();
         for (index, attachment) in attachments.iter().enumerate() {
@@ -160,7 +162,8 @@ impl Planner {
 
     /// `[{path, text}]` in order of path.
     fn read_folder(&self, path: &FilePath, glob: Option<&str>) -> io::Result<(Vec<u8>, Listed)> {
-        let (mut array, mut listed) = (Vec::new(), list_folder(&self.home, path, glob)?);
+        let mut array = Vec::new();
+        let mut listed = list_folder(&self.home, path, glob)?;
         for name in std::mem::take(&mut listed.files) {
             let bytes = File::open(path.join(&name))
                 .and_then(|file| text::read_limited(file, ATTACHMENT_BYTES_MAX))

@@ -41,7 +41,8 @@ pub fn blockers(program: &Program, config: &Config, artifacts: &HashMap<Digest, 
 }
 
 pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
-    let (mut faults, mut connected) = (Vec::new(), BTreeSet::new());
+    let mut faults = Vec::new();
+    let mut connected = BTreeSet::new();
     let unbound = || plan.nodes().filter(|placed| placed.node.is_unbound());
     if let Some(first) = unbound().next() {
         let ready =
@@ -58,7 +59,8 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
             .map(|model| (model, place.key(if node.kind == NodeKind::Search { "backend" } else { "model" })));
         let fallbacks =
             node.fallback.iter().enumerate().map(|(item, model)| (model, place.key("fallback").index(item)));
-        let (searcher, tools) = (node.searcher(), place.key("tools"));
+        let searcher = node.searcher();
+        let tools = place.key("tools");
         let servers = node.tools.iter().filter_map(|tool| config.tool_server(served(tool)?.0).err());
         faults.extend(servers.map(|fault| fault.at(tools.clone())));
         faults.extend(plan.chain(node).filter(|binding| !node.tools.is_empty() && !binding.takes_tools).map(
@@ -72,7 +74,8 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
             },
         ));
         for (model, path) in primary.chain(fallbacks).chain(searcher.iter().map(|model| (model, tools.clone()))) {
-            let (is_new, binding) = (connected.insert(model.clone()), plan.models.get(model));
+            let is_new = connected.insert(model.clone());
+            let binding = plan.models.get(model);
             let fault = (is_new && !binding.is_some_and(Binding::is_knowledge)).then(|| {
                 binding.map_or_else(
                     || bind(config, node, model).err(),
@@ -98,8 +101,9 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
 
 /// What is already certain to be wrong with the task, inputs and attachments that a node consumes.
 fn given_faults(graph: &Graph, index: usize, artifacts: &HashMap<Digest, Vec<u8>>) -> Vec<Problem> {
-    let (node, mut faults, mut bytes) =
-        (&graph.checked.workflow.nodes[index], Vec::new(), fixed_bytes(&graph.specs[index]) as usize);
+    let node = &graph.checked.workflow.nodes[index];
+    let mut faults = Vec::new();
+    let mut bytes = fixed_bytes(&graph.specs[index]) as usize;
     for read in graph.checked.wiring.reads[index].iter().filter(|read| !read.is_item(node)) {
         let (Target::Given(name), pointer) = (&read.reference.target, read.reference.pointer.as_deref()) else {
             continue;

@@ -164,8 +164,8 @@ fn call_cap(usd: Option<f64>) -> Result<Option<NanoUsd>> {
 }
 
 fn lowest_cap(config: &Config, plan: &Plan) -> Option<Cap> {
-    let (own, from_call) =
-        (plan.workflow.guards.max_cost_usd.and_then(NanoUsd::from_usd), plan.origin.max_cost_nanousd);
+    let own = plan.workflow.guards.max_cost_usd.and_then(NanoUsd::from_usd);
+    let from_call = plan.origin.max_cost_nanousd;
     let needs_one = own.or(from_call).is_none() && (plan.has(Node::takes_turns) || !plan.kind.is_graph());
     let limits = [
         (config.settings.max_cost_usd, CapSource::Settings),

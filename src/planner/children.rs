@@ -6,7 +6,7 @@ use std::path::Path as FilePath;
 use atlas_core::problem::{Code, Problem, Severity};
 use atlas_core::text::{self, quote};
 use atlas_core::workflow::{
-    self, Checked, ITEM, Node, NodeKind, Source, TASK, Target, Validation, Workflow, name_within, node_path,
+    self, Checked, ITEM, Node, NodeKind, ReadSource, TASK, Target, Validation, Workflow, name_within, node_path,
 };
 
 use super::source::SourceText;
@@ -63,7 +63,8 @@ impl Planner {
         for (index, node, id) in
             workflow.nodes.iter().enumerate().filter_map(|(index, node)| Some((index, node, node.workflow.as_ref()?)))
         {
-            let (name, place) = (name_within(parent, &node.id), node_path(index).key("workflow"));
+            let name = name_within(parent, &node.id);
+            let place = node_path(index).key("workflow");
             let mut refuse =
                 |code, message: String, hint: &str| problems.push(Problem::error(code, place.clone(), message, hint));
             if children.lineage.contains(id) {
@@ -115,14 +116,15 @@ impl Planner {
                     children.has_folders |= host::resolve_folders(&mut checked.workflow, &source.base_dir);
                     children.workflows.insert(name, checked.workflow);
                 }
-                (None, first) => first.into_iter().for_each(|first| {
+                (None, None) => {}
+                (None, Some(first)) => {
                     let code = if matches!(first.code, Code::RecursiveWorkflow | Code::TooLarge) {
                         first.code
                     } else {
                         Code::InvalidWorkflow
                     };
                     refuse(code, format!("in `{id}`: {first}"), &first.hint)
-                }),
+                }
             }
         }
         problems
@@ -133,7 +135,7 @@ fn check_with(node: &Node, index: usize, id: &str, child: &Checked) -> Vec<Probl
     // By name: whether the child cannot do without it.
     let mut wanted: BTreeMap<&str, bool> = BTreeMap::new();
     for (reader, reads) in child.workflow.nodes.iter().zip(&child.wiring.reads) {
-        for read in reads.iter().filter(|read| read.source == Source::Outside && !read.is_item(reader)) {
+        for read in reads.iter().filter(|read| read.source == ReadSource::Outside && !read.is_item(reader)) {
             if let Target::Given(name) = &read.reference.target {
                 // A name with a dot may be a file that one of its agents leaves.
                 let may_be_collected = name.contains('.') && child.workflow.nodes.iter().any(Node::is_agent);

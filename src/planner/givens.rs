@@ -122,7 +122,8 @@ impl Planner {
         sources: &Sources,
         earlier: Option<&SourceRun>,
     ) -> Result<Givens> {
-        let (mut givens, declared) = (Givens::default(), &checked.workflow.inputs);
+        let mut givens = Givens::default();
+        let declared = &checked.workflow.inputs;
         if let Some(earlier) = earlier {
             givens.inherit(earlier, |name, given| match given.kind {
                 None => name == TASK || args.attachments.is_none(),

@@ -29,8 +29,10 @@ pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
     let place_of =
         |is_wanted: fn(&Node) -> bool| plan.nodes().find(|placed| is_wanted(placed.node)).map(|placed| placed.place);
     let Some(first) = place_of(Node::runs_process) else { return Ok(None) };
-    let (agents, mut problems) = (Agents::load(home).map_err(|problem| vec![*problem])?, Vec::new());
-    let (agent, command) = (place_of(Node::is_agent), place_of(|node| node.kind == NodeKind::Command));
+    let agents = Agents::load(home).map_err(|problem| vec![*problem])?;
+    let mut problems = Vec::new();
+    let agent = place_of(Node::is_agent);
+    let command = place_of(|node| node.kind == NodeKind::Command);
     let refused = [
         ("agents", agent.clone().filter(|_| agents.runner != Runner::LocalCli)),
         ("commands", command.filter(|_| !agents.allow_commands)),

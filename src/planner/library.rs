@@ -155,7 +155,8 @@ impl Planner {
         let describe = |id: String| {
             let mut entry = WorkflowEntry { name: id.clone(), id, ..WorkflowEntry::default() };
             let checked = self.workflow_file(&entry.id).and_then(|file| {
-                (entry.built_in, entry.file_sha256) = (file.path.is_none(), Some(Digest::of(&file.bytes)));
+                entry.built_in = file.path.is_none();
+                entry.file_sha256 = Some(Digest::of(&file.bytes));
                 entry.is_script = file.is_script;
                 if file.is_script {
                     return heading(&file.text()?);
@@ -209,7 +210,8 @@ impl Planner {
     }
 
     fn write_workflow(&self, args: &SaveArgs) -> Result<Saved> {
-        let (id, yaml) = (args.workflow_id.trim(), with_final_newline(&args.yaml));
+        let id = args.workflow_id.trim();
+        let yaml = with_final_newline(&args.yaml);
         let source = SourceText {
             text: yaml.clone(),
             is_script: false,
@@ -219,7 +221,8 @@ impl Planner {
         };
         let (validation, _) = self.validate_whole(&source, true);
         let Some(checked) = validation.checked else { return Err(Error::invalid_workflow(validation.problems)) };
-        let (folder, path) = (self.home.workflows_dir(), self.workflow_path(id, false)?);
+        let folder = self.home.workflows_dir();
+        let path = self.workflow_path(id, false)?;
         let _only_editor = self.lock_library()?;
         let created = self.check_save(id, &yaml, non_blank(&args.expected_sha256))?;
         let write = || {

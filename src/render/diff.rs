@@ -44,8 +44,10 @@ impl Side {
 }
 
 pub(super) fn diff(text: &str) -> String {
-    let (mut files, mut file) = (Vec::new(), File::default());
-    let (mut old, mut new) = (Side::default(), Side::default());
+    let mut files = Vec::new();
+    let mut file = File::default();
+    let mut old = Side::default();
+    let mut new = Side::default();
     for line in text.split_inclusive('\n') {
         // Inside a hunk, `--- x` is a removed line and not a header.
         let is_in_hunk = old.left > 0 || new.left > 0;
@@ -65,7 +67,9 @@ pub(super) fn diff(text: &str) -> String {
             ("header", Default::default())
         } else if line.starts_with("@@") {
             let mut ranges = line.split_whitespace().skip(1);
-            (old, new, file.has_hunk) = (Side::parse(ranges.next()), Side::parse(ranges.next()), true);
+            old = Side::parse(ranges.next());
+            new = Side::parse(ranges.next());
+            file.has_hunk = true;
             ("hunk", Default::default())
         } else if line.starts_with('+') {
             file.added += 1;

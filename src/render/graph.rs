@@ -19,7 +19,8 @@ const LABEL_CHARS_MAX: usize = 15;
 
 /// Draws the nodes nearest to `focus`, each with the class that `class_of` gives it. Returns how many it left out.
 pub fn graph(checked: &Checked, focus: usize, class_of: impl Fn(usize) -> String) -> (String, usize) {
-    let (topology, nodes) = (&checked.topology, &checked.workflow.nodes);
+    let topology = &checked.topology;
+    let nodes = &checked.workflow.nodes;
     let rows = rows(checked, &nearest(checked, focus));
     let across = |count: usize| count as i32 * (WIDTH + GAP_ACROSS) - GAP_ACROSS;
     let width = across(rows.iter().map(Vec::len).max().unwrap_or(1)) + 2 * MARGIN;
@@ -40,7 +41,8 @@ pub fn graph(checked: &Checked, focus: usize, class_of: impl Fn(usize) -> String
     );
     for (edge, link) in checked.workflow.edges.iter().zip(&topology.links) {
         let [Some(&(x1, y1)), Some(&(x2, y2))] = [link.from, link.to].map(|end| corners.get(&end?)) else { continue };
-        let (middle1, middle2) = (y1 + HEIGHT / 2 + 6, y2 + HEIGHT / 2 - 6);
+        let middle1 = y1 + HEIGHT / 2 + 6;
+        let middle2 = y2 + HEIGHT / 2 - 6;
         // An edge that passes other rows goes round everything in them.
         let passed = corners.values().filter(|(_, y)| (y1.min(y2)..=y1.max(y2)).contains(y)).map(|(x, _)| *x);
         let round = |from: i32, side: i32, to: i32, turn: i32| {
@@ -58,7 +60,9 @@ pub fn graph(checked: &Checked, focus: usize, class_of: impl Fn(usize) -> String
         } else if y2 - y1 > HEIGHT + GAP_DOWN {
             ("edge", round(x1, passed.min().unwrap_or(x1) - MARGIN / 2, x2, -8))
         } else {
-            let (start, end, bend) = (x1 + WIDTH / 2, x2 + WIDTH / 2, y2 - GAP_DOWN / 2);
+            let start = x1 + WIDTH / 2;
+            let end = x2 + WIDTH / 2;
+            let bend = y2 - GAP_DOWN / 2;
             ("edge", format!("M{start} {}C{start} {bend} {end} {} {end} {y2}", y1 + HEIGHT, bend - 6))
         };
         let title = edge.when.as_deref().map(|when| format!("<title>{}</title>", escaped(when))).unwrap_or_default();
@@ -83,7 +87,8 @@ fn nearest(checked: &Checked, focus: usize) -> Vec<usize> {
     if checked.workflow.nodes.len() <= NODES_SHOWN_MAX {
         return topology.order.clone();
     }
-    let (mut shown, mut queue) = (Vec::new(), VecDeque::from([focus]));
+    let mut shown = Vec::new();
+    let mut queue = VecDeque::from([focus]);
     while let Some(node) = queue.pop_front().filter(|_| shown.len() < NODES_SHOWN_MAX) {
         if !shown.contains(&node) {
             shown.push(node);
@@ -106,6 +111,8 @@ fn rows(checked: &Checked, shown: &[usize]) -> Vec<Vec<usize>> {
         rows[row].push(node);
         row_of.insert(node, row);
     }
-    rows.iter_mut().for_each(|row| row.sort_unstable());
+    for row in rows.iter_mut() {
+        row.sort_unstable();
+    }
     rows
 }

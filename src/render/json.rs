@@ -7,7 +7,9 @@ const INDENT_LEVELS_MAX: usize = 16;
 
 /// `text` must be JSON.
 pub(super) fn json(text: &str) -> String {
-    let (mut html, mut depth, mut rest) = ("<pre class=\"json\">".to_owned(), 0usize, text.trim());
+    let mut html = "<pre class=\"json\">".to_owned();
+    let mut depth = 0usize;
+    let mut rest = text.trim();
     let new_line = |html: &mut String, depth: usize| {
         html.extend(["\n"].into_iter().chain(std::iter::repeat_n("  ", depth.min(INDENT_LEVELS_MAX))))
     };

@@ -13,7 +13,8 @@ pub fn markdown(text: &str) -> String {
 
     let ours = |html: String| Some(Event::InlineHtml(html.into()));
     let (mut addresses, mut block) = (Vec::new(), None::<(bool, String)>);
-    let (mut text_end, mut nesting) = (0, 0);
+    let mut text_end = 0;
+    let mut nesting = 0;
     let events = parser.into_offset_iter().filter_map(|(event, span)| match (event, &mut block) {
         (Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(language))), block) => {
             *block = Some((matches!(&*language, "diff" | "patch"), String::new()));

@@ -102,7 +102,9 @@ pub(super) fn arguments(sandbox: &Bubblewrap, site: &Site, job: &Job, atlas: &Pa
     let home = std::env::home_dir()
         .filter(|home| home.is_absolute() && home.parent().is_some())
         .unwrap_or_else(|| "/home/agent".into());
-    SYSTEM.split_whitespace().for_each(|path| mounts.show(Path::new(path)));
+    for path in SYSTEM.split_whitespace() {
+        mounts.show(Path::new(path));
+    }
     for (name, place) in [("tmp", Path::new("/tmp")), ("home", &home)] {
         std::fs::create_dir_all(site.scratch.join(name))?;
         mounts.add(&[&"--bind", &site.scratch.join(name), &place]);
@@ -110,7 +112,9 @@ pub(super) fn arguments(sandbox: &Bubblewrap, site: &Site, job: &Job, atlas: &Pa
     mounts.add(&[&"--setenv", &"HOME", &home]);
     if site.has_network {
         mounts.add(&[&"--share-net"]);
-        Path::new("/etc/resolv.conf").canonicalize().iter().for_each(|real| mounts.show(real));
+        if let Ok(real) = &Path::new("/etc/resolv.conf").canonicalize() {
+            mounts.show(real);
+        }
     }
 
     let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
@@ -119,27 +123,36 @@ pub(super) fn arguments(sandbox: &Bubblewrap, site: &Site, job: &Job, atlas: &Pa
         _ => home.join(name),
     };
     // Cargo takes a lock in its home.
-    cargo_home.iter().filter(|folder| folder.is_dir()).for_each(|folder| mounts.add(&[&"--tmpfs", folder]));
+    for folder in cargo_home.iter().filter(|folder| folder.is_dir()) {
+        mounts.add(&[&"--tmpfs", folder]);
+    }
     let named = TOOLCHAIN_VARIABLES.split_whitespace().filter_map(std::env::var_os).map(PathBuf::from);
     let tools = TOOLCHAINS.split_whitespace().map(in_home).chain(named).chain(programs(job, &home));
-    tools.chain(job.readable.iter().cloned()).for_each(|path| mounts.show(&path));
+    for path in tools.chain(job.readable.iter().cloned()) {
+        mounts.show(&path);
+    }
     // A package of an npm workspace finds its dependencies above it.
-    site.original
-        .iter()
-        .flat_map(|original| original.ancestors().skip(1))
-        .for_each(|outer| mounts.show(&outer.join("node_modules")));
-    CACHES.split_whitespace().map(in_home).for_each(|cache| mounts.lend(&cache, &cache));
+    for outer in site.original.iter().flat_map(|original| original.ancestors().skip(1)) {
+        mounts.show(&outer.join("node_modules"));
+    }
+    for cache in CACHES.split_whitespace().map(in_home) {
+        mounts.lend(&cache, &cache);
+    }
     let system_secrets = SYSTEM_SECRETS.split_whitespace().filter_map(|path| Path::new(path).canonicalize().ok());
     mounts.hide(&job.private.iter().cloned().chain(system_secrets).collect::<Vec<_>>());
 
     let place = site.copy_as_seen();
     mounts.add(&[&"--bind", &site.copy(), &place]);
     if let Some(original) = &site.original {
-        site.dependencies.iter().for_each(|folder| mounts.lend(&original.join(folder), &place.join(folder)));
+        for folder in &site.dependencies {
+            mounts.lend(&original.join(folder), &place.join(folder));
+        }
         lend_history(&mut mounts, original, &site.scratch)?;
     }
     mounts.add(&[&"--bind", &site.shared(), &SHARED_INSIDE, &"--ro-bind", &atlas, &SUPERVISOR_INSIDE]);
-    job.login.iter().for_each(|(file, name)| mounts.add(&[&"--bind-try", file, &site.shared_as_seen(name)]));
+    if let Some((file, name)) = &job.login {
+        mounts.add(&[&"--bind-try", file, &site.shared_as_seen(name)]);
+    }
     mounts.add(&[&"--remount-ro", &"/", &"--chdir", &place, &"--", &SUPERVISOR_INSIDE]);
     Ok(mounts.arguments)
 }
@@ -171,7 +184,8 @@ fn programs(job: &Job, home: &Path) -> Vec<PathBuf> {
 fn lend_history(mounts: &mut Mounts<'_>, original: &Path, scratch: &Path) -> io::Result<()> {
     let git = original.join(".git");
     let Some(config) = std::fs::read(git.join("config")).ok().filter(|_| !git.is_symlink()) else { return Ok(()) };
-    let (config, mut is_kept) = (String::from_utf8_lossy(&config), false);
+    let config = String::from_utf8_lossy(&config);
+    let mut is_kept = false;
     let kept = config.split_inclusive('\n').filter(|line| {
         if line.trim_start().starts_with('[') {
             is_kept = ["[core]", "[extensions]"].contains(&line.trim());

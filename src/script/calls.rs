@@ -63,7 +63,8 @@ impl Namer {
         let id = self.next_id(&mut options, None);
         let named = ["phase", "phaseTitle"].map(|key| options.shift_remove(key)).into_iter().flatten().next();
         let phase = named.and_then(|title| title.as_str().map(str::to_owned)).or(phase);
-        let (mut fields, mut ignored) = (Map::new(), Vec::new());
+        let mut fields = Map::new();
+        let mut ignored = Vec::new();
         for (key, value) in
             options.into_iter().filter(|(key, value)| !(value.is_null() || (key == "required" && *value == true)))
         {

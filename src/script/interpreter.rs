@@ -95,9 +95,11 @@ fn serve(deadline: &Deadline) -> io::Result<()> {
     let mut lines = io::stdin().lock().lines();
     let function: String = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
     Context::custom::<Language>(&runtime).map_err(io::Error::other)?.with(|ctx| {
-        let (mut script, mut time_left) = (None, TIME_MAX);
+        let mut script = None;
+        let mut time_left = TIME_MAX;
         for line in lines {
-            let (line, began) = (line?, cpu_time());
+            let line = line?;
+            let began = cpu_time();
             deadline.set(Some(began + STRETCH_MAX.min(time_left)));
             let loaded = script.take().map_or_else(|| load(&ctx, &function), Ok);
             let said = loaded.and_then(|loaded| stretch(&ctx, script.insert(loaded), &line));
@@ -117,7 +119,8 @@ fn serve(deadline: &Deadline) -> io::Result<()> {
 fn load<'js>(ctx: &Ctx<'js>, function: &str) -> rquickjs::Result<(Object<'js>, Function<'js>)> {
     let host = ctx.eval(include_str!("prelude.js"))?;
     let mut options = EvalOptions::default();
-    (options.strict, options.filename) = (false, Some(FILE_NAME.to_owned()));
+    options.strict = false;
+    options.filename = Some(FILE_NAME.to_owned());
     Ok((host, ctx.eval_with_options(function, options)?))
 }
 

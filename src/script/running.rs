@@ -63,7 +63,8 @@ pub struct ScriptStart {
 
 impl ScriptStart {
     pub fn of(plan: &Plan, read: impl Fn(Digest) -> Stored<String>) -> Stored<Self> {
-        let (mut task, mut inputs) = (String::new(), Map::new());
+        let mut task = String::new();
+        let mut inputs = Map::new();
         for (name, given) in &plan.given {
             if name == TASK {
                 task = read(given.sha256)?;

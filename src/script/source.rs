@@ -20,7 +20,8 @@ impl ScriptSource {
         };
         // Models fence what they write.
         if body.trim_start().starts_with("```") && body.trim_end().ends_with("\n```") {
-            let (first, last) = (body.len() - body.trim_start().len(), body.trim_end().len() - 3);
+            let first = body.len() - body.trim_start().len();
+            let last = body.trim_end().len() - 3;
             blank(&mut body, last);
             blank(&mut body, first);
         } else if body.starts_with("#!") {

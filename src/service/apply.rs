@@ -68,8 +68,8 @@ impl Service {
         let graph = Graph::new(folder.plan(&state)?)?;
         ChangeApprovals::of(&graph, &state).check(&step, change).map_err(|objection| not_approved(&step, objection))?;
         artifacts.read(change.patch_digest)?;
-        let (baseline, result) =
-            (Tree::load(&artifacts, change.baseline_digest)?, Tree::load(&artifacts, change.result_digest)?);
+        let baseline = Tree::load(&artifacts, change.baseline_digest)?;
+        let result = Tree::load(&artifacts, change.result_digest)?;
         if !Path::new(&workdir).is_dir() {
             return Err(Error::new(
                 Code::MissingWorkdir,

@@ -77,16 +77,16 @@ impl Service {
         node: Option<String>,
         on_progress: OnProgress<'_>,
     ) -> Result<Summary> {
-        let run_id = folder.id.clone();
+        let run = folder.clone();
         let summary = async {
-            let mut follower = self.engine.blocking(move |engine| engine.follow(&folder)).await?;
+            let mut follower = self.engine.blocking(move |engine| engine.follow(&run)).await?;
             follow(&mut follower, wait, on_progress).await?;
             let summarize = move |service: &Self| {
                 follower.view(|state, status| service.views.summarize(&follower.folder, state, status, node.as_deref()))
             };
             self.blocking(summarize).await
         };
-        summary.await.map_err(|error| error.in_run(&run_id))
+        summary.await.map_err(|error| folder.absence().map_or(error, Error::from).in_run(&folder.id))
     }
 }
 

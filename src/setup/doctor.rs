@@ -69,7 +69,9 @@ impl Finding {
 }
 
 fn home_findings(config: &Config) -> Vec<Finding> {
-    let (runs, keys_file, mut findings) = (config.home.runs_dir(), config.keys.file(), Vec::new());
+    let runs = config.home.runs_dir();
+    let keys_file = config.keys.file();
+    let mut findings = Vec::new();
     if let Some(Err(error)) = runs.ancestors().find(|folder| folder.exists()).map(tempfile::tempfile_in) {
         let message = format!("runs cannot be written under {}: {error}", runs.display());
         findings.push(Finding::new(

@@ -1,5 +1,7 @@
 //! The engine's promises, held against what the vendor and the people saw, and not against the ledger alone.
 
+use crate::step::Abort;
+use atlas_core::step::task::AttemptId;
 use std::collections::BTreeMap;
 
 use atlas_core::money::NanoUsd;
@@ -102,5 +104,19 @@ pub fn paid_only_for_new_work(earlier: &RunState, again: &RunState) {
     for (id, step) in again.steps.iter().filter(|(id, _)| id.node != CLOSING) {
         let had_result = earlier.steps.get(id).is_some_and(|step| step.result().is_some());
         assert!(!had_result || step.attempts.is_empty(), "{id} was paid for again");
+    }
+}
+
+/// A live writer knows whether a call that it drops has left.
+pub fn no_unsent_call_is_charged(vendor: &Vendor, state: &RunState) {
+    for (id, step) in &state.steps {
+        for (index, attempt) in step.attempts.iter().enumerate() {
+            let was_dropped = matches!(attempt.verdict(), Some(Verdict::OutcomeUnknown { reason }) if reason == Abort::Interrupted.reason() || reason == Abort::Cancelled.reason() || reason == Abort::TimedOut.reason());
+            let attempt_id = AttemptId { run: state.header.run_id.clone(), step: id.clone(), index };
+            assert!(
+                !was_dropped || vendor.bill.contains_key(&attempt_id),
+                "{attempt_id:?} is charged, and was never sent"
+            );
+        }
     }
 }

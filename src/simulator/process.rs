@@ -161,7 +161,8 @@ impl Executor for WatchedExecutor {
 
     async fn call(&self, task: &CallTask, request: &Request) -> CallReport {
         let local = self.local.clone();
-        let (own_task, request) = (task.clone(), request.clone());
+        let own_task = task.clone();
+        let request = request.clone();
         let mut call = CALL.scope(task.clone(), async move { local.call(&own_task, &request).await }).boxed().shared();
         if let Some(remote) = self.remote.as_ref().filter(|_| self.link.system.is_alive()) {
             locked(remote).insert(task.attempt.clone(), call.clone());

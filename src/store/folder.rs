@@ -8,7 +8,7 @@ use atlas_core::workflow::Plan;
 
 use super::artifacts::Artifacts;
 use super::checkpoint::read_tally;
-use super::error::{AtPath, Stored};
+use super::error::{AtPath, StoreError, Stored};
 use super::inbox::Inbox;
 use super::ledger::Ledger;
 use super::reader::LedgerReader;
@@ -56,6 +56,11 @@ impl RunFolder {
         LedgerReader::open(self.ledger(), &self.id)
     }
 
+    /// `NotFound` if the run is gone. That explains any other error in reading a run that was pruned meanwhile.
+    pub fn absence(&self) -> Option<StoreError> {
+        self.reader().err().filter(|error| matches!(error, StoreError::NotFound(_)))
+    }
+
     pub fn has_writer(&self) -> Stored<bool> {
         self.system.has_writer(&self.path).at(&self.path)
     }
@@ -64,7 +69,7 @@ impl RunFolder {
         let mut reader = self.reader()?;
         // The lock is probed first: a run that ends in between must not look interrupted.
         let has_writer = self.has_writer()?;
-        reader.catch_up()?;
+        reader.catch_up().map_err(|error| self.absence().unwrap_or(error))?;
         let status = reader.state.settle_for_reader(has_writer);
         Ok((reader.state, status))
     }

@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn there_is_one_writer_and_a_probe_never_makes_it_lose() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, stop) = (folder.path(), AtomicBool::new(false));
+        let path = folder.path();
+        let stop = AtomicBool::new(false);
         let rounds: Vec<_> = std::thread::scope(|scope| {
             scope.spawn(|| {
                 while !stop.load(Ordering::Relaxed) {

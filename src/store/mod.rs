@@ -24,5 +24,8 @@ pub use ledger::Record;
 pub use reader::LedgerReader;
 pub use runs::Runs;
 pub use seats::{Seat, Seats};
-pub use system::{Lock, Log, RealSystem, System};
+pub use system::RealSystem;
 pub use writing::ArtifactWriter;
+
+#[cfg(test)]
+pub use system::{Lock, Log, System};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use atlas_core::run::RunId;
 
-use super::error::{AtPath, StoreError, Stored};
+use super::error::{AtPath, Stored};
 use super::folder::RunFolder;
 use super::lock::CLAIM_FILE;
 use super::system::{Lock, System};
@@ -71,7 +71,7 @@ impl Runs {
     /// Removes what a kill left of a run that was being made or deleted. Any other folder is left alone.
     pub fn sweep(&self, _: &RunsLock, folder: &RunFolder) {
         let is_ours = |names: Vec<String>| names.is_empty() || names.iter().any(|name| name == CLAIM_FILE);
-        let has_no_ledger = matches!(folder.reader(), Err(StoreError::NotFound(_)));
+        let has_no_ledger = folder.absence().is_some();
         if has_no_ledger
             && self.system.list(&folder.path).is_ok_and(|names| is_ours(names.collect()))
             && folder.has_writer().is_ok_and(|has_writer| !has_writer)

@@ -126,7 +126,9 @@ impl ToolServers {
 }
 
 fn masked(mut text: String, secrets: &[String]) -> String {
-    secrets.iter().for_each(|secret| mask(&mut text, secret));
+    for secret in secrets.iter() {
+        mask(&mut text, secret);
+    }
     text
 }
 

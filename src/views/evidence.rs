@@ -143,7 +143,8 @@ impl Views {
         let Found { folder, state, status, id, start, gate } = found;
         let whole = Graph::new(folder.plan(state)?)?;
         let (graph, index) = whole.find(&id.node).ok_or_else(|| no_gate(&gate.gate.gate_id))?;
-        let (topology, nodes) = (&graph.checked.topology, &graph.checked.workflow.nodes);
+        let topology = &graph.checked.topology;
+        let nodes = &graph.checked.workflow.nodes;
         let mut damage = Vec::from_iter(folder.artifacts().read_projection(start).err().map(|error| error.to_string()));
         let materials = start.inputs.iter().map(|input| material(&found, input, &mut damage)).collect();
         let names = |indices: &[usize]| indices.iter().map(|&node| nodes[node].id.clone()).collect::<Vec<_>>();
@@ -298,8 +299,8 @@ fn material(found: &Found<'_>, input: &InputRecord, damage: &mut Vec<String>) ->
             input.sha256.is_some()
                 && [Product::Output, Product::Diff].into_iter().any(|product| step.product(product) == input.sha256)
         });
-    let (is_new, maker) =
-        (maker.zip(place(found.id.pass - 1)).map(|((made, _), asked)| made > asked), maker.map(|(_, step)| step));
+    let is_new = maker.zip(place(found.id.pass - 1)).map(|((made, _), asked)| made > asked);
+    let maker = maker.map(|(_, step)| step);
     Material {
         name: input.name.clone(),
         sha256: input.sha256,

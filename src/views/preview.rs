@@ -10,7 +10,7 @@ use atlas_core::run::StepId;
 use atlas_core::step::StepSpec;
 use atlas_core::text::{self, non_blank};
 use atlas_core::workflow::{
-    ApprovalMode, Backend, CapSource, ForEach, NodeKind, OnError, Plan, Reference, Source, TASK, is_within,
+    ApprovalMode, Backend, CapSource, ForEach, NodeKind, OnError, Plan, ReadSource, Reference, TASK, is_within,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -269,10 +269,8 @@ fn node_preview(prepared: &Prepared, forecast: &Forecast, quotes: &[NodeQuote]) 
     let spec = &quote.spec;
     let (graph, index) = prepared.program.graph()?.find(&spec.name)?;
     let node = &graph.checked.workflow.nodes[index];
-    let (reads, own) = (
-        &graph.checked.wiring.reads[index],
-        quotes.iter().take_while(|other| is_within(&other.spec.name, &spec.name)).count(),
-    );
+    let reads = &graph.checked.wiring.reads[index];
+    let own = quotes.iter().take_while(|other| is_within(&other.spec.name, &spec.name)).count();
     Some(NodePreview {
         node: spec.name.clone(),
         kind: node.kind,
@@ -289,7 +287,7 @@ fn node_preview(prepared: &Prepared, forecast: &Forecast, quotes: &[NodeQuote]) 
         consumes: reads.iter().map(|read| read.reference.clone()).collect(),
         upstream_outputs_inline: reads
             .iter()
-            .filter(|read| read.source != Source::Outside)
+            .filter(|read| read.source != ReadSource::Outside)
             .map(|read| read.reference.clone())
             .collect(),
         est_prompt_tokens: quote.expected_input_tokens,
@@ -348,10 +346,8 @@ fn attachments(prepared: &Prepared, graph: &Graph) -> Vec<AttachmentPreview> {
         .iter()
         .filter(|(name, given)| *name != TASK && given.imported_from.is_none() && given.kind.is_none());
     let previews = attached.map(|(name, given)| {
-        let (models, whence) = (
-            graph.readers(name).into_iter().filter(|_| !given.summary_only).flat_map(|spec| &spec.chain),
-            prepared.whence.get(name),
-        );
+        let models = graph.readers(name).into_iter().filter(|_| !given.summary_only).flat_map(|spec| &spec.chain);
+        let whence = prepared.whence.get(name);
         AttachmentPreview {
             name: name.clone(),
             path: whence.map(|whence| whence.path.display().to_string()),

@@ -50,7 +50,9 @@ impl Views {
         writer.timeline();
         writer.costs();
         writer.add("<h2>Steps</h2>");
-        state.steps.iter().for_each(|(id, step)| writer.step(id, step));
+        for (id, step) in &state.steps {
+            writer.step(id, step);
+        }
         writer.add("<h2>The workflow</h2>");
         writer.artifact("source", graph.plan.origin.source, Show::Plain);
         Ok(Report { html: render::document(&format!("Run {}", folder.id), &writer.html), run_id: folder.id })
@@ -94,7 +96,8 @@ impl Writer<'_> {
     }
 
     fn opening(&mut self) {
-        let (state, title) = (self.state, escaped(&self.state.header.graph));
+        let state = self.state;
+        let title = escaped(&self.state.header.graph);
         let facts = [
             variant_name(&self.status),
             cost(&state.totals),
@@ -116,14 +119,16 @@ impl Writer<'_> {
                 escaped(&failure.reason)
             ));
         }
-        node_warnings(state, true)
-            .iter()
-            .for_each(|warning| self.add(&format!("<div class=\"callout warning\">{}</div>", escaped(warning))));
+        for warning in node_warnings(state, true).iter() {
+            self.add(&format!("<div class=\"callout warning\">{}</div>", escaped(warning)));
+        }
         if let Some(Ending::Done { last_steps }) = &state.ending {
             let outputs = last_steps
                 .iter()
                 .filter_map(|id| Some((format!("{}.output", id.node), state.steps.get(id)?.product(Product::Output)?)));
-            outputs.for_each(|(name, digest)| self.artifact(&name, digest, Show::Open));
+            for (name, digest) in outputs {
+                self.artifact(&name, digest, Show::Open);
+            }
         }
     }
 
@@ -163,12 +168,14 @@ impl Writer<'_> {
         let rows: Vec<_> =
             state.steps.iter().filter(|(id, _)| !(is_crowded && id.is_in_item())).take(TIMELINE_ROWS_MAX).collect();
         let seconds = |at: jiff::Timestamp| at.duration_since(state.started).as_secs_f64().max(0.0);
-        let (whole, mut bars) = (seconds(state.updated).max(0.001), String::new());
+        let whole = seconds(state.updated).max(0.001);
+        let mut bars = String::new();
         for (row, (id, step)) in rows.iter().enumerate() {
             let lasted =
                 seconds(if step.outcome.is_some() { step.updated } else { state.updated }) - seconds(step.began);
-            let (y, x, width) =
-                (row * ROW, 230.0 + 680.0 * seconds(step.began) / whole, (680.0 * lasted / whole).max(2.0));
+            let y = row * ROW;
+            let x = 230.0 + 680.0 * seconds(step.began) / whole;
+            let width = (680.0 * lasted / whole).max(2.0);
             let _ = write!(
                 bars,
                 "<g class=\"node {}\"><text y=\"{middle}\">{}</text><rect x=\"{x:.1}\" y=\"{}\" width=\"{width:.1}\" height=\"12\" rx=\"2\"/><text x=\"{:.1}\" y=\"{middle}\">{:.2} s</text></g>",
@@ -210,7 +217,8 @@ impl Writer<'_> {
     }
 
     fn step(&mut self, id: &StepId, step: &StepState) {
-        let (status, result) = (variant_name(&status_of(step, self.status)), step.result());
+        let status = variant_name(&status_of(step, self.status));
+        let result = step.result();
         let answer = step
             .gate
             .as_ref()
@@ -255,12 +263,12 @@ impl Writer<'_> {
             );
         }
         if let Some(start) = &step.start {
-            start
-                .inputs
-                .iter()
-                .filter_map(|input| Some((&input.name, input.sha256?)))
-                .for_each(|(name, digest)| self.artifact(name, digest, Show::Folded));
-            start.system.into_iter().for_each(|digest| self.artifact("system", digest, Show::Plain));
+            for (name, digest) in start.inputs.iter().filter_map(|input| Some((&input.name, input.sha256?))) {
+                self.artifact(name, digest, Show::Folded);
+            }
+            if let Some(digest) = start.system {
+                self.artifact("system", digest, Show::Plain);
+            }
             self.content("input, exactly as sent", start.projection, Show::Plain, |artifacts| {
                 artifacts.read_projection(start)
             });
@@ -271,13 +279,12 @@ impl Writer<'_> {
                 .iter()
                 .filter(|_| attempt.failure().is_some())
                 .filter_map(|call| call.end.as_ref()?.reply);
-            rejected
-                .chain(attempt.transcript())
-                .for_each(|digest| self.artifact(&format!("what attempt {number} gave"), digest, Show::Plain));
-            attempt
-                .tool_calls()
-                .into_iter()
-                .for_each(|digest| self.artifact(&format!("what attempt {number} asked for"), digest, Show::Folded));
+            for digest in rejected.chain(attempt.transcript()) {
+                self.artifact(&format!("what attempt {number} gave"), digest, Show::Plain);
+            }
+            if let Some(digest) = attempt.tool_calls() {
+                self.artifact(&format!("what attempt {number} asked for"), digest, Show::Folded);
+            }
             for (name, end) in step.uses_of(number - 1).filter_map(|used| Some((&used.name, used.end?))) {
                 self.artifact(
                     &format!("{} of {name}", if end.is_error { "error" } else { "result" }),
@@ -292,7 +299,9 @@ impl Writer<'_> {
             ("changes", Product::Changes),
             ("error", Product::Error),
         ] {
-            step.product(product).into_iter().for_each(|digest| self.artifact(name, digest, Show::Open));
+            if let Some(digest) = step.product(product) {
+                self.artifact(name, digest, Show::Open);
+            }
         }
         self.add("</details>");
     }
@@ -302,7 +311,8 @@ impl Writer<'_> {
     }
 
     fn content(&mut self, name: &str, digest: Digest, show: Show, read: impl FnOnce(&Artifacts) -> Stored<Vec<u8>>) {
-        let (name, anchor) = (escaped(name), digest.short());
+        let name = escaped(name);
+        let anchor = digest.short();
         if !self.shown.insert(digest) {
             return self.add(&format!("<p class=\"hash\"><a href=\"#{anchor}\">{name}</a> SHA-256 {digest}</p>"));
         }

@@ -74,7 +74,8 @@ impl Views {
                 .then(|| graph::quote_once(&call.spec, call.request_bytes, plan.cap))
         };
         let quotes: Vec<NodeQuote> = seen.calls.iter().filter_map(quote).collect();
-        let (mut blockers, mut problems) = (prepared.blockers.clone(), seen.warnings);
+        let mut blockers = prepared.blockers.clone();
+        let mut problems = seen.warnings;
         blockers.extend(
             seen.blockers
                 .into_iter()
@@ -83,10 +84,8 @@ impl Views {
         blockers.extend(check_execution(args, plan).err().map(|problem| *problem));
         match seen.fault.as_ref().map(|fault| fault.problem()) {
             Some(problem) if seen.has_guessed && seen.fault.as_ref().is_some_and(|fault| !fault.is_certain) => {
-                let (message, hint) = (
-                    format!("on made-up answers: {}", problem.message),
-                    format!("{} A made-up answer has only what its schema requires.", problem.hint),
-                );
+                let message = format!("on made-up answers: {}", problem.message);
+                let hint = format!("{} A made-up answer has only what its schema requires.", problem.hint);
                 problems.insert(0, Problem { severity: Severity::Warning, message, hint, ..problem });
             }
             certain => blockers.extend(certain),

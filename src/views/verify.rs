@@ -54,7 +54,8 @@ impl Views {
 
 fn audit(folder: &RunFolder, report: &mut Verified) -> std::result::Result<(), StoreError> {
     let mut reader = folder.reader()?;
-    let (plan, has_writer) = (folder.plan(&reader.state)?, folder.has_writer()?);
+    let plan = folder.plan(&reader.state)?;
+    let has_writer = folder.has_writer()?;
     // Lines before a damaged one are still audited.
     let read = reader.catch_up_with(|state, _, event| report.faults.extend(money_fault(&plan, state, event)));
     let status = reader.state.settle_for_reader(has_writer);
@@ -70,7 +71,9 @@ fn audit(folder: &RunFolder, report: &mut Verified) -> std::result::Result<(), S
         .filter(|start| !start.parts.is_empty() && report.faults.is_empty());
     let broken = joined.filter_map(|start| folder.artifacts().read_projection(start).err()).next();
     report.faults.extend(broken.map(|error| error.to_string()));
-    (report.events, report.artifacts, report.calls) = (reader.events(), digests.len(), state.totals.calls);
+    report.events = reader.events();
+    report.artifacts = digests.len();
+    report.calls = state.totals.calls;
     report.accounted_cost_usd = state.totals.accounted.usd();
     read?;
 

@@ -45,7 +45,8 @@ pub fn apply(
     private: &[PathBuf],
 ) -> Result<AppliedFiles, ApplyError> {
     let differences = baseline.differences(result);
-    let (mut due, mut conflicts) = (Vec::new(), Vec::new());
+    let mut due = Vec::new();
+    let mut conflicts = Vec::new();
     for difference in &differences {
         match current(folder, difference.path, (baseline, result), private) {
             Ok(found) if found == difference.new => {}
@@ -125,7 +126,8 @@ fn write_all(folder: &Path, due: &[Difference<'_>], artifacts: &Artifacts) -> Re
     let staged = |kind: &str, index: usize| staging.path().join(format!("{kind}-{index}"));
     for (index, Difference { path, old, new }) in due.iter().enumerate() {
         let Some(new) = new else { continue };
-        let (content, file) = (artifacts.read(new.sha256)?, staged("new", index));
+        let content = artifacts.read(new.sha256)?;
+        let file = staged("new", index);
         let write = || {
             if new.mode == Mode::Symlink {
                 return platform::symlink(&String::from_utf8_lossy(&content), &file);
@@ -183,7 +185,9 @@ fn swap_in(
         // Checked again here: where case is ignored, a symlink that was just written can answer to another name.
         if !parent.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             std::fs::create_dir(parent)?;
-            parent.parent().into_iter().for_each(|outer| platform::adopt_owner(parent, outer));
+            if let Some(outer) = parent.parent() {
+                platform::adopt_owner(parent, outer);
+            }
             undo.push(Undo::RemoveFolder(parent.to_owned()));
         }
     }

@@ -32,11 +32,14 @@ pub fn collect(collect: &Collect, copy: &Path) -> Result<BTreeMap<String, Vec<u8
         .iter()
         .filter_map(|rule| Some((rule, globset::Glob::new(&rule.pattern).ok()?.compile_matcher())))
         .collect();
-    let (mut found, mut total, mut folders) = (BTreeMap::new(), 0, vec![String::new()]);
+    let mut found = BTreeMap::new();
+    let mut total = 0;
+    let mut folders = vec![String::new()];
     while let Some(prefix) = folders.pop() {
         for entry in std::fs::read_dir(copy.join(&prefix)).into_iter().flatten().flatten() {
             let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) else { continue };
-            let (path, lower) = (format!("{prefix}{name}"), name.to_lowercase());
+            let path = format!("{prefix}{name}");
+            let lower = name.to_lowercase();
             if kind.is_dir() && !SKIPPED_FOLDERS.contains(&lower.as_str()) && !collect.excluded_dirs.contains(&lower) {
                 folders.push(format!("{path}/"));
             }

@@ -36,14 +36,16 @@ pub(super) fn fingerprint(original: &Path, folders: &[String]) -> Digest {
 /// Copies a dependency folder into a copy of its project, for use with no sandbox. A virtual environment names
 /// itself and its project by full paths, which would run, and write to, the original.
 pub fn move_in(original: &Path, copy: &Path, folder: &str) -> io::Result<()> {
-    let (from, to) = (original.join(folder), copy.join(folder));
+    let from = original.join(folder);
+    let to = copy.join(folder);
     let moves: [(PathBuf, &Path); 2] = [(from.canonicalize()?, &to), (original.to_owned(), copy)];
     let relocate = |text: &str| {
         let (old, new) = moves
             .iter()
             .find(|(old, _)| !old.starts_with(original) && text.contains(&*old.to_string_lossy()))
             .unwrap_or(&moves[1]);
-        let (old, new) = (old.to_string_lossy(), new.to_string_lossy());
+        let old = old.to_string_lossy();
+        let new = new.to_string_lossy();
         let continues_name = |rest: &str| rest.starts_with(|next: char| next.is_alphanumeric() || "-_.".contains(next));
         let mut parts = text.split(&*old);
         parts.next().unwrap_or_default().to_owned()
@@ -51,9 +53,10 @@ pub fn move_in(original: &Path, copy: &Path, folder: &str) -> io::Result<()> {
     };
     std::fs::create_dir_all(&to)?;
     for entry in contents(&from) {
-        let (source, metadata) = (entry.path(), entry.path().symlink_metadata()?);
-        let (target, name) =
-            (to.join(source.strip_prefix(&from).unwrap_or(source)), entry.file_name().to_string_lossy());
+        let source = entry.path();
+        let metadata = entry.path().symlink_metadata()?;
+        let target = to.join(source.strip_prefix(&from).unwrap_or(source));
+        let name = entry.file_name().to_string_lossy();
         let names_paths = source.parent().is_some_and(|parent| parent.ends_with("bin"))
             || name.starts_with("__editable__")
             || name.ends_with(".pth")

@@ -26,7 +26,9 @@ pub fn patch(
     copy: &Path,
     mut keep: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<String> {
-    let (mut patch, mut binaries, deadline) = (String::new(), Vec::new(), Instant::now() + SEARCH_TIME_MAX);
+    let mut patch = String::new();
+    let mut binaries = Vec::new();
+    let deadline = Instant::now() + SEARCH_TIME_MAX;
     for Difference { path, old, new } in baseline.differences(result) {
         let too_large = |what: &str| refuse(FailedCode::ChangeTooLarge, format!("{what}, at `{path}`"));
         let file = copy.join(path);
@@ -35,8 +37,8 @@ pub fn patch(
         {
             return too_large("a file of more than 32 MiB changed");
         }
-        let (before, mut after) =
-            (old.map(|old| snapshots.content(path, old.sha256)).transpose()?.unwrap_or_default(), Vec::new());
+        let before = old.map(|old| snapshots.content(path, old.sha256)).transpose()?.unwrap_or_default();
+        let mut after = Vec::new();
         if new.is_some() {
             Entry::read(&file, &mut after).map_err(|error| unreadable(&file, &error))?;
             keep(&after)?;
@@ -122,10 +124,8 @@ fn write_file(
     let edits = similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, Some(deadline));
     for hunk in similar::group_diff_ops(edits, CONTEXT_LINES) {
         let span = |range_of: fn(&similar::DiffOp) -> std::ops::Range<usize>| {
-            let (start, count) = (
-                hunk.iter().map(range_of).find(|range| !range.is_empty()).map_or(0, |range| range.start + 1),
-                hunk.iter().map(|edit| range_of(edit).len()).sum::<usize>(),
-            );
+            let start = hunk.iter().map(range_of).find(|range| !range.is_empty()).map_or(0, |range| range.start + 1);
+            let count = hunk.iter().map(|edit| range_of(edit).len()).sum::<usize>();
             format!("{start},{count}")
         };
         let _ = writeln!(patch, "@@ -{} +{} @@", span(similar::DiffOp::old_range), span(similar::DiffOp::new_range));

@@ -57,7 +57,9 @@ struct Chain {
 fn compile(folder: &Path, lines: &str) -> Gitignore {
     let mut builder = GitignoreBuilder::new(folder);
     // Git, too, passes over a line that is no pattern.
-    lines.lines().for_each(|line| _ = builder.add_line(None, line));
+    for line in lines.lines() {
+        _ = builder.add_line(None, line);
+    }
     builder.build().unwrap_or_else(|_| Gitignore::empty())
 }
 
@@ -108,7 +110,9 @@ impl Rules {
 
     /// Walks `root`, which is the original or a copy of it. Paths are judged as if they were the original's.
     pub(super) fn list(&self, root: &Path, tracked: &BTreeSet<String>, lent: &[String]) -> Result<Listing> {
-        let (mut listing, mut bytes, mut all_folders) = (Listing::default(), 0, Vec::new());
+        let mut listing = Listing::default();
+        let mut bytes = 0;
+        let mut all_folders = Vec::new();
         let mut folders = vec![(String::new(), None::<Rc<Chain>>, false)];
         while let Some((prefix, outer, is_inside_ignored)) = folders.pop() {
             let folder = root.join(&prefix);
@@ -162,9 +166,9 @@ impl Rules {
                 }
             }
         }
-        [&mut listing.files, &mut listing.ignored, &mut listing.dependencies]
-            .into_iter()
-            .for_each(|paths| paths.sort_unstable());
+        for paths in [&mut listing.files, &mut listing.ignored, &mut listing.dependencies] {
+            paths.sort_unstable();
+        }
         let has_files = |folder: &String| {
             let inside = format!("{folder}/");
             listing

@@ -147,7 +147,8 @@ impl SnapshotStore {
     /// The verified content of a file that is small enough to be an artifact.
     pub fn content(&self, path: &str, digest: Digest) -> Result<Vec<u8>> {
         let original = std::iter::once_with(|| {
-            let (file, mut bytes) = (self.original.join(path), Vec::new());
+            let file = self.original.join(path);
+            let mut bytes = Vec::new();
             file.symlink_metadata().ok().filter(|found| found.len() <= ARTIFACT_BYTES_MAX as u64)?;
             Entry::read(&file, &mut bytes).ok().map(|_| bytes)
         });

@@ -1,12 +1,10 @@
 //! Real folders, with `git apply` as the judge of every diff.
 
-use super::tree::{Entry, Mode};
-use atlas_core::run::FailedCode;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use atlas_core::run::{FORMAT, Header};
+use atlas_core::run::{FORMAT, FailedCode, Header};
 
 use super::error::{Result, WorkspaceError};
 use super::*;
@@ -38,7 +36,9 @@ impl Scene {
             execution_sha256: Default::default(),
         };
         let scene = Self { journal: Journal::create(folder, header, [].into_iter(), None).unwrap(), root };
-        ["project", "copy"].iter().for_each(|name| std::fs::create_dir(scene.path(name)).unwrap());
+        for name in ["project", "copy"].iter() {
+            std::fs::create_dir(scene.path(name)).unwrap();
+        }
         shell(&scene.path("project"), set_up);
         scene
     }
@@ -53,7 +53,8 @@ impl Scene {
 
     /// The baseline, the result and the diff.
     fn edit(&self, edit: impl FnOnce(&Path)) -> Result<(Tree, Tree, String)> {
-        let (snapshots, copy) = (SnapshotStore::of(&self.journal.folder, &self.path("nowhere")), self.path("copy"));
+        let snapshots = SnapshotStore::of(&self.journal.folder, &self.path("nowhere"));
+        let copy = self.path("copy");
         let (baseline, _) = snapshots.freeze(&self.rules("project"))?;
         snapshots.copy_out(&baseline, &copy)?;
         edit(&copy);

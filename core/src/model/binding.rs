@@ -42,7 +42,8 @@ impl Binding {
 
     /// Why this model cannot be asked for `thinking` under this output cap.
     pub fn thinking_fault(&self, thinking: Option<Thinking>, output_cap: u32) -> Option<NotReady> {
-        let (level, endpoint) = (thinking.filter(|level| *level != Thinking::Off)?, &self.endpoint);
+        let level = thinking.filter(|level| *level != Thinking::Off)?;
+        let endpoint = &self.endpoint;
         let is_budget = endpoint.module.is_http() && self.thinking.is_budget_on(endpoint.transport);
         let budget = level.budget_tokens();
         if self.thinking == ThinkingKind::None {

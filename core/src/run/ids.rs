@@ -159,7 +159,9 @@ impl fmt::Display for StepId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (depth, (id, (pass, item))) in self.node.split('/').zip(self.levels()).enumerate() {
             write!(formatter, "{}{id}@{pass}", if depth == 0 { "" } else { "/" })?;
-            item.iter().try_for_each(|item| write!(formatter, "[{item}]"))?;
+            if let Some(item) = item {
+                write!(formatter, "[{item}]")?;
+            }
         }
         Ok(())
     }

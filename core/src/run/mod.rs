@@ -1,24 +1,25 @@
 //! What can happen in a run, and the state folded from it. Nothing here does I/O.
 
+mod attempt;
 mod event;
 mod failure;
 mod gate;
 mod ids;
 mod process;
+mod start;
 mod state;
 mod step;
 mod tally;
 mod team;
 mod totals;
 
-pub use event::{
-    Accepted, CallEnd, CallStart, Cost, Ending, Event, FORMAT, Header, InputRecord, InputRole, Note, Outcome,
-    REASON_CHARS_MAX, Reach, SkipCode, StepResult, StepStart, StoredText, ToolEnd, Verdict,
-};
+pub use attempt::{Accepted, CallEnd, CallStart, Cost, ProcessEnd, REASON_CHARS_MAX, SkipCode, Verdict};
+pub use event::{Ending, Event, FORMAT, Note, Outcome, StepResult, ToolEnd};
 pub use failure::{CapOwner, FailedCode, RunFailure};
 pub use gate::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, GateState};
 pub use ids::{RunId, StepId};
-pub use process::{Baseline, Change, Confinement, ProcessEnd, ProcessStart, Workspace};
+pub use process::{Baseline, Change, Confinement, ProcessStart, Workspace};
+pub use start::{Header, InputRecord, InputRole, Reach, StepStart, StoredText};
 pub use state::{RunState, Status};
 pub use step::{Attempt, Call, Group, StepState, ToolUse};
 pub use tally::Tally;

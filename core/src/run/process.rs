@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Verdict;
 use crate::digest::Digest;
 use crate::model::ModelRef;
 
@@ -57,15 +56,6 @@ pub struct ProcessStart {
     /// What was added to the projection to say why the last report was rejected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub correction: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct ProcessEnd {
-    #[serde(flatten)]
-    pub verdict: Verdict,
-    /// All that it printed.
-    pub transcript: Option<Digest>,
-    pub duration_ms: u64,
 }
 
 impl Change {

@@ -213,7 +213,8 @@ impl StepState {
         if let Some(Outcome::Succeeded(result)) = &self.outcome {
             return Some(result.clone());
         }
-        let (first, last) = (self.attempts.first()?, self.attempts.last()?);
+        let first = self.attempts.first()?;
+        let last = self.attempts.last()?;
         let Verdict::Accepted(accepted) = last.verdict()? else { return None };
         let degraded = first.model() != last.model();
         Some(StepResult { accepted: accepted.clone(), model: last.model().cloned(), degraded, reused_from: None })
@@ -352,7 +353,9 @@ impl Totals {
         let mut totals = Self::default();
         for Call { start, end } in calls {
             totals.open(start);
-            end.iter().for_each(|end| totals.settle(start, end));
+            if let Some(end) = end {
+                totals.settle(start, end);
+            }
         }
         totals
     }

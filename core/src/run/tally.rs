@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::event::{CallEnd, CallStart, Event, Outcome};
+use super::attempt::{CallEnd, CallStart};
+use super::event::{Event, Outcome};
 use super::ids::StepId;
 use super::state::Status;
 use super::totals::Totals;

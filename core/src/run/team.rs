@@ -110,7 +110,8 @@ impl Team {
 
     /// The id that `by` means by a name: `main`, `parent`, an id, or the own name of its child or sibling.
     pub fn resolve(&self, by: &str, name: &str) -> Result<String, Denial> {
-        let (name, parent) = (name.trim(), self.members.get(by).map_or(MAIN, |member| &member.parent));
+        let name = name.trim();
+        let parent = self.members.get(by).map_or(MAIN, |member| &member.parent);
         let candidates = [Self::child_id(by, name), name.to_owned(), Self::child_id(parent, name)];
         match (name, candidates.into_iter().find(|id| self.members.contains_key(id))) {
             (MAIN, _) => Ok(MAIN.to_owned()),
@@ -130,7 +131,8 @@ impl Team {
     }
 
     pub fn check(&self, Order { by, target, command, .. }: &Order) -> Result<(), Denial> {
-        let (caller, member) = (self.members.get(by), self.members.get(target));
+        let caller = self.members.get(by);
+        let member = self.members.get(target);
         if caller.is_some_and(|caller| caller.is_closed) {
             return deny(Code::AgentClosed, format!("`{by}` is closed"), "Stop.");
         }
@@ -208,7 +210,9 @@ impl Team {
             }
             Command::Send { message } => {
                 let sequence = self.mail.len() as u32 + 1;
-                self.members.get_mut(&target).into_iter().for_each(|member| member.unread.push(sequence));
+                if let Some(member) = self.members.get_mut(&target) {
+                    member.unread.push(sequence);
+                }
                 self.mail.push(Mail { sequence, from: by, to: target, text: message, ts: at.to_string() });
                 sequence
             }

@@ -15,7 +15,9 @@ const ORDERS_MAX: usize = 60;
 /// Forward edges keep every node reachable; routers and failure branches may also lead back.
 fn random_workflow(random: &mut Rng) -> serde_json::Value {
     let count = random.usize(2..9);
-    let (mut nodes, mut edges, mut reached) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let mut nodes = Vec::new();
+    let mut edges = Vec::new();
+    let mut reached = BTreeSet::new();
     for from in 0..count {
         let is_router = random.u8(0..5) < 2;
         let on_error =
@@ -88,7 +90,9 @@ struct Trace {
 
 /// `choose` picks which of so many running steps finishes next.
 fn simulate(graph: &Checked, seed: u64, mut choose: impl FnMut(usize) -> usize) -> Trace {
-    let (mut schedule, mut trace, mut running) = (Schedule::new(graph), Trace::default(), Vec::new());
+    let mut schedule = Schedule::new(graph);
+    let mut trace = Trace::default();
+    let mut running = Vec::new();
     let mut finished = BTreeSet::new();
     loop {
         while let Some(decision) = schedule.next_move() {
@@ -134,7 +138,9 @@ fn for_each_order(graph: &Checked, seed: u64, mut visit: impl FnMut(Trace)) -> b
         *chosen += 1;
     }
     let mut random = Rng::with_seed(seed);
-    (0..ORDERS_MAX).for_each(|_| visit(simulate(graph, seed, |count| random.usize(..count))));
+    for _ in 0..ORDERS_MAX {
+        visit(simulate(graph, seed, |count| random.usize(..count)));
+    }
     false
 }
 
@@ -173,7 +179,9 @@ impl Reference<'_> {
                 }
                 let members = &topology.loops[inner].members;
                 if self.reworking.extract_if(.., |&gate| members[gate]).count() > 0 {
-                    members.ones().for_each(|member| self.counted[member] = 0);
+                    for member in members.ones() {
+                        self.counted[member] = 0;
+                    }
                 }
                 entered = [node].into();
             }
@@ -182,7 +190,8 @@ impl Reference<'_> {
     }
 
     fn visit(&mut self, node: usize, due: &mut BTreeSet<usize>) -> Option<()> {
-        let (topology, limit) = (&self.graph.topology, self.graph.workflow.guards.iterations());
+        let topology = &self.graph.topology;
+        let limit = self.graph.workflow.guards.iterations();
         if !due.remove(&node) {
             *self.skips.entry(node).or_default() += 1;
             return Some(());
@@ -235,7 +244,8 @@ fn every_order_ends_runs_each_join_once_a_pass_and_reads_the_same() {
         let is_exhaustive = for_each_order(&graph, seed, |trace| assert_eq!(trace, first, "seed {seed}"));
 
         let topology = &graph.topology;
-        let (passes, counted) = (vec![0; topology.order.len()], vec![0; topology.order.len()]);
+        let passes = vec![0; topology.order.len()];
+        let counted = vec![0; topology.order.len()];
         let mut reference =
             Reference { graph: &graph, seed, passes, counted, reworking: BTreeSet::new(), skips: BTreeMap::new() };
         let entries = topology.entry_links().filter_map(|link| topology.links[link].to).collect();
@@ -275,7 +285,8 @@ fn every_order_ends_runs_each_join_once_a_pass_and_reads_the_same() {
 
 #[test]
 fn what_validation_says_about_an_input_holds_when_the_graph_runs() {
-    let (mut sure, mut never) = (0, 0);
+    let mut sure = 0;
+    let mut never = 0;
     for (seed, graph, problems) in graphs() {
         for start in (0..4).flat_map(|variant| simulate(&graph, seed * 4 + variant, |_| 0).starts.into_values()) {
             for (read, supply) in graph.wiring.reads[start.node].iter().zip(&start.supplies) {

@@ -39,10 +39,13 @@ pub fn next_try(spec: &StepSpec, attempts: &[Attempt]) -> Option<Try> {
             if matches!(attempt, Attempt::Skipped { .. }) {
                 return None;
             }
-            (next.is_first, next.delay) = (false, Duration::ZERO);
+            next.is_first = false;
+            next.delay = Duration::ZERO;
             // Each turn has its own retries.
             if attempt.tool_calls().is_some() {
-                (failures, rate_limits, next.correction) = (0, 0, None);
+                failures = 0;
+                rate_limits = 0;
+                next.correction = None;
             }
             // A call lost in a crash says nothing about the model, so it uses up no retry.
             let Some(Verdict::Rejected { code, reason, retry_after_ms }) = attempt.verdict() else {

@@ -96,7 +96,10 @@ fn check_delivery(request: &Request, reported_tokens: u64) -> Result<(), Rejecti
 
 /// Fewer tokens than any tokeniser makes of `text`. Runs of spaces and rules compress too well to count.
 fn token_floor(text: &str) -> u64 {
-    let (mut letters, mut words, mut ideographs, mut in_word) = (0, 0, 0, false);
+    let mut letters = 0;
+    let mut words = 0;
+    let mut ideographs = 0;
+    let mut in_word = false;
     for c in text.chars() {
         let is_letter = c.is_alphanumeric();
         let is_ideograph = is_letter && c >= '\u{2e80}';

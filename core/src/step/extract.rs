@@ -29,7 +29,8 @@ fn after_unopened_thinking(reply: &str) -> Option<&str> {
 
 /// The lines outside code fences, each with its offset.
 fn unfenced_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let (mut end, mut is_fenced) = (0, false);
+    let mut end = 0;
+    let mut is_fenced = false;
     text.split_inclusive('\n').filter_map(move |line| {
         end += line.len();
         is_fenced ^= line.trim_start().starts_with("```");
@@ -47,7 +48,8 @@ pub fn json_candidates(answer: &str) -> Vec<&str> {
     if let Some(whole) = Some(answer).filter(is_json).or(unfenced.filter(is_json)) {
         return vec![whole];
     }
-    let (mut candidates, mut rest) = (Vec::new(), answer);
+    let mut candidates = Vec::new();
+    let mut rest = answer;
     while let Some(start) = rest.find(['{', '[']) {
         rest = &rest[start..];
         let length = if starts_like_json(rest) { balanced_length(rest) } else { 0 };
@@ -72,7 +74,9 @@ fn starts_like_json(text: &str) -> bool {
 
 /// Up to the bracket that closes the first, or everything if none does.
 fn balanced_length(text: &str) -> usize {
-    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
+    let mut depth = 0usize;
+    let mut in_string = false;
+    let mut escaped = false;
     for (at, byte) in text.bytes().enumerate() {
         match byte {
             _ if escaped => escaped = false,

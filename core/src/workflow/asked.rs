@@ -15,7 +15,8 @@ fn read_with<T>(
     mut target: T,
     fill: impl FnOnce(&mut Fields<'_>, &mut T),
 ) -> Result<T, Box<Problem>> {
-    let (problems, yaml) = (RefCell::new(Vec::new()), Yaml::from_json(json));
+    let problems = RefCell::new(Vec::new());
+    let yaml = Yaml::from_json(json);
     if let Some(mut fields) = (Field { yaml: &yaml, path, problems: &problems }).fields() {
         fill(&mut fields, &mut target);
         fields.finish();

@@ -22,7 +22,8 @@ pub fn add_default_inputs(workflow: &mut Workflow, gate: usize) {
         };
         inputs.extend(products.into_iter().flatten().map(|product| Reference::product(&source.id, product)));
     }
-    let (mut upstream, mut unvisited) = (BTreeSet::new(), vec![id]);
+    let mut upstream = BTreeSet::new();
+    let mut unvisited = vec![id];
     while workflow.nodes.iter().any(Node::has_diff)
         && let Some(next) = unvisited.pop()
     {

@@ -1,10 +1,8 @@
 //! Reading what makes a node of many steps: `for_each`, another workflow, or a search.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::fields::{Field, Fields};
-use super::node::REFERENCE_HINT;
+use super::reference::REFERENCE_HINT;
+use super::spec::{Backend, ForEach, ITEMS_DEFAULT};
 use super::{Node, Reference, TASK, is_attachment_name};
 use crate::problem::Code;
 use crate::text::quote;
@@ -12,43 +10,7 @@ use crate::text::quote;
 /// The name under which a `for_each` step is shown its element.
 pub const ITEM: &str = "item";
 pub const QUERIES_MAX: usize = 5;
-const ITEMS_DEFAULT: u32 = 100;
 const ITEMS_MAX: u32 = 100_000;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(deny_unknown_fields)]
-pub struct ForEach {
-    /// An input that is a JSON array: a named input, a folder, or `<node>.output#/field`.
-    pub over: Reference,
-    /// A longer array is an error.
-    #[serde(default = "items_default")]
-    #[schemars(range(min = 1, max = 100_000))]
-    pub max_items: u32,
-    /// How many steps may fail before the node does.
-    #[serde(default)]
-    pub max_failures: u32,
-    /// Elements to a step. Above 1, `item` is an array of them.
-    #[serde(default = "one")]
-    #[schemars(range(min = 1))]
-    pub batch: u32,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Backend {
-    #[default]
-    Tavily,
-    Searxng,
-    Knowledge,
-}
-
-fn items_default() -> u32 {
-    ITEMS_DEFAULT
-}
-
-fn one() -> u32 {
-    1
-}
 
 pub fn for_each(field: &Field<'_>) -> Option<ForEach> {
     if field.yaml.to_json().is_string() {
@@ -64,8 +26,9 @@ pub fn for_each(field: &Field<'_>) -> Option<ForEach> {
     let mut number = |key, least, default| {
         fields.optional(key).and_then(|count| count.integer(least..=ITEMS_MAX)).unwrap_or(default)
     };
-    let (max_items, max_failures, batch) =
-        (number("max_items", 1, ITEMS_DEFAULT), number("max_failures", 0, 0), number("batch", 1, 1));
+    let max_items = number("max_items", 1, ITEMS_DEFAULT);
+    let max_failures = number("max_failures", 0, 0);
+    let batch = number("batch", 1, 1);
     fields.finish();
     Some(ForEach { over: over?, max_items, max_failures, batch })
 }

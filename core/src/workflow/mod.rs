@@ -30,22 +30,24 @@ use std::cell::RefCell;
 use crate::problem::{Code, Path, Problem};
 
 pub use asked::{asked_heading, asked_node};
-pub use groups::{Backend, ForEach, ITEM, QUERIES_MAX};
+pub use groups::{ITEM, QUERIES_MAX};
 pub use input_files::{input_file_faults, input_file_name};
 pub use inputs::{conform, input_value};
 pub use mermaid::mermaid;
 pub use meta::MetaKind;
 pub use output_schema::OutputSchema;
-pub use overrides::{Overrides, apply_overrides};
+pub use overrides::apply_overrides;
 pub use plan::{
-    CLOSING, Cap, CapSource, Collect, CollectRule, Given, GivenKind, Origin, Placed, Plan, PlanKind, Reuse,
+    CLOSING, Cap, CapSource, Collect, CollectRule, Given, GivenKind, Origin, Overrides, Placed, Plan, PlanKind, Reuse,
 };
 pub use read::workflow;
 pub use reference::{Product, Reference, TASK, Target, is_attachment_name, is_id};
-pub use spec::{APPROVE, ApprovalMode, DEFAULT, FAIL, Guards, Node, NodeKind, OnError, PASS, REJECT, Workflow};
+pub use spec::{
+    APPROVE, ApprovalMode, Backend, DEFAULT, FAIL, ForEach, Guards, Node, NodeKind, OnError, PASS, REJECT, Workflow,
+};
 pub use tools::{EVERY_TOOL, READ_ARTIFACT, SERVER_SEPARATOR, WEB_SEARCH, holds, served};
 pub use topology::{Link, Topology, Trigger, Way};
-pub use wiring::{Read, Source, Timing, Wiring};
+pub use wiring::{Read, ReadSource, Timing, Wiring};
 pub use yaml::SOURCE_BYTES_MAX;
 
 /// More than this would swamp a model's context, and usually has one cause.
@@ -93,7 +95,8 @@ pub fn validate_with(source: &str, check_world: impl FnOnce(&Workflow) -> Vec<Pr
 
     for problem in problems.iter_mut().filter(|problem| problem.line.is_none()) {
         let position = tree.locate(&problem.path);
-        (problem.line, problem.column) = (position.map(|at| at.line), position.map(|at| at.column));
+        problem.line = position.map(|at| at.line);
+        problem.column = position.map(|at| at.column);
     }
     problems.sort_by_key(|problem| (problem.severity, problem.line, problem.column));
     if let Some(first_hidden) = problems.get(PROBLEMS_MAX).cloned() {

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::fields::{Field, Fields};
-use super::read::run_id;
-use super::reference::{Target, is_id, is_windows_device};
+use super::reference::{REFERENCE_HINT, Target, is_id, is_windows_device};
 use super::spec::{END, Import, Node, NodeKind};
 use super::{Reference, groups, output_schema, tools};
 use crate::model::ModelRef;
@@ -20,7 +19,6 @@ const PATH_CHARS_MAX: usize = 4096;
 const HARMLESS_VALUES: [(&str, &str); 2] = [("on_error", "stop"), ("approval_mode", "binary")];
 pub const MODEL_HINT: &str =
     "Write Provider:model, with no space; `atlas models` or atlas_list_models shows what there is.";
-pub const REFERENCE_HINT: &str = "Use `task`, `<node>.output`, `<node>.diff`, `<node>.error`, `<node>.changes` or the name of an input or attachment (2 to 64 lower-case characters); separate several with ASCII commas inside `[ ]`.";
 
 pub struct ReadNode {
     pub node: Node,
@@ -117,8 +115,8 @@ fn process_fields(whole: &Field<'_>, fields: &mut Fields<'_>, node: &mut Node) {
     let flag = |fields: &mut Fields<'_>, key| fields.optional(key).and_then(|field| field.boolean());
     node.allow_web = flag(fields, "allow_web").unwrap_or(false);
     if node.kind == NodeKind::CodingAgent {
-        (node.writable, node.allow_no_change) =
-            (flag(fields, "writable"), flag(fields, "allow_no_change").unwrap_or(false));
+        node.writable = flag(fields, "writable");
+        node.allow_no_change = flag(fields, "allow_no_change").unwrap_or(false);
         if fields.present("workdir").is_none() {
             fields.required("workdir", "Name the folder to work on. The agent gets a copy of it.");
         }
@@ -229,7 +227,8 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
     }
     set(&mut node.max_output_tokens, fields.present("max_output_tokens"), |field| field.integer(1..=100_000_000));
 
-    let (model, fallback) = (fields.present("model"), (!node.is_agent()).then(|| fields.present("fallback")).flatten());
+    let model = fields.present("model");
+    let fallback = (!node.is_agent()).then(|| fields.present("fallback")).flatten();
     set(&mut node.model, model.clone(), |field| field.parsed(MODEL_HINT));
     if let Some(list) = &fallback {
         let items = if list.is_blank() { Vec::new() } else { list.words() };
@@ -253,4 +252,15 @@ fn import(field: &Field<'_>) -> Option<Import> {
     });
     fields.finish();
     Some(Import { run: run?, name: name? })
+}
+
+pub fn run_id(fields: &mut Fields<'_>) -> Option<String> {
+    let hint = "Give a run's id, as `atlas runs` or atlas_list_runs shows it.";
+    let field = fields.required("run", hint)?;
+    let id = field.label(usize::MAX)?;
+    if is_id(&id) {
+        Some(id)
+    } else {
+        field.report(Code::InvalidValue, format!("{} is not a run id", quote(&id)), hint)
+    }
 }

@@ -2,16 +2,12 @@
 
 use std::cell::RefCell;
 
-use serde_json::{Map, Value};
-
 use super::fields::Field;
+use super::plan::Overrides;
 use super::yaml::{SOURCE_BYTES_MAX, Yaml};
 use super::{Plan, node};
 use crate::problem::{Code, Path, Problem};
 use crate::text::{self, quote};
-
-/// Node id to the fields that replace that node's.
-pub type Overrides = Map<String, Value>;
 
 /// No field that can be overridden affects a graph's shape, so the plan stays valid.
 pub fn apply_overrides(plan: &mut Plan, overrides: &Overrides) -> Vec<Problem> {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use super::{Node, Overrides, Workflow, name_within};
+use super::{Node, Workflow, name_within};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::money::NanoUsd;
@@ -260,3 +260,6 @@ pub struct CollectRule {
     /// An ending to leave out of the name, such as `.md`.
     pub ext: Option<String>,
 }
+
+/// Node id to the fields that replace that node's.
+pub type Overrides = Map<String, Value>;

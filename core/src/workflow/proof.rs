@@ -9,7 +9,7 @@ use fixedbitset::FixedBitSet as Facts;
 use super::reference::Product;
 use super::spec::{OnError, Workflow};
 use super::topology::{Topology, Trigger, Way};
-use super::wiring::{Read, Source, Timing, Wiring};
+use super::wiring::{Read, ReadSource, Timing, Wiring};
 use crate::problem::{Code, Problem};
 
 pub fn check(workflow: &Workflow, topology: &Topology, wiring: &Wiring, problems: &mut Vec<Problem>) {
@@ -62,7 +62,9 @@ impl<'a> Proof<'a> {
         let mut leader: Vec<usize> = (0..topology.links.len()).collect();
         let entries: Vec<usize> = topology.entry_links().collect();
         for group in ways.iter().flatten().map(|way| &way.links).chain([&entries]) {
-            group.iter().for_each(|&link| leader[link] = group[0]);
+            for &link in group.iter() {
+                leader[link] = group[0];
+            }
         }
         let inside = topology.loops.iter().map(|one| {
             let mut facts = none.clone();
@@ -70,8 +72,11 @@ impl<'a> Proof<'a> {
             facts
         });
         let blank = vec![none.clone(); count];
-        let (ensured, necessary, sure) = (blank.clone(), blank.clone(), blank);
-        let (inside, together) = (inside.collect(), BTreeMap::new());
+        let ensured = blank.clone();
+        let necessary = blank.clone();
+        let sure = blank;
+        let inside = inside.collect();
+        let together = BTreeMap::new();
         let mut proof = Self { workflow, topology, ways, leader, together, inside, ensured, necessary, sure };
         for &node in topology.order.iter().rev() {
             proof.ensured[node] = proof.work_out_ensured(node);
@@ -94,7 +99,9 @@ impl<'a> Proof<'a> {
     fn work_out_ensured(&self, node: usize) -> Facts {
         let by_way = self.ways[node].iter().map(|way| {
             let mut facts = self.none();
-            way.links.iter().for_each(|&link| facts.union_with(&self.ensured_by(link)));
+            for &link in &way.links {
+                facts.union_with(&self.ensured_by(link));
+            }
             facts
         });
         let mut facts = by_way.reduce(|all, one| &all & &one).unwrap_or_else(|| self.none());
@@ -119,7 +126,9 @@ impl<'a> Proof<'a> {
 
     /// Inside a loop, only what holds for the current pass.
     fn within(&self, mut facts: Facts, scope: Option<usize>) -> Facts {
-        scope.into_iter().for_each(|index| facts.intersect_with(&self.inside[index]));
+        if let Some(index) = scope {
+            facts.intersect_with(&self.inside[index]);
+        }
         facts
     }
 
@@ -144,7 +153,8 @@ impl<'a> Proof<'a> {
     fn known_when_fired(&mut self, index: usize) -> (Facts, Facts) {
         let topology = self.topology;
         let link = &topology.links[index];
-        let (mut necessary, mut sure) = (self.none(), self.none());
+        let mut necessary = self.none();
+        let mut sure = self.none();
         if let Some(from) = link.from {
             necessary.union_with(&self.necessary[from]);
             let on_error = self.workflow.nodes[from].on_error;
@@ -201,7 +211,7 @@ impl<'a> Proof<'a> {
     }
 
     fn judge(&self, reader: usize, read: &Read) -> Option<Problem> {
-        let Source::Node { producer, product, timing } = read.source else { return None };
+        let ReadSource::Node { producer, product, timing } = read.source else { return None };
         let (wanted, opposite) = match product {
             Product::Output | Product::Diff => (succeeded(producer), failed(producer)),
             _ if self.workflow.nodes[producer].other_product() == Some(product) => {
@@ -209,7 +219,8 @@ impl<'a> Proof<'a> {
             }
             Product::Error | Product::Changes => return None,
         };
-        let (name, id) = (&read.reference.target, &self.workflow.nodes[reader].id);
+        let name = &read.reference.target;
+        let id = &self.workflow.nodes[reader].id;
         let never = |message: String, hint: &str| {
             Some(Problem::error(Code::InputNeverAvailable, read.path.clone(), message, hint))
         };

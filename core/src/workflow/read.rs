@@ -5,12 +5,9 @@
 use std::collections::BTreeSet;
 
 use super::fields::{Field, Fields};
-use super::reference::is_id;
 use super::spec::{Edge, Fork, Guards, NodeKind, Summary, Workflow};
 use super::yaml::Kind;
 use super::{gates, inputs, meta, node};
-use crate::problem::Code;
-use crate::text::quote;
 
 /// A workflow that may have faults.
 #[derive(Default)]
@@ -38,7 +35,8 @@ pub fn workflow(root: &Field<'_>) -> Draft {
 
     let nodes_hint = "Add a node such as `- {id: answer, type: llm, prompt: Answer the task.}` under `nodes:`.";
     let nodes = fields.required("nodes", nodes_hint).and_then(|list| Some(list.non_empty(list.items()?, nodes_hint)));
-    let (mut types, mut bare_gates) = (BTreeSet::new(), Vec::new());
+    let mut types = BTreeSet::new();
+    let mut bare_gates = Vec::new();
     for (index, field) in nodes.iter().flatten().enumerate() {
         let read = node::read(field, &mut types);
         draft.doubtful_nodes.extend((!read.is_sound).then_some(index));
@@ -54,7 +52,9 @@ pub fn workflow(root: &Field<'_>) -> Draft {
         draft.workflow.entry = ids.iter().map(|id| id.label(usize::MAX).unwrap_or_default()).collect();
     }
     draft.shape_unknown = root.problems.borrow().len() > reported;
-    bare_gates.into_iter().for_each(|gate| gates::add_default_inputs(&mut draft.workflow, gate));
+    for gate in bare_gates {
+        gates::add_default_inputs(&mut draft.workflow, gate);
+    }
 
     if let Some(mut guard_fields) = fields.optional("guards").and_then(|guards| guards.fields()) {
         draft.workflow.guards = guards(&mut guard_fields, &mut draft.has_iterations);
@@ -79,20 +79,9 @@ fn summary(field: &Field<'_>) -> Option<Summary> {
 
 fn fork(field: &Field<'_>) -> Option<Fork> {
     let mut fields = field.fields()?;
-    let run = run_id(&mut fields);
+    let run = node::run_id(&mut fields);
     fields.finish();
     Some(Fork { run: run? })
-}
-
-pub fn run_id(fields: &mut Fields<'_>) -> Option<String> {
-    let hint = "Give a run's id, as `atlas runs` or atlas_list_runs shows it.";
-    let field = fields.required("run", hint)?;
-    let id = field.label(usize::MAX)?;
-    if is_id(&id) {
-        Some(id)
-    } else {
-        field.report(Code::InvalidValue, format!("{} is not a run id", quote(&id)), hint)
-    }
 }
 
 fn edge(field: &Field<'_>) -> Edge {

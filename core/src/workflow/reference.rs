@@ -127,8 +127,13 @@ impl fmt::Display for Target {
 impl fmt::Display for Reference {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.target.fmt(formatter)?;
-        self.pointer.iter().try_for_each(|pointer| write!(formatter, "#{pointer}"))
+        if let Some(pointer) = &self.pointer {
+            write!(formatter, "#{pointer}")?;
+        }
+        Ok(())
     }
 }
 
 crate::text::serde_as_text!(Reference);
+
+pub const REFERENCE_HINT: &str = "Use `task`, `<node>.output`, `<node>.diff`, `<node>.error`, `<node>.changes` or the name of an input or attachment (2 to 64 lower-case characters); separate several with ASCII commas inside `[ ]`.";

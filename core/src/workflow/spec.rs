@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::meta::Meta;
-use super::{Backend, ForEach, Product, Reference};
+use super::{Product, Reference};
 use crate::model::ModelRef;
 
 pub const END: &str = "END";
@@ -402,4 +402,41 @@ impl Guards {
     pub fn parallelism(&self) -> u32 {
         self.max_parallelism.unwrap_or(PARALLELISM_DEFAULT)
     }
+}
+
+pub const ITEMS_DEFAULT: u32 = 100;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct ForEach {
+    /// An input that is a JSON array: a named input, a folder, or `<node>.output#/field`.
+    pub over: Reference,
+    /// A longer array is an error.
+    #[serde(default = "items_default")]
+    #[schemars(range(min = 1, max = 100_000))]
+    pub max_items: u32,
+    /// How many steps may fail before the node does.
+    #[serde(default)]
+    pub max_failures: u32,
+    /// Elements to a step. Above 1, `item` is an array of them.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1))]
+    pub batch: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    #[default]
+    Tavily,
+    Searxng,
+    Knowledge,
+}
+
+fn items_default() -> u32 {
+    ITEMS_DEFAULT
+}
+
+fn one() -> u32 {
+    1
 }

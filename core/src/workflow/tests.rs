@@ -33,7 +33,8 @@ fn graph(nodes: &str, edges: &str) -> String {
             (from, to, when)
         })
         .collect();
-    let (mut source, mut entries) = ("name: t\nguards: {max_iterations: 2}\nnodes:\n".to_owned(), Vec::new());
+    let mut source = "name: t\nguards: {max_iterations: 2}\nnodes:\n".to_owned();
+    let mut entries = Vec::new();
     for (index, node) in nodes.split(';').map(str::trim).enumerate() {
         let (id, fields) = node.split_once(':').unwrap_or((node, ""));
         let routes = edges
@@ -397,7 +398,8 @@ fn a_gates_fields_and_edges_are_held_to_what_a_person_can_answer() {
             "name: t\nentry: a\nnodes: {nodes}\nedges: [{{from: a, to: g}}, {edges}]\nguards: {{max_iterations: 2}}"
         )
     };
-    let (on, back) = ("{from: g, to: b}", "{from: g, to: b}, {from: g, when: __changes__, to: a}");
+    let on = "{from: g, to: b}";
+    let back = "{from: g, to: b}, {from: g, when: __changes__, to: a}";
     check(&gated("on_error: stop, model: null, output_schema: {required: [x]}", on), &[]);
     check(&gated("approval_mode: routed", back), &[]);
     check(&gated("", "{from: g, when: Approve, to: b}, {from: g, when: reject, to: a}"), &[]);

@@ -143,8 +143,12 @@ impl Topology {
     }
 
     fn add(&mut self, link: Link) {
-        link.from.into_iter().for_each(|node| self.outgoing[node].push(self.links.len()));
-        link.to.into_iter().for_each(|node| self.incoming[node].push(self.links.len()));
+        if let Some(node) = link.from {
+            self.outgoing[node].push(self.links.len());
+        }
+        if let Some(node) = link.to {
+            self.incoming[node].push(self.links.len());
+        }
         self.links.push(link);
     }
 
@@ -224,7 +228,9 @@ impl Topology {
                     self.links[link].back_of = this;
                 }
             }
-            members.ones().for_each(|node| self.loop_of[node] = this);
+            for node in members.ones() {
+                self.loop_of[node] = this;
+            }
             self.loops.push(Loop { head, parent, members });
             self.nest(workflow, &component, this)?;
         }

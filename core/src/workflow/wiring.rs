@@ -21,7 +21,7 @@ pub struct Read {
     pub optional: bool,
     /// False for the array of a `for_each`, whose steps see only their items.
     pub is_shown: bool,
-    pub source: Source,
+    pub source: ReadSource,
     /// Where the author wrote it.
     pub path: Path,
 }
@@ -36,7 +36,7 @@ impl Read {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ReadSource {
     /// The task, an attachment, or an import with no node of its own.
     Outside,
     Node {
@@ -86,12 +86,18 @@ impl Wiring {
                 upstream[node] = &upstream[node] | &upstream[from];
                 upstream[node].insert(from);
             }
-            topology.loop_of[node].into_iter().for_each(|inner| waits[count + inner].stages.push(node));
+            if let Some(inner) = topology.loop_of[node] {
+                waits[count + inner].stages.push(node);
+            }
         }
         for (inner, one) in topology.loops.iter().enumerate() {
-            one.parent.into_iter().for_each(|outer| waits[count + outer].stages.push(count + inner));
+            if let Some(outer) = one.parent {
+                waits[count + outer].stages.push(count + inner);
+            }
         }
-        waits.iter_mut().for_each(|waits| waits.deciding = waits.stages.len());
+        for waits in waits.iter_mut() {
+            waits.deciding = waits.stages.len();
+        }
 
         // Edges alone never wait in a circle, or they would have been found as a loop.
         let mut before = vec![FixedBitSet::with_capacity(waits.len()); waits.len()];
@@ -114,7 +120,7 @@ impl Wiring {
                     waits[reader].stages.push(seen_from(producer, reader));
                     if upstream[reader][producer] { Timing::Upstream } else { Timing::Beside }
                 };
-                read.source = Source::Node { producer, product: *product, timing };
+                read.source = ReadSource::Node { producer, product: *product, timing };
             }
             reads.push(own);
         }
@@ -125,7 +131,9 @@ impl Wiring {
         }
         let mut waiters = vec![Vec::new(); waits.len()];
         for (stage, own) in waits.iter().enumerate() {
-            own.stages.iter().for_each(|&awaited| waiters[awaited].push(stage));
+            for &awaited in &own.stages {
+                waiters[awaited].push(stage);
+            }
         }
         Ok(Self { reads, waits, waiters })
     }
@@ -139,7 +147,8 @@ fn declared_reads(index: usize, node: &Node) -> Vec<Read> {
     {
         for (item, reference) in references.iter().enumerate() {
             let path = node_path(index).key(key).index(item);
-            let read = Read { reference: reference.clone(), optional, is_shown: true, source: Source::Outside, path };
+            let read =
+                Read { reference: reference.clone(), optional, is_shown: true, source: ReadSource::Outside, path };
             reads.entry(reference).or_insert(read).optional |= optional;
         }
     }
@@ -150,14 +159,15 @@ fn declared_reads(index: usize, node: &Node) -> Vec<Read> {
             reference: reference.clone(),
             optional: false,
             is_shown,
-            source: Source::Outside,
+            source: ReadSource::Outside,
             path,
         });
     }
     let mut reads: Vec<Read> = reads.into_values().collect();
     if node.for_each.is_some() && !reads.iter().any(|read| read.is_item(node)) {
-        let (reference, path) = (Reference::given(ITEM), node_path(index).key("for_each"));
-        reads.push(Read { reference, optional: false, is_shown: true, source: Source::Outside, path });
+        let reference = Reference::given(ITEM);
+        let path = node_path(index).key("for_each");
+        reads.push(Read { reference, optional: false, is_shown: true, source: ReadSource::Outside, path });
     }
     // Running on an agent's result is reading its diff.
     if let Some(reference) = node.workdir_from.as_ref().map(|coder| Reference::product(coder, Product::Diff)) {
@@ -166,7 +176,7 @@ fn declared_reads(index: usize, node: &Node) -> Vec<Read> {
             reference,
             optional: false,
             is_shown: true,
-            source: Source::Outside,
+            source: ReadSource::Outside,
             path: node_path(index).key("workdir_from"),
         });
     }
@@ -190,11 +200,11 @@ fn circular_waits(
         circle.sort_unstable();
         let readers = || circle.iter().copied().filter(|&stage| stage < reads.len());
         let closes_it = |reader: usize, read: &Read| {
-            matches!(read.source, Source::Node { producer, timing: Timing::Beside | Timing::Upstream, .. }
+            matches!(read.source, ReadSource::Node { producer, timing: Timing::Beside | Timing::Upstream, .. }
                 if circle.binary_search(&seen_from(producer, reader)).is_ok())
         };
         let culprits = readers().flat_map(|reader| reads[reader].iter().filter(move |read| closes_it(reader, read)));
-        let culprit = culprits.max_by_key(|read| matches!(read.source, Source::Node { timing: Timing::Beside, .. }));
+        let culprit = culprits.max_by_key(|read| matches!(read.source, ReadSource::Node { timing: Timing::Beside, .. }));
         let names = text::list(readers().map(|node| &workflow.nodes[node].id));
         Problem::error(
             Code::CircularWait,

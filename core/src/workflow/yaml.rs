@@ -50,7 +50,8 @@ impl Yaml {
 
     /// The position of the last key or item on `path` that exists.
     pub fn locate(&self, path: &Path) -> Option<Position> {
-        let (mut node, mut position) = (self, self.position);
+        let mut node = self;
+        let mut position = self.position;
         for segment in &path.0 {
             let found = match (segment, &*node.value) {
                 (Segment::Index(index), Kind::List(items)) => items.get(*index).map(|item| (item, item.position)),
@@ -196,7 +197,9 @@ impl Builder<'_> {
                         "Remove the alias.",
                     ));
                 };
-                let (value, size, height) = (anchored.value.clone(), anchored.size, anchored.height);
+                let value = anchored.value.clone();
+                let size = anchored.size;
+                let height = anchored.height;
                 self.grow(size, height, position)?;
                 self.attach(Yaml { position: Some(position), value }, position, height)
             }
@@ -248,7 +251,9 @@ impl Builder<'_> {
 
     /// Pairs keys with values. Keys written here win over those that `<<` merges in.
     fn entries(&mut self, items: &[Yaml]) -> Built<Vec<Entry>> {
-        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut seen = HashSet::new();
         for [key, value] in items.as_chunks().0 {
             let position = key.position.unwrap_or(Position { line: 1, column: 1 });
             let Kind::Scalar { text, plain } = &*key.value else {

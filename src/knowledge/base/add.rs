@@ -88,13 +88,15 @@ impl KnowledgeBase {
         let embedder = collection.as_ref().map(|collection| self.embedder_of(collection)).transpose()?.flatten();
         let mut intake = Intake { base: self, collection, embedder, store: None };
 
-        let (kind, title) = (non_blank(&args.kind).map(|kind| kind.trim().to_lowercase()), non_blank(&args.title));
+        let kind = non_blank(&args.kind).map(|kind| kind.trim().to_lowercase());
+        let title = non_blank(&args.title);
         let path = args
             .file_path
             .as_deref()
             .filter(|path| !path.as_os_str().is_empty())
             .map(|path| Home::resolve(&self.base_dir, path).unwrap_or_else(|_| path.to_owned()));
-        let (mut folder, glob) = (None, non_blank(&args.glob));
+        let mut folder = None;
+        let glob = non_blank(&args.glob);
         let (source, duplicate) =
             match (kind.as_deref(), args.text.as_deref().filter(|text| !text.is_empty()), path, non_blank(&args.url)) {
                 (None | Some("file" | "folder"), None, Some(path), None) if path.is_dir() => {
@@ -148,7 +150,8 @@ impl KnowledgeBase {
 
 impl Intake<'_> {
     async fn read(&mut self, path: &Path) -> Result<Extracted> {
-        let (file, format) = (path.to_owned(), Format::of_name(&path.to_string_lossy()));
+        let file = path.to_owned();
+        let format = Format::of_name(&path.to_string_lossy());
         let bytes =
             self.base.blocking(move |base| read_file(&base.home, &file, FILE_BYTES_MAX)).await.map_err(|error| {
                 let code = if error.kind() == std::io::ErrorKind::FileTooLarge {
@@ -167,7 +170,9 @@ impl Intake<'_> {
 
     /// Each file is a source of its own, so a folder that was cut short can be added again to finish it.
     async fn folder(&mut self, root: PathBuf, glob: Option<&str>, counts: &mut AddedFolder) -> Result<(Source, bool)> {
-        let (path, glob, shown) = (root.clone(), glob.map(str::to_owned), root.display().to_string());
+        let path = root.clone();
+        let glob = glob.map(str::to_owned);
+        let shown = root.display().to_string();
         let listed = self.base.blocking(move |base| list_folder(&base.home, &path, glob.as_deref())).await;
         let listed = listed.map_err(|error| {
             Error::new(Code::UnreadableSource, format!("{shown}: {error}"), "Check the folder and the glob.")
@@ -201,8 +206,9 @@ impl Intake<'_> {
     }
 
     async fn add(&mut self, title: &str, origin: Option<String>, extracted: Extracted) -> Result<(Source, bool)> {
-        let (title, store, collection) =
-            (clip(title.trim(), TITLE_CHARS_MAX), self.store.take(), self.collection.clone());
+        let title = clip(title.trim(), TITLE_CHARS_MAX);
+        let store = self.store.take();
+        let collection = self.collection.clone();
         let prepared = self.base.blocking(move |base| {
             let mut store = store.map_or_else(|| base.store(true), Ok)?;
             let collection = collection

@@ -81,7 +81,8 @@ pub struct SourcePage {
 
 impl KnowledgeBase {
     pub async fn create_collection(self: &Arc<Self>, args: CreateArgs) -> Result<Created> {
-        let (name, description) = (args.name.trim().to_owned(), args.description.unwrap_or_default());
+        let name = args.name.trim().to_owned();
+        let description = args.description.unwrap_or_default();
         if !(1..=NAME_CHARS_MAX).contains(&name.chars().count())
             || name.contains(char::is_control)
             || description.chars().count() > DESCRIPTION_CHARS_MAX
@@ -134,7 +135,8 @@ impl KnowledgeBase {
     }
 
     pub fn list_sources(&self, args: &SourcesArgs) -> Result<SourceList> {
-        let (store, limit) = (self.store(false)?, args.limit.unwrap_or(PAGE_SOURCES_DEFAULT).max(1));
+        let store = self.store(false)?;
+        let limit = args.limit.unwrap_or(PAGE_SOURCES_DEFAULT).max(1);
         let mut sources = store.sources(
             &store.collection(non_blank(&args.collection_id))?,
             non_blank(&args.cursor),
@@ -147,8 +149,9 @@ impl KnowledgeBase {
 
     pub fn get_source(&self, args: &SourceArgs) -> Result<SourcePage> {
         let store = self.store(false)?;
-        let (source, offset, limit) =
-            (store.source(&args.source_id)?, args.offset.unwrap_or(0), args.limit.unwrap_or(PAGE_CHARS_DEFAULT));
+        let source = store.source(&args.source_id)?;
+        let offset = args.offset.unwrap_or(0);
+        let limit = args.limit.unwrap_or(PAGE_CHARS_DEFAULT);
         if limit == 0 || offset > source.total_chars {
             let message = format!("the source has {} characters, and this page holds none of them", source.total_chars);
             return Err(Error::argument(message, "Start at offset 0 with a limit above 0, and follow next_offset."));

@@ -60,7 +60,8 @@ impl Embedder {
     }
 
     pub async fn embed(&mut self, texts: &[String]) -> Result<Vec<Vector>> {
-        let (model, mut vectors) = (self.binding.model.clone(), Vec::new());
+        let model = self.binding.model.clone();
+        let mut vectors = Vec::new();
         let failed = |reason: &str| {
             Error::new(
                 Code::EmbeddingFailed,
@@ -92,7 +93,8 @@ impl Embedder {
     }
 
     async fn call(&self, texts: &[String]) -> Result<std::result::Result<Embedded, Failure>> {
-        let (name, mut waits) = (&self.binding.model.model, RATE_LIMIT_WAITS.into_iter());
+        let name = &self.binding.model.model;
+        let mut waits = RATE_LIMIT_WAITS.into_iter();
         let limit =
             if download_bytes(&self.binding.endpoint, &name.to_lowercase()) > 0 { Duration::MAX } else { TIME_MAX };
         loop {

@@ -43,7 +43,8 @@ impl KnowledgeBase {
         if !(1..=HITS_MAX).contains(&count) || !(1..=QUERY_CHARS_MAX).contains(&args.query.trim().chars().count()) {
             return Err(Error::argument("a query has 1 to 2,000 characters, and top_k is from 1 to 50", "Correct it."));
         }
-        let (file, wanted) = (self.home.knowledge_file(), non_blank(&args.collection_id).map(str::to_owned));
+        let file = self.home.knowledge_file();
+        let wanted = non_blank(&args.collection_id).map(str::to_owned);
         let (collection, store) = blocking(move || {
             Store::open(&file, false).and_then(|store| Ok((store.collection(wanted.as_deref())?, store)))
         })
@@ -56,8 +57,8 @@ impl KnowledgeBase {
             |error| (None, vec![format!("only keywords were searched, because {}", error.0.error)]),
             |vector| (vector, Vec::new()),
         );
-        let (collection_id, mode) =
-            (collection.collection_id.clone(), if vector.is_some() { "hybrid" } else { "keyword" }.to_owned());
+        let collection_id = collection.collection_id.clone();
+        let mode = if vector.is_some() { "hybrid" } else { "keyword" }.to_owned();
         let hits = blocking(move || store.search(&collection, &args.query, vector.as_ref(), count)).await?;
         Ok(Found { collection_id, mode, hits, warnings })
     }
@@ -80,8 +81,9 @@ impl Provider for KnowledgeBase {
         // Scores move with every source that is added, and would make the steps after this one pay again for the same passages.
         let result = |hit: &Hit| json!({"query": asked["query"], "source_id": hit.source_id, "title": hit.title, "heading": hit.heading, "offset": hit.offset, "text": hit.text});
         let mut reply = Reply::default();
-        (reply.text, reply.usage, reply.notes) =
-            (Value::from_iter(found.hits.iter().map(result)).to_string(), Some(Usage::default()), found.warnings);
+        reply.text = Value::from_iter(found.hits.iter().map(result)).to_string();
+        reply.usage = Some(Usage::default());
+        reply.notes = found.warnings;
         reply.notes.extend(found.hits.is_empty().then(|| "the search found nothing".to_owned()));
         Ok(reply)
     }

@@ -255,8 +255,8 @@ fn checked_name(task_name: &str) -> Result<String> {
 
 /// A new member's node, if its models can be called.
 fn member_node(config: &Config, plan: &Plan, spent: NanoUsd, parent: &str, args: SpawnArgs) -> Result<Node> {
-    let (id, inherited) =
-        (Team::child_id(parent, args.task_name.trim()), plan.node(parent).and_then(|node| node.model.clone()));
+    let id = Team::child_id(parent, args.task_name.trim());
+    let inherited = plan.node(parent).and_then(|node| node.model.clone());
     let mut fields = json!({
         "model": chosen_model(&args.model, config)?.or(inherited).or(config.settings.default_model.clone()),
         "system": format!("You are the agent `{id}` in a team, and `{parent}` gives you your tasks. Your last reply in a turn is its result."),

@@ -35,7 +35,9 @@ fn step(state: &RunState) -> Option<&StepState> {
 }
 
 pub fn summary(folder: &RunFolder, state: &RunState) -> Option<ClosingSummary> {
-    let (result, totals, artifacts) = (step(state)?.result()?, step(state)?.totals(), folder.artifacts());
+    let result = step(state)?.result()?;
+    let totals = step(state)?.totals();
+    let artifacts = folder.artifacts();
     let sha256 = result.accepted.output;
     Some(ClosingSummary {
         model: result.model,

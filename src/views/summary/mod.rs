@@ -154,7 +154,8 @@ impl Views {
         node: Option<&str>,
     ) -> Result<Summary> {
         let plan = folder.plan(state)?;
-        let (mut omitted, mut warnings) = (Vec::new(), Vec::new());
+        let mut omitted = Vec::new();
+        let mut warnings = Vec::new();
         let details = nodes::details(folder, &plan, state, status, &mut omitted);
         let (outputs, failed_node, failure) = match &state.ending {
             Some(Ending::Done { last_steps }) => {

@@ -145,7 +145,9 @@ pub fn details(
     omitted: &mut Vec<String>,
 ) -> IndexMap<String, NodeDetail> {
     let mut by_node = HashMap::<&str, Vec<(&StepId, &StepState)>>::new();
-    state.steps.iter().for_each(|(id, step)| by_node.entry(&id.node).or_default().push((id, step)));
+    for (id, step) in &state.steps {
+        by_node.entry(&id.node).or_default().push((id, step));
+    }
     let mut details: Vec<(usize, String, NodeDetail)> = Vec::new();
     for (index, Placed { name, node, .. }) in plan.nodes().enumerate().filter(|(_, placed)| placed.name != CLOSING) {
         let steps = by_node.remove(name.as_str()).unwrap_or_default();
@@ -214,7 +216,8 @@ pub fn finale(
     let succeeded =
         || state.finished_steps().filter(|(id, step)| id.is_listed() && step.product(Product::Output).is_some());
     let nodes = succeeded().filter_map(|(id, step)| {
-        let (result, totals) = (step.result()?, step.totals());
+        let result = step.result()?;
+        let totals = step.totals();
         let output = folder
             .artifacts()
             .read(result.accepted.output)
@@ -252,7 +255,9 @@ pub fn warnings(state: &RunState, tells_fallbacks: bool) -> Vec<String> {
                 .collect(),
             _ => Vec::new(),
         };
-        notes.into_iter().for_each(|note| steps_by_note.entry(note).or_default().push(id.to_string()));
+        for note in notes {
+            steps_by_note.entry(note).or_default().push(id.to_string());
+        }
     }
     steps_by_note.into_iter().take(10).map(|(note, steps)| format!("{}: {note}.", text::list(steps))).collect()
 }

@@ -32,7 +32,10 @@ pub fn summary(
     omitted: &mut Vec<String>,
     warnings: &mut Vec<String>,
 ) -> ScriptSummary {
-    let (mut phase, mut lines, mut doubts, mut reports) = (None, Vec::new(), Vec::new(), Vec::new());
+    let mut phase = None;
+    let mut lines = Vec::new();
+    let mut doubts = Vec::new();
+    let mut reports = Vec::new();
     for note in state.notes.iter().cloned() {
         match note {
             Note::Phase { title } => phase = Some(title),

@@ -123,7 +123,8 @@ pub fn report(
 }
 
 fn step_report(id: &StepId, step: &StepState, run: Status) -> StepDetail {
-    let (start, result) = (step.start.as_ref(), step.result());
+    let start = step.start.as_ref();
+    let result = step.result();
     StepDetail {
         step: id.clone(),
         status: status_of(step, run),
@@ -153,7 +154,8 @@ fn step_report(id: &StepId, step: &StepState, run: Status) -> StepDetail {
 }
 
 fn attempt_report<'a>(attempt: &Attempt, uses: impl Iterator<Item = &'a ToolUse>) -> AttemptDetail {
-    let (failure, totals) = (attempt.failure(), Totals::of(attempt.calls()));
+    let failure = attempt.failure();
+    let totals = Totals::of(attempt.calls());
     let costs =
         || attempt.calls().iter().map(|call| call.end.as_ref().map_or(Cost::at_bound(&call.start), |end| end.cost));
     let known = costs().map(|cost| if let Cost::Known(amount) = cost { Some(amount) } else { None });

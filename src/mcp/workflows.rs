@@ -1,65 +1,17 @@
-//! The tools: what each is called, when to use it, and which service method answers it.
+//! The workflow tools: what each is called, when to use it, and which service method answers it.
 
-use std::panic::AssertUnwindSafe;
-use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use atlas_core::run::RunState;
-use futures_util::FutureExt;
-use rmcp::model::{Tool, ToolAnnotations};
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-
+use super::entry::{Effect, Entry, entry};
 use super::script_args::ScriptArgs;
 use crate::blocking::OffThread;
-use crate::engine::{Activities, CancelArgs, Cancelled};
-use crate::error::{Error, Result};
+use crate::engine::{CancelArgs, Cancelled};
 use crate::planner::{DeleteArgs, Deleted, SaveArgs, Saved, ValidateArgs, Validated, WorkflowList};
-use crate::service::{Applied, ApplyArgs, GetArgs, ResumeArgs, RunArgs, Service, Starting};
+use crate::service::{Applied, ApplyArgs, GetArgs, ResumeArgs, RunArgs, Starting};
 use crate::setup::{ModelList, list_models};
-use crate::tools::arguments::{self, NoArgs};
-use crate::tools::schema::{self, Object};
+use crate::tools::arguments::NoArgs;
+use crate::tools::schema;
 use crate::views::{ArtifactPage, ListArgs, Preview, ReadArgs, RunList, ScriptPreview, Summary};
-
-pub type Reporter = Box<dyn FnMut(&RunState, &Activities) + Send>;
-type ToolFuture = Pin<Box<dyn Future<Output = Result<Value>> + Send>>;
-
-pub struct Entry {
-    pub definition: Tool,
-    pub call: Box<dyn Fn(Arc<Service>, Object, Reporter) -> ToolFuture + Send + Sync>,
-}
-
-/// A client sees one job's tools.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum ToolSet {
-    Workflows,
-    Knowledge,
-    Teams,
-}
-
-impl ToolSet {
-    fn entries(self) -> &'static [Entry] {
-        match self {
-            Self::Workflows => &TOOLS,
-            Self::Knowledge => &super::knowledge::TOOLS,
-            Self::Teams => &super::teams::TOOLS,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Effect {
-    Reads,
-    /// Calls vendors, and so spends money.
-    Spends,
-    /// Stores something, which is there only once however often it is repeated. It may reach the network.
-    Adds,
-    /// Replaces or ends something, in a way that is the same if repeated.
-    Destroys,
-}
 
 const VALIDATE: &str = "Check a workflow before anything else; it is free. Returns every problem at once, each with its line and a hint. With a workflow_id it also returns that workflow's YAML and hash. The format:
 name: review
@@ -90,7 +42,7 @@ report('Survey', text)
 return {count: notes.length}
 Also: inputs, pipeline, log, workflow.finish, .block and .loopUntil. There is no file, network, clock or randomness. The resource atlas://skill/references/scripts.md has the rest.";
 
-static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     use Effect::{Destroys, Reads, Spends};
     use schema::of_result;
     vec![
@@ -218,44 +170,3 @@ static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         ),
     ]
 });
-
-pub fn entry<Args, Out, Work>(
-    name: &'static str,
-    title: &str,
-    description: &'static str,
-    effect: Effect,
-    output: Object,
-    work: impl Fn(Arc<Service>, Args, Reporter) -> Work + Send + Sync + 'static,
-) -> Entry
-where
-    Args: DeserializeOwned + JsonSchema,
-    Out: Serialize,
-    Work: Future<Output = Result<Out>> + Send + 'static,
-{
-    let input = Arc::new(schema::of_arguments::<Args>());
-    let annotations = ToolAnnotations::with_title(title)
-        .read_only(effect == Effect::Reads)
-        .destructive(effect == Effect::Destroys)
-        .idempotent(effect != Effect::Spends)
-        .open_world(matches!(effect, Effect::Spends | Effect::Adds));
-    let definition = Tool::new(name, description, input.clone())
-        .with_title(title)
-        .with_raw_output_schema(Arc::new(output))
-        .with_annotations(annotations);
-    let call = move |service, given, report| -> ToolFuture {
-        let answer = arguments::parse(given, &input).map(|args| work(service, args, report));
-        // A request that is never answered would leave its client waiting for ever.
-        let result = AssertUnwindSafe(async move { Ok(json!(answer?.await?)) }).catch_unwind();
-        Box::pin(async move { result.await.unwrap_or_else(|panic| Err(Error::of_panic(&*panic))) })
-    };
-    Entry { definition, call: Box::new(call) }
-}
-
-pub fn find(sets: &[ToolSet], name: &str) -> Option<&'static Entry> {
-    sets.iter().flat_map(|set| set.entries()).find(|entry| entry.definition.name == name)
-}
-
-pub fn definitions(sets: &[ToolSet]) -> Vec<Tool> {
-    let sets: std::collections::BTreeSet<_> = sets.iter().collect();
-    sets.into_iter().flat_map(|set| set.entries()).map(|entry| entry.definition.clone()).collect()
-}

@@ -1,0 +1,208 @@
+//! How a call or a process began and ended.
+
+use std::collections::BTreeMap;
+
+use atlas_provider_sdk::{Billing, Failure, Usage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::failure::FailedCode;
+use super::process::Change;
+use crate::digest::Digest;
+use crate::model::{Binding, ModelRef};
+use crate::money::NanoUsd;
+use crate::text::clip;
+use crate::workflow::Product;
+
+pub const REASON_CHARS_MAX: usize = 500;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CallStart {
+    pub model: ModelRef,
+    /// The most that the call can cost. Null if the model has no price.
+    pub reserved_nanousd: Option<NanoUsd>,
+    /// What was added to the projection to say why the last reply was rejected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub correction: Option<String>,
+    /// The team's messages that this call is the first to carry, by sequence number.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mail: Vec<u32>,
+}
+
+impl CallStart {
+    /// With nothing reserved yet.
+    pub fn of(model: &ModelRef) -> Self {
+        Self { model: model.clone(), reserved_nanousd: None, correction: None, mail: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CallEnd {
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    pub usage: Option<Usage>,
+    pub cost: Cost,
+    /// The reply's text as it came.
+    pub reply: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<Digest>,
+    pub duration_ms: u64,
+}
+
+impl CallEnd {
+    /// A call that was reserved and then never left.
+    pub fn unsent() -> Self {
+        let verdict = Verdict::void("the run was stopped before this began");
+        Self { verdict, usage: None, cost: Cost::Known(NanoUsd::ZERO), reply: None, reasoning: None, duration_ms: 0 }
+    }
+
+    /// With nothing stored of the reply.
+    pub fn billed(verdict: Verdict, billing: Billing, binding: &Binding, start: &CallStart, duration_ms: u64) -> Self {
+        let (usage, cost) = match billing {
+            Billing::Free => (None, Cost::Known(NanoUsd::ZERO)),
+            Billing::Used(usage) => (Some(usage), Cost::of(binding, &usage)),
+            Billing::Unknown => (None, Cost::at_bound(start)),
+        };
+        Self { verdict, usage, cost, reply: None, reasoning: None, duration_ms }
+    }
+
+    /// A call whose answer was never seen. It may have been billed, so its reservation counts as spent.
+    pub fn unknown(start: &CallStart, reason: &str, duration_ms: u64) -> Self {
+        let verdict = Verdict::OutcomeUnknown { reason: reason.to_owned() };
+        Self { verdict, usage: None, cost: Cost::at_bound(start), reply: None, reasoning: None, duration_ms }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ProcessEnd {
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    /// All that it printed.
+    pub transcript: Option<Digest>,
+    pub duration_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "verdict", rename_all = "snake_case")]
+pub enum Verdict {
+    Accepted(Accepted),
+    /// One of an agent's calls, or a model's search, passed back to it. Its work is judged as a whole.
+    Relayed,
+    /// The artifact holds the calls that the reply asks for, and its signed reasoning.
+    WantsTools {
+        calls: Digest,
+    },
+    Rejected {
+        #[schemars(with = "String")]
+        code: FailedCode,
+        reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        retry_after_ms: Option<u64>,
+    },
+    OutcomeUnknown {
+        reason: String,
+    },
+}
+
+impl Verdict {
+    pub fn rejected(code: impl Into<FailedCode>, reason: &str) -> Self {
+        Self::Rejected { code: code.into(), reason: clip(reason, REASON_CHARS_MAX), retry_after_ms: None }
+    }
+
+    /// For an attempt that Atlas or its machine cut short before it could count. It is made again, and uses up no retry.
+    pub fn void(reason: &str) -> Self {
+        Self::rejected(FailedCode::Interrupted, reason)
+    }
+
+    pub fn of_failure(failure: &Failure) -> Self {
+        let reason = clip(&failure.reason, REASON_CHARS_MAX);
+        Self::Rejected { code: failure.code.into(), reason, retry_after_ms: failure.retry_after_ms }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Accepted {
+    pub output: Digest,
+    /// The `when` values that the reply chose, in lower case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub route: Vec<String>,
+    /// Doubts that were not enough to reject the reply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Box<Change>>,
+    /// The new contents of the files that `change` touches.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contents: Vec<Digest>,
+    /// Files that were collected after an agent, by the names that nodes consume.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub collected: BTreeMap<String, Digest>,
+}
+
+impl Accepted {
+    pub fn product(&self, product: Product) -> Option<Digest> {
+        match product {
+            Product::Output => Some(self.output),
+            Product::Diff => Some(self.change.as_ref()?.patch_digest),
+            Product::Error | Product::Changes => None,
+        }
+    }
+
+    pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
+        let change = self.change.iter().flat_map(|change| change.digests());
+        [self.output].into_iter().chain(change).chain(self.contents.iter().chain(self.collected.values()).copied())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "basis", content = "nanousd", rename_all = "snake_case")]
+pub enum Cost {
+    /// Reported usage at the plan's price, or nothing for a call that cannot have been billed.
+    Known(NanoUsd),
+    /// The usage or the cost was not reported, so the most that it can be stands in.
+    UpperBound(NanoUsd),
+    Unpriced,
+}
+
+impl Cost {
+    pub fn of(binding: &Binding, usage: &Usage) -> Self {
+        match (binding.reports_cost, usage.reported_nanousd, binding.price) {
+            (true, Some(reported), _) => Self::Known(NanoUsd(reported)),
+            (true, None, Some(price)) => Self::UpperBound(price.cost(usage)),
+            (false, _, Some(price)) => Self::Known(price.cost(usage)),
+            (_, _, None) => Self::Unpriced,
+        }
+    }
+
+    pub fn at_bound(start: &CallStart) -> Self {
+        match start.reserved_nanousd {
+            // What can cost at most nothing is known to have cost nothing.
+            Some(NanoUsd::ZERO) => Self::Known(NanoUsd::ZERO),
+            Some(reserved) => Self::UpperBound(reserved),
+            None => Self::Unpriced,
+        }
+    }
+
+    pub fn accounted(self) -> Option<NanoUsd> {
+        match self {
+            Self::Known(amount) | Self::UpperBound(amount) => Some(amount),
+            Self::Unpriced => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SkipCode {
+    BreakerOpen,
+    ThinkingUnsupported,
+}
+
+impl SkipCode {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::BreakerOpen => "passed over: it has failed three times running in the last ten minutes",
+            Self::ThinkingUnsupported => "passed over: it cannot be asked for this node's `thinking`",
+        }
+    }
+}
