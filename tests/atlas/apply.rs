@@ -156,3 +156,23 @@ fn a_request_for_changes_stands_until_the_same_gate_approves() {
     decide(&bench, &page, "lead@2", "approve");
     assert_eq!(bench.cli_json(&["apply", id(&run)])["applied"], true);
 }
+
+#[test]
+fn ctrl_c_lets_an_apply_finish_and_what_a_killed_one_left_is_removed() {
+    let bench = with_agent("mkdir new; for n in $(seq 400); do echo $n > new/$n.txt; done; say");
+    let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
+    let run = mcp.run(GATED_CODER);
+    page.accepts(&run["gates"][0], "approve", "");
+    let staging = || {
+        let names = std::fs::read_dir(bench.path("project")).unwrap().map(|entry| entry.unwrap().file_name());
+        names.filter(|name| name.to_string_lossy().starts_with(".atlas-apply-")).count()
+    };
+    bench.write("project/.atlas-apply-killed/new-0", "1\n");
+    let mut applying = bench.spawn(&["apply", id(&run)]);
+    wait_until("it has begun to write", || staging() == 2 || applying.has_exited());
+    if !applying.has_exited() {
+        applying.signal("INT");
+    }
+    assert_eq!(applying.finish().code, 0);
+    assert_eq!((files_under(&bench.path("project/new")).len(), staging()), (400, 0));
+}

@@ -141,6 +141,28 @@ fn greedy(seen: &Seen, random: &mut fastrand::Rng) -> Reply {
     if random.bool() { reply.usage(Value::Null) } else { reply.tokens(seen.prompt.len() as u64 + 200, cap) }
 }
 
+/// Holds what the vendor has served since it was last asked, at its own prices, against the calls in these events.
+fn assert_bill_is_accounted(bench: &Bench, prices: &Value, events: &[Value]) {
+    let served = bench.vendor.take();
+    let calls = Vec::from_iter(
+        events.iter().filter(|event| event["type"] == "call_finished" && event["verdict"] != "outcome_unknown"),
+    );
+    assert_eq!(served.len(), calls.len());
+    let cost = |seen: &Seen| {
+        let rate = |name: &str| prices[if seen.model == "backup" { "B:*" } else { "A:*" }][name].as_f64().unwrap();
+        let output_tokens = seen.body["max_tokens"].as_f64().unwrap();
+        ((seen.prompt.len() + 200) as f64 * rate("input_per_m") + output_tokens * rate("output_per_m")) / 1e6
+            + rate("per_call_usd")
+    };
+    // It charges nothing for a server error, and the dearest requests are taken to be those.
+    let free = calls.iter().filter(|call| call["code"] == "unavailable").count();
+    let mut costs = Vec::from_iter(served.iter().map(cost));
+    costs.sort_by(f64::total_cmp);
+    let billed: f64 = costs[..costs.len() - free].iter().sum();
+    let accounted = calls.iter().map(|call| call["cost"]["nanousd"].as_f64().unwrap()).sum::<f64>() / 1e9;
+    assert!(billed <= accounted + 1e-6, "the vendor billed {billed}, and the ledger accounts for {accounted}");
+}
+
 #[test]
 fn under_random_prices_caps_parallelism_and_crashes_cost_passes_neither_cap_nor_quote() {
     let nanos = |usd: &Value| (usd.as_f64().unwrap() * 1e9).round() as u64;
@@ -150,9 +172,10 @@ fn under_random_prices_caps_parallelism_and_crashes_cost_passes_neither_cap_nor_
         let faults = std::sync::Mutex::new(random.fork());
         let bench = Bench::new(move |seen| greedy(seen, &mut faults.lock().unwrap()));
         let mut price = || json!({"input_per_m": random.f64() * 20.0, "output_per_m": random.f64() * 80.0, "cache_write_per_m": random.f64() * 25.0, "per_call_usd": random.f64() / 1000.0});
-        bench.configure("pricing.json", json!({"prices": {"A:*": price(), "B:*": price()}}));
+        let prices = json!({"A:*": price(), "B:*": price()});
+        bench.configure("pricing.json", json!({"prices": prices}));
         let common =
-            format!("fallback: ['B:m'], retry: {}, max_output_tokens: {}", random.u8(0..3), random.u16(10..300));
+            format!("fallback: ['B:backup'], retry: {}, max_output_tokens: {}", random.u8(0..3), random.u16(10..300));
         let guards = format!("guards: {{max_iterations: {}, max_parallelism: {}}}", random.u8(1..4), random.u8(1..4));
         bench.write("w.yaml", TANGLE.replace("COMMON", &common) + &guards);
 
@@ -160,9 +183,12 @@ fn under_random_prices_caps_parallelism_and_crashes_cost_passes_neither_cap_nor_
         let cap = (quote as f64 * [0.02, 0.1, 0.3, 5.0][random.usize(0..4)]) as u64;
         let mut run = bench.cli_json(&["run", "w.yaml", "t", "--max-cost", &format!("{:.9}", cap as f64 / 1e9)]);
         let run_id = id(&run).to_owned();
+        assert_bill_is_accounted(&bench, &prices, &bench.events(&run_id));
         for _ in 0..random.u8(0..4) {
-            bench.cut_ledger(&run_id, random.usize(1..bench.events(&run_id).len()));
+            let kept = random.usize(1..bench.events(&run_id).len());
+            bench.cut_ledger(&run_id, kept);
             run = bench.cli_json(&["resume", &run_id]);
+            assert_bill_is_accounted(&bench, &prices, &bench.events(&run_id)[kept..]);
         }
 
         let calls = bench.events_of(&run_id, "call_finished");

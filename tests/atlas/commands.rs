@@ -133,3 +133,15 @@ fn a_copy_has_the_projects_dependencies_and_they_lead_to_the_copy() {
     let rerun = mcp.ok("run_workflow", again);
     assert_eq!(output_of(&mut mcp, &rerun)["stdout"], "changed\nvendored twice");
 }
+
+#[test]
+fn inputs_that_would_share_a_file_or_overflow_its_name_are_refused_at_validation() {
+    let bench = allowing("off");
+    let mut mcp = bench.mcp();
+    for consumes in ["['data#/x/y', 'data#/x_y']".to_owned(), format!("['data#/{}']", "p".repeat(300))] {
+        let checked =
+            mcp.ok("validate_workflow", json!({"yaml": command(json!(["true"]), &format!("consumes: {consumes}"))}));
+        assert_eq!(checked["valid"], false);
+        assert_has(&checked["error"], "file");
+    }
+}

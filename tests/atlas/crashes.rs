@@ -71,10 +71,10 @@ fn a_ledger_cut_at_any_event_or_inside_any_line_resumes_to_the_unbroken_run() {
     let unbroken = mcp.run(STORY);
     let (run_id, calls) = (id(&unbroken), bench.vendor.take().len());
     assert_eq!((&unbroken["outputs"]["publish"]["text"], calls), (&json!("publish of version-3"), 23));
-    let (story, ledger) = (story_of(&bench, run_id), std::fs::read(bench.ledger(run_id)).unwrap());
-    let line_ends: Vec<usize> = (1..ledger.len()).filter(|&end| ledger[end - 1] == b'\n').collect();
+    let (story, ledger) = (story_of(&bench, run_id), std::fs::read_to_string(bench.ledger(run_id)).unwrap());
+    let line_ends: Vec<usize> = (1..ledger.len()).filter(|&end| ledger.as_bytes()[end - 1] == b'\n').collect();
     for cut in line_ends.iter().flat_map(|&end| [end, end + 1 + end % 150]).chain([ledger.len() - 1]) {
-        std::fs::write(bench.ledger(run_id), &ledger[..cut]).unwrap();
+        bench.cut_ledger_at(run_id, &ledger, cut);
         let answered = answered_calls(&bench, run_id).len();
         let resumed = mcp.ok("resume_run", json!({"run_id": run_id}));
         assert_eq!(story_of(&bench, run_id), story, "cut at byte {cut}");
@@ -139,6 +139,28 @@ fn random_kills_repeat_no_finished_step_lose_no_result_and_stay_under_the_cap() 
     eprintln!(
         "{kills} kills across {runs} runs; {lost} calls were in flight and redone; the dearest run accounted for ${dearest} of ${CAP_USD}"
     );
+}
+
+#[test]
+fn under_a_cap_that_binds_kills_never_let_the_vendors_bill_pass_it() {
+    // Each reply costs all but a trifle of its reservation, $0.002, so there is no slack for a lost call to hide in.
+    let bench = Bench::new(|seen| seen.done().tokens(10, 1000).after_ms(40));
+    let items = single("max_output_tokens: 1000, for_each: {over: xs}")
+        + "inputs: {xs: {type: array}}\nguards: {max_parallelism: 4}";
+    bench.write("w.yaml", items);
+    let list = format!("xs={}", json!(Vec::from_iter(0..100)));
+    let mut process = bench.spawn(&["run", "w.yaml", "t", "--input", &list, "--max-cost", "0.06"]);
+    for kill in 1..=3 {
+        wait_until("more calls have left", || bench.vendor.seen().len() >= 6 * kill || process.has_exited());
+        drop(process);
+        process = bench.spawn(&["resume", &bench.run_ids()[0]]);
+    }
+    process.finish();
+    let run = bench.cli_json(&["show", &bench.run_ids()[0]]);
+    let billed = bench.vendor.take().len() as f64 * 0.00201;
+    assert_eq!(run["failed_code"], "budget_exceeded");
+    assert!(run["totals"]["actual_cost_unknown_count"].as_u64().unwrap() > 0, "no kill met a call in flight");
+    assert!((0.03..=0.06).contains(&billed), "{billed}");
 }
 
 /// The model and prompt of every call whose answer the ledger holds.
@@ -284,4 +306,16 @@ fn a_disk_that_fills_stops_the_run_cleanly_and_leaves_it_resumable() {
         );
         bench.assert_verified(&run_id);
     }
+}
+
+#[test]
+fn prune_removes_the_folder_of_a_run_that_was_killed_before_it_began() {
+    let bench = Bench::echo();
+    bench.write("runs/20260101-000000-000001/writer.lock", "");
+    bench.write("runs/20260101-000000-000001/artifacts/plan", "{}");
+    bench.write("runs/notes/mine.txt", "not a run");
+    bench.cli_json(&["prune", "--keep", "5", "--dry-run"]);
+    assert_eq!(bench.run_ids().len(), 2);
+    bench.cli_json(&["prune", "--keep", "5"]);
+    assert_eq!(bench.run_ids(), ["notes"]);
 }

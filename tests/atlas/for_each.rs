@@ -256,3 +256,74 @@ guards: {max_iterations: 2}
     assert_eq!(later.len(), 3);
     later.iter().for_each(|seen| assert_eq!(seen.input("a.output"), format!("made of {}", seen.input("item"))));
 }
+
+#[test]
+fn the_error_of_a_list_names_its_lowest_failed_item_whichever_failed_first() {
+    let errors = [1, 3].map(|slow| {
+        let bench = Bench::new(move |seen| match seen.input("item").parse::<u64>().unwrap() {
+            item @ (1 | 3) => Reply::error(400, &format!("no to {item}")).after_ms(if item == slow { 300 } else { 0 }),
+            _ => seen.done(),
+        });
+        let mut mcp = bench.mcp();
+        let yaml = single("for_each: {over: xs}, on_error: continue") + "inputs: {xs: {type: array}}";
+        let run = mcp.run_with(&yaml, json!({"xs": [0, 1, 2, 3]}));
+        mcp.read(&run, "a.error")
+    });
+    assert_has(&errors[0], "a@1[1]");
+    assert_eq!(errors[0], errors[1]);
+}
+
+#[test]
+fn a_list_stops_as_soon_as_its_outputs_pass_the_limit() {
+    let bench = Bench::new(|_| Reply::text("x".repeat(15 << 20)));
+    let yaml = single("for_each: {over: xs}") + "inputs: {xs: {type: array}}\nguards: {max_parallelism: 1}";
+    let mut mcp = bench.mcp();
+    let run = mcp.run_with(&yaml, json!({"xs": Vec::from_iter(0..40)}));
+    assert_eq!(mcp.wait(&run)["failed_code"], "output_too_large");
+    assert!((9..=11).contains(&bench.vendor.tags().len()));
+}
+
+#[test]
+fn a_sub_workflow_can_be_given_both_its_item_and_the_whole_list() {
+    let bench = Bench::new(|seen| Reply::text(format!("{} of {}", seen.input("item"), seen.input("all"))));
+    bench.write("workflows/inner.yaml", single("consumes: [item, all]"));
+    let yaml = "{name: w, inputs: {xs: {type: array}}, nodes: [{id: each, type: workflow, workflow: inner, for_each: {over: xs}, with: {all: xs}}]}";
+    assert_has(&bench.mcp().run_with(yaml, json!({"xs": [7, 8]}))["outputs"], "8 of [7,8]");
+}
+
+#[test]
+fn lists_within_lists_are_quoted_without_walking_every_item() {
+    let bench = Bench::echo();
+    let list = "inputs: {xs: {type: array}}";
+    bench.write("workflows/inner.yaml", single("for_each: {over: xs, max_items: 3000}") + list);
+    let yaml = format!(
+        "name: w\n{list}\nnodes: [{{id: each, type: workflow, workflow: inner, for_each: {{over: xs, max_items: 3000}}, with: {{xs: xs, task: item}}}}]"
+    );
+    let preview = bench
+        .mcp()
+        .ok("dry_run_workflow", json!({"yaml": yaml, "task": "t", "inputs": {"xs": Vec::from_iter(0..3000)}}));
+    assert_eq!(
+        (&preview["quote"]["expected_calls"], &preview["quote"]["worst_case_calls"]),
+        (&json!(9e6), &json!(9_000_000))
+    );
+}
+
+#[test]
+fn a_long_run_is_listed_alike_with_its_checkpoint_without_it_and_with_a_stale_one() {
+    let bench = Bench::echo();
+    let yaml = single("for_each: {over: xs, max_items: 400}") + "inputs: {xs: {type: array}}";
+    let run = bench.mcp().run_with(&yaml, json!({"xs": Vec::from_iter(0..400)}));
+    let checkpoint = format!("runs/{}/tally.json", id(&run));
+    let saved = bench.read(&checkpoint);
+    let listed = || bench.cli_json(&["runs"])["runs"][0].clone();
+    let with_checkpoint = listed();
+    assert_eq!(
+        (&with_checkpoint["cost_usd"], &with_checkpoint["nodes_done"]),
+        (&run["totals"]["cost_usd"], &json!(["a"]))
+    );
+    bench.write(&checkpoint, "");
+    assert_eq!(listed(), with_checkpoint);
+    bench.write(&checkpoint, saved);
+    bench.cut_ledger(id(&run), 2);
+    assert_eq!((&listed()["status"], &listed()["cost_usd"]), (&json!("interrupted"), &json!(0.0)));
+}

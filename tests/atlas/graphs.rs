@@ -281,3 +281,18 @@ guards: {max_iterations: 3}";
     let moved = yaml.replace("review, when: __exhausted__", "fix, when: __exhausted__");
     assert_eq!(mcp.ok("validate_workflow", json!({"yaml": moved}))["problems"], json!([]));
 }
+
+#[test]
+fn a_node_may_consume_nothing() {
+    let bench = Bench::echo();
+    assert_eq!(bench.mcp().ok("run_workflow", json!({"yaml": single("consumes: []")}))["status"], "done");
+    assert_eq!(bench.vendor.prompts("a"), ["a"]);
+}
+
+#[test]
+fn a_run_whose_time_runs_out_during_its_summary_is_done() {
+    let bench = Bench::new(|seen| if seen.tag == "a" { seen.done() } else { Reply::never() });
+    let run = bench.mcp().run(&(single("") + "summary: {model: 'A:m'}\nguards: {timeout_s: 3}"));
+    assert_eq!((text(&run["status"]), text(&run["outputs"]["a"]["text"])), ("done", "a done"));
+    assert!(!run["finale"]["llm_summary_error"].is_null());
+}

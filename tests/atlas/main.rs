@@ -1,11 +1,15 @@
 //! Tests that drive the real binary, over MCP and the command line, against a scripted vendor.
 
+mod admission;
 #[cfg(unix)]
 mod agents;
 #[cfg(unix)]
 mod apply;
 mod approval_page;
+mod architecture;
 mod attempts;
+#[cfg(target_os = "linux")]
+mod breakdowns;
 mod budget;
 mod claude_cli;
 mod cli;
@@ -31,6 +35,7 @@ mod peers;
 mod plugins;
 mod protocol;
 mod quotes;
+mod reach;
 #[cfg(target_os = "linux")]
 mod real_agents;
 mod rehearsal;

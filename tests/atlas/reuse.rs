@@ -195,3 +195,29 @@ fn a_result_that_was_to_be_replaced_does_not_come_back_from_an_older_run() {
     mcp.ok("run_workflow", json!({"reuse_from": failed["run_id"]}));
     assert_eq!(asked(&bench).concat(), "abcbb");
 }
+
+#[test]
+fn a_prune_at_the_same_moment_keeps_the_source_or_the_run_is_refused() {
+    let bench = Bench::echo();
+    bench.write("w.yaml", CHAIN);
+    for delay_ms in 0..12 {
+        let source = bench.cli_json(&["run", "w.yaml", "t"]);
+        let reuse = bench.spawn(&["run", "--reuse-from", id(&source), "--json"]);
+        std::thread::sleep(std::time::Duration::from_millis(3 * delay_ms));
+        bench.cli(&["prune", "--keep", "0"]);
+        let result = reuse.finish().json();
+        assert!(result["status"] == "done" || result["code"] == "run_not_found", "{result:#}");
+    }
+}
+
+#[test]
+fn the_newest_run_is_the_last_one_started_even_after_a_change_of_time_zone() {
+    let bench = Bench::echo();
+    bench.write("w.yaml", single(""));
+    let run_in = |zone| {
+        Finished::from(bench.command(&["run", "w.yaml", "t", "--json"]).env("TZ", zone).output().unwrap()).json()
+    };
+    let (earlier, later) = (run_in("EAST-12"), run_in("WEST+11"));
+    assert_eq!(bench.cli_json(&["runs"])["runs"][0]["run_id"], later["run_id"]);
+    assert_eq!(bench.cli_json(&["prune", "--keep", "1"])["deleted"], json!([id(&earlier)]));
+}

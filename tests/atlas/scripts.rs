@@ -338,3 +338,18 @@ fn every_script_in_the_docs_runs_on_made_up_answers() {
         );
     }
 }
+
+#[test]
+fn any_amount_of_space_may_follow_export() {
+    let bench = Bench::echo();
+    let script = format!("export{}const meta = {{name: 'wide'}}\nreturn 1", " ".repeat(70_000));
+    assert_eq!(bench.mcp().run_script(&script)["graph"], "wide");
+}
+
+#[test]
+fn an_integer_that_javascript_rounds_brings_a_warning() {
+    let bench = Bench::new(|seen| Reply::text(format!(r#"{{"id": {}}}"#, seen.tag)));
+    let mut mcp = bench.mcp();
+    assert_has(&mcp.run_script("return (await agent('7304512398765432109')).id")["warnings"], "7304512398765432109");
+    assert_eq!(mcp.run_script("return (await agent('9007199254740991')).id")["warnings"], json!([]));
+}

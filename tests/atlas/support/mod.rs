@@ -177,10 +177,25 @@ impl Bench {
         self.events(run_id).into_iter().filter(|event| event["type"] == kind).collect()
     }
 
-    /// Leaves the ledger as a crash after its first `count` events would have.
+    /// Leaves the run as a crash after its first `count` events would have.
     pub fn cut_ledger(&self, run_id: &str, count: usize) {
         let text = std::fs::read_to_string(self.ledger(run_id)).unwrap();
-        std::fs::write(self.ledger(run_id), text.split_inclusive('\n').take(count).collect::<String>()).unwrap();
+        self.cut_ledger_at(run_id, &text, text.split_inclusive('\n').take(count).map(str::len).sum());
+    }
+
+    /// Keeps the start of `ledger`, and deletes the artifacts that only its later lines name.
+    pub fn cut_ledger_at(&self, run_id: &str, ledger: &str, bytes: usize) {
+        std::fs::write(self.ledger(run_id), &ledger.as_bytes()[..bytes]).unwrap();
+        let (kept, lost) =
+            ledger.split_at(ledger.as_bytes()[..bytes].iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
+        let first: Value = serde_json::from_str(ledger.lines().next().unwrap()).unwrap();
+        let plan = self.read(&format!("runs/{run_id}/artifacts/{}", text(&first["plan"])));
+        for file in files_under(&self.path(&format!("runs/{run_id}/artifacts"))) {
+            let digest = file.file_name().unwrap().to_str().unwrap();
+            if lost.contains(digest) && !kept.contains(digest) && !plan.contains(digest) {
+                std::fs::remove_file(&file).unwrap();
+            }
+        }
     }
 
     pub fn assert_verified(&self, run_id: &str) {
@@ -228,8 +243,7 @@ impl Process {
 
     #[cfg(unix)]
     pub fn signal(&self, name: &str) {
-        let script = format!("kill -s {name} {}", self.0.as_ref().unwrap().id());
-        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+        send_signal(name, &self.0.as_ref().unwrap().id().to_string());
     }
 }
 
@@ -304,4 +318,21 @@ pub fn copy_folder(from: &Path, to: &Path) {
         std::fs::create_dir_all(target.parent().unwrap()).unwrap();
         std::fs::write(target, std::fs::read(file).unwrap()).unwrap();
     }
+}
+
+/// The ids of the processes whose command lines hold this text and whose home is the bench's.
+#[cfg(target_os = "linux")]
+pub fn processes_with(bench: &Bench, words: &str) -> Vec<String> {
+    let home = bench.path("").display().to_string();
+    let holds = |id: &str, file: &str, part: &str| {
+        let bytes = std::fs::read(format!("/proc/{id}/{file}")).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).replace('\0', " ").contains(part)
+    };
+    let ids = std::fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    ids.filter(|id| holds(id, "cmdline", words) && holds(id, "environ", home.trim_end_matches('/'))).collect()
+}
+
+#[cfg(unix)]
+pub fn send_signal(name: &str, process_id: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -s {name} {process_id}")]).status().unwrap().success());
 }
