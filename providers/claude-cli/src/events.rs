@@ -120,10 +120,12 @@ impl Transcript {
 pub(crate) fn usage(result: &Value) -> Option<Usage> {
     let models = result["modelUsage"].as_object()?;
     let total = |field: &str| models.values().filter_map(|model| model[field].as_u64()).fold(0, u64::saturating_add);
-    let (cached, written) = (total("cacheReadInputTokens"), total("cacheCreationInputTokens"));
+    let cached = total("cacheReadInputTokens");
+    let written = total("cacheCreationInputTokens");
     let mut usage =
         Usage::new(total("inputTokens").saturating_add(cached).saturating_add(written), total("outputTokens"));
-    (usage.cached_input_tokens, usage.cache_write_tokens) = (cached, written);
+    usage.cached_input_tokens = cached;
+    usage.cache_write_tokens = written;
     usage.reasoning_tokens = total("thinkingTokens");
     // For a model that it does not know, it makes a price up.
     let is_priced = models.values().all(|model| model["costBasis"] != "unknown");

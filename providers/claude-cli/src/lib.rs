@@ -31,7 +31,8 @@ impl Module for ClaudeCli {
         let priced = api.models.iter().filter(|model| model.price.is_some());
         let like = |name: &str, model: &ModelInfo| {
             let mut model = model.clone();
-            (model.name, model.thinking) = (name.to_owned(), ThinkingKind::Effort);
+            model.name = name.to_owned();
+            model.thinking = ThinkingKind::Effort;
             model
         };
         // An alias means the newest of its family.

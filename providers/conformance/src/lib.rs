@@ -69,7 +69,8 @@ impl Suite<'_> {
         let mut connection = Connection::default();
         *self.either(&mut connection.openai_base_url, &mut connection.anthropic_base_url) =
             Some(format!("{url}/base/"));
-        (connection.key, connection.transport) = (Some(KEY.to_owned()), self.transport);
+        connection.key = Some(KEY.to_owned());
+        connection.transport = self.transport;
         self.module.connect(connection).expect("it connects")
     }
 
@@ -84,9 +85,11 @@ impl Suite<'_> {
     async fn sends_one_whole_request(&self) {
         let server = Server::start(Response::events(self.good().concat())).await;
         self.connect(&server.url).call(&request(), &|_| {}).await.expect("a good reply");
-        let (head, body) = (&server.received()[0].head, &server.received()[0].body);
+        let head = &server.received()[0].head;
+        let body = &server.received()[0].body;
         assert!(head.starts_with(self.either("post /base/chat/completions ", "post /base/v1/messages ")), "{head}");
-        let (bearer, own) = (format!("authorization: bearer {KEY}"), format!("x-api-key: {KEY}"));
+        let bearer = format!("authorization: bearer {KEY}");
+        let own = format!("x-api-key: {KEY}");
         assert!(head.contains(self.either(&bearer, &own)) && head.matches(KEY).count() == 1, "{head}");
         assert_eq!(head.contains("anthropic-version: "), self.transport == Transport::Anthropic);
         let caps: Vec<_> = ["max_tokens", "max_completion_tokens"].iter().filter_map(|field| body.get(field)).collect();
@@ -188,15 +191,16 @@ impl Suite<'_> {
     }
 
     async fn calls_at_once_and_hangs_up_when_dropped(&self) {
-        let (server, request) =
-            (Server::start(Response { batch: 40, ..Response::events(self.good().concat()) }).await, request());
+        let server = Server::start(Response { batch: 40, ..Response::events(self.good().concat()) }).await;
+        let request = request();
         let provider = self.connect(&server.url);
         let replies = futures_util::future::join_all((0..40).map(|_| provider.call(&request, &|_| {}))).await;
         assert!(replies.iter().all(Result::is_ok));
 
         let server =
             Server::start(Response { hangs: true, ..Response::events(wire::unfinished(self.transport)) }).await;
-        let (provider, shown_bytes) = (self.connect(&server.url), AtomicU64::new(0));
+        let provider = self.connect(&server.url);
+        let shown_bytes = AtomicU64::new(0);
         let observer = |activity| {
             if let Activity::Receiving { bytes } = activity {
                 shown_bytes.store(bytes, Ordering::Relaxed);

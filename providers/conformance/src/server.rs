@@ -51,7 +51,8 @@ pub struct Server {
 impl Server {
     pub async fn start(response: Response) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("loopback has a free port");
-        let (url, log) = (format!("http://{}", listener.local_addr().expect("it is bound")), Arc::<Log>::default());
+        let url = format!("http://{}", listener.local_addr().expect("it is bound"));
+        let log = Arc::<Log>::default();
         let shared = (log.clone(), Arc::new(Barrier::new(response.batch)), Arc::new(response));
         let task = tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
@@ -76,7 +77,8 @@ impl Server {
 
 async fn serve(socket: TcpStream, log: &Log, batch: &Barrier, response: &Response) -> std::io::Result<()> {
     socket.set_nodelay(true)?;
-    let (mut socket, mut head) = (BufReader::new(socket), String::new());
+    let mut socket = BufReader::new(socket);
+    let mut head = String::new();
     while socket.read_line(&mut head).await? > 2 {}
     let head = head.to_lowercase();
     let mut body =

@@ -21,7 +21,8 @@ impl Vendor for Deepseek {
     const NEEDS_REASONING_BACK: bool = true;
 
     fn describe(&self) -> Description {
-        let (flash, pro) = (Rates::per_million(0.3, 0.006, 1.2), Rates::per_million(1.32, 0.044, 3.96));
+        let flash = Rates::per_million(0.3, 0.006, 1.2);
+        let pro = Rates::per_million(1.32, 0.044, 3.96);
         let priced = [("deepseek-flash", flash), ("deepseek-v4-pro", pro), ("deepseek-v4-flash", flash)];
         let priced = priced.map(|(name, mut rates)| {
             rates.off_peak_percent = Some(50);

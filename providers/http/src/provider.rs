@@ -106,8 +106,8 @@ impl<V: Vendor> HttpProvider<V> {
     }
 
     fn open(&self, method: Method, transport: Transport, resource: &str) -> Result<RequestBuilder, Failure> {
-        let (base, key) =
-            (self.base_url(transport).unwrap_or_default().trim_end_matches('/'), self.connection.key.as_deref());
+        let base = self.base_url(transport).unwrap_or_default().trim_end_matches('/');
+        let key = self.connection.key.as_deref();
         Ok(match transport {
             Transport::Openai => openai::authorise(client::request(method, &format!("{base}/{resource}"))?, key),
             Transport::Anthropic => {

@@ -44,8 +44,9 @@ impl Query<'_> {
 
 impl Module for Search {
     fn describe(&self) -> Description {
-        let (mut description, mut model, mut rates) =
-            (Description::default(), ModelInfo::named("search"), Rates::default());
+        let mut description = Description::default();
+        let mut model = ModelInfo::named("search");
+        let mut rates = Rates::default();
         match self {
             Self::Tavily => {
                 description.key_variable = Some("TAVILY_API_KEY".to_owned());
@@ -139,7 +140,8 @@ impl Provider for Searcher {
             .collect();
         let mut reply = Reply::default();
         reply.notes.extend(results.is_empty().then(|| "the search found nothing".to_owned()));
-        (reply.text, reply.usage) = (json!(results).to_string(), Some(Usage::default()));
+        reply.text = json!(results).to_string();
+        reply.usage = Some(Usage::default());
         Ok(reply)
     }
 }
@@ -149,7 +151,8 @@ fn result(found: &Value, query: &Value) -> Option<Value> {
     let url = Url::parse(found["url"].as_str()?)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https") && url.as_str().len() <= URL_BYTES_MAX)?;
-    let (host, domains) = (url.host_str()?, query["include_domains"].as_array()?);
+    let host = url.host_str()?;
+    let domains = query["include_domains"].as_array()?;
     let is_within = |domain: &str| host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
     let cut = |key: &str, chars_max| found[key].as_str().map(|text| text.chars().take(chars_max).collect::<String>());
     (domains.is_empty() || domains.iter().filter_map(Value::as_str).any(is_within)).then(|| {

@@ -115,7 +115,9 @@ impl Gathered {
 
     /// A piece of a tool call. Some servers give every call the index 0, or none, so a new id also begins a new call.
     pub fn take_call(&mut self, index: &Value, id: &Value, name: &Value, arguments: &Value) {
-        let (index, id, name) = (index.as_u64(), id.as_str().unwrap_or_default(), name.as_str().unwrap_or_default());
+        let index = index.as_u64();
+        let id = id.as_str().unwrap_or_default();
+        let name = name.as_str().unwrap_or_default();
         let is_same = |(other, call): &(Option<u64>, ToolCall)| {
             *other == index && if id.is_empty() { name.is_empty() || index.is_some() } else { call.id == id }
         };

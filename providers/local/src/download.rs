@@ -47,7 +47,8 @@ async fn fetch(
     tokio::fs::create_dir_all(folder).await?;
     let (partial, partial_path) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
     let mut partial = tokio::fs::File::from_std(partial);
-    let (mut hasher, mut bytes) = (Sha256::new(), 0);
+    let mut hasher = Sha256::new();
+    let mut bytes = 0;
     while bytes <= file.bytes
         && let Some(chunk) = response.chunk().await?
     {

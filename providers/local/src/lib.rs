@@ -109,7 +109,8 @@ impl Provider for Local {
         let entry = catalog::find_embedder(model).ok_or_else(|| {
             Failure::new(FailureCode::BadRequest, Billing::Free, format!("its embedding models are {}", known()))
         })?;
-        let (mut embedders, folder) = (self.embedders.lock().await, self.models_dir.join(entry.name));
+        let mut embedders = self.embedders.lock().await;
+        let folder = self.models_dir.join(entry.name);
         let embedder = match embedders.get(entry.name) {
             Some(embedder) => embedder.clone(),
             None => {
@@ -127,12 +128,13 @@ impl Provider for Local {
             }
         };
         drop(embedders);
-        let (texts, mut embedded) = (texts.to_vec(), Embedded::default());
+        let texts = texts.to_vec();
+        let mut embedded = Embedded::default();
         let vectors = tokio::task::spawn_blocking(move || {
             texts.iter().map(|text| embedder.embed(text)).collect::<Result<_, _>>()
         });
-        (embedded.vectors, embedded.usage) =
-            (vectors.await.map_err(unavailable)?.map_err(unavailable)?, Some(Default::default()));
+        embedded.vectors = vectors.await.map_err(unavailable)?.map_err(unavailable)?;
+        embedded.usage = Some(Default::default());
         Ok(embedded)
     }
 

@@ -51,7 +51,8 @@ impl Model {
         // A prompt that spells a control token must stay text.
         tokenizer.set_encode_special_tokens(true);
         let token = |text| tokenizer.token_to_id(text).ok_or("it does not use the ChatML format");
-        let (turn_start, turn_end) = (token("<|im_start|>")?, token("<|im_end|>")?);
+        let turn_start = token("<|im_start|>")?;
+        let turn_end = token("<|im_end|>")?;
         let weights = std::fs::read(folder.join(catalog::WEIGHTS))?;
         let weights = VarBuilder::from_buffered_safetensors(weights, DType::F32, &Device::Cpu)?;
         Ok(Self { llama: Llama::load(weights, &config)?, config, tokenizer, turn_start, turn_end })

@@ -99,7 +99,9 @@ pub struct Rates {
 
 impl Rates {
     pub fn per_million(input: f64, cached_input: f64, output: f64) -> Self {
-        let (input_per_m, cached_input_per_m, output_per_m) = (Some(input), Some(cached_input), Some(output));
+        let input_per_m = Some(input);
+        let cached_input_per_m = Some(cached_input);
+        let output_per_m = Some(output);
         Self { input_per_m, cached_input_per_m, output_per_m, ..Self::default() }
     }
 }

@@ -36,7 +36,8 @@ impl Vendor for SuperAi {
 
     /// All three families are turned off by a switch, not by an effort of `none`.
     fn ask_to_think(&self, draft: &mut Draft<'_>, level: Thinking) {
-        let (model, is_switch) = (&draft.request.model, draft.transport == Transport::Openai && level == Thinking::Off);
+        let model = &draft.request.model;
+        let is_switch = draft.transport == Transport::Openai && level == Thinking::Off;
         if is_switch && is_of("qwen", model) {
             draft.body["enable_thinking"] = false.into();
         } else if is_switch && (is_of("doubao", model) || is_of("glm", model)) {
