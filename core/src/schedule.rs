@@ -290,8 +290,8 @@ impl<'a> Schedule<'a> {
         let supplies = self.graph.wiring.reads[node].iter().map(|read| self.supply(read.source)).collect();
         self.phases[node] = Phase::Running;
         let history = &mut self.history[node];
-        history.passes = history.passes + 1;
-        history.counted = history.counted + 1;
+        history.passes += 1;
+        history.counted += 1;
         let pass = history.passes;
         let mut feedback = history.sent_back.take().unwrap_or_default();
         if history.counted > self.graph.workflow.guards.iterations() {

@@ -50,7 +50,7 @@ struct Group<'g> {
 }
 
 enum Members<'g> {
-    Workflow(Frame<'g>, Schedule<'g>),
+    Workflow(Frame<'g>, Box<Schedule<'g>>),
     List(&'g Graph, Box<Items>),
 }
 
@@ -111,7 +111,7 @@ impl<'g> Walk<'g> {
             items_listed: 0,
             intolerant: None,
         };
-        walk.open(None, Scope::default(), Members::Workflow(Frame::root(graph), Schedule::new(&graph.checked)));
+        walk.open(None, Scope::default(), Members::Workflow(Frame::root(graph), Schedule::new(&graph.checked).into()));
         walk
     }
 
@@ -324,7 +324,7 @@ impl<'g> Walk<'g> {
             let catch = if spec.on_error == OnError::Stop { Catch::Nothing } else { Catch::AllButFatal };
             let scope = scope.catching(catch).guarded(id, &child.checked.workflow.guards);
             let frame = Frame::child(child, &ticket.step, inputs, &mut self.checked_inputs, world);
-            frame.map(|frame| (None, scope, Members::Workflow(frame, Schedule::new(&child.checked))))
+            frame.map(|frame| (None, scope, Members::Workflow(frame, Schedule::new(&child.checked).into())))
         } else {
             self.count_busy(&ticket, 1);
             let supplied = world.with_state(|state| supplied(graph, spec, id, inputs, state));

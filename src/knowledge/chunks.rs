@@ -34,7 +34,7 @@ pub fn chunks(text: &str, has_headings: bool) -> Vec<Chunk> {
         while !rest.is_empty() {
             let (piece, after) = rest.split_at(cut(rest));
             chunks.push(Chunk { offset, text: piece.to_owned(), heading: heading.clone() });
-            offset = offset + piece.chars().count();
+            offset += piece.chars().count();
             rest = after;
         }
     }

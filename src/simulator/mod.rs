@@ -11,6 +11,7 @@ mod workflows;
 mod world;
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Range;
 use std::panic::catch_unwind;
 
@@ -77,7 +78,7 @@ fn the_engine_keeps_its_promises_in_every_world() {
             *happenings.entry(name).or_default() += count;
         }
     }
-    println!("{happenings:?}");
+    writeln!(std::io::stderr(), "{happenings:?}").unwrap();
     let expected = [
         "kill",
         "power cut",

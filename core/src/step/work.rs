@@ -39,7 +39,7 @@ pub struct ToolLoop {
     pub names: Vec<String>,
     pub turns_max: u32,
     /// The backend behind `web_search`.
-    pub searcher: Option<Binding>,
+    pub searcher: Option<Box<Binding>>,
     /// What `read_artifact` offers of the run's task, inputs and attachments.
     pub readable_givens: BTreeMap<String, Digest>,
     /// The nodes whose outputs `read_artifact` offers. They all come before this one, so timing plays no part.
@@ -213,7 +213,7 @@ impl ToolLoop {
         Self {
             names: node.tools.clone(),
             turns_max: node.turns(),
-            searcher: node.searcher().and_then(|model| plan.models.get(&model).cloned()),
+            searcher: node.searcher().and_then(|model| plan.models.get(&model).cloned()).map(Box::new),
             readable_givens: givens.map(|(name, given)| (name.clone(), given.sha256)).collect(),
             readable_nodes: Vec::new(),
         }

@@ -165,7 +165,7 @@ impl Intake<'_> {
                     "Give the full path of a folder, or of a regular file of up to 100 MiB.",
                 )
             })?;
-        Ok(extract(format, bytes).await?)
+        extract(format, bytes).await
     }
 
     /// Each file is a source of its own, so a folder that was cut short can be added again to finish it.
@@ -240,6 +240,6 @@ impl Intake<'_> {
         })
         .await;
         self.store = Some(store);
-        Ok(added?)
+        added
     }
 }

@@ -164,12 +164,12 @@ impl KnowledgeBase {
     }
 
     pub fn remove_source(&self, id: &str) -> Result<Source> {
-        Ok(self.store(false)?.remove_source(id)?)
+        self.store(false)?.remove_source(id)
     }
 
     pub fn remove_collection(&self, id: &str) -> Result<Collection> {
         let mut store = self.store(false)?;
         let collection = store.collection(Some(id))?;
-        Ok(store.remove_collection(&collection).map(|()| collection)?)
+        store.remove_collection(&collection).map(|()| collection)
     }
 }
