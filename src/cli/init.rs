@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::args::{Allowed, Editor};
 use super::{Front, editor};
-use crate::config::{Agents, Grant};
+use crate::config::{Agents, Permission};
 use crate::error::Result;
 use crate::mcp::ToolSet;
 use crate::store::AtPath;
@@ -19,10 +19,10 @@ impl Front {
         let shown = |path: PathBuf| path.display().to_string();
         let (written, kept): (Vec<String>, Vec<String>) =
             (written.chain(installed.written).map(shown).collect(), installed.kept.into_iter().map(shown).collect());
-        let (grants, allowed): (Vec<Grant>, Vec<&str>) = (allow.iter())
+        let (grants, allowed): (Vec<Permission>, Vec<&str>) = (allow.iter())
             .map(|what| match what {
-                Allowed::Agents => (Grant::Agents, "agents"),
-                Allowed::Commands => (Grant::Commands, "commands"),
+                Allowed::Agents => (Permission::Agents, "agents"),
+                Allowed::Commands => (Permission::Commands, "commands"),
             })
             .unzip();
         if !grants.is_empty() {

@@ -95,7 +95,8 @@ impl Front {
         if !self.json && named.as_ref().is_some_and(|named| !self.show_problems(named)) {
             return Ok(Exit::InvalidInput);
         }
-        let (dry_run, rehearses) = (run.dry_run || run.rehearse, run.rehearse);
+        let rehearses = run.rehearse;
+        let dry_run = run.dry_run || rehearses;
         let plan = plan_args(run, named.as_ref())?;
         if dry_run {
             self.print(&self.service.dry_run(&plan, rehearses)?, views::dry_run)?;

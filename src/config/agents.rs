@@ -66,7 +66,7 @@ struct Cli {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Grant {
+pub enum Permission {
     Agents,
     Commands,
 }
@@ -139,13 +139,13 @@ impl Agents {
     }
 
     /// Turns opt-ins on, and leaves the rest of the file as it is.
-    pub fn grant(home: &Home, grants: &[Grant]) -> Result<(), Box<Problem>> {
+    pub fn grant(home: &Home, grants: &[Permission]) -> Result<(), Box<Problem>> {
         Self::load(home)?;
         let file = home.config_dir().join(FILE);
         let mut fields: serde_json::Map<String, Value> = super::read_json(&file)?;
         fields.extend(grants.iter().map(|grant| match grant {
-            Grant::Agents => ("runner".to_owned(), "local_cli".into()),
-            Grant::Commands => ("allow_commands".to_owned(), true.into()),
+            Permission::Agents => ("runner".to_owned(), "local_cli".into()),
+            Permission::Commands => ("allow_commands".to_owned(), true.into()),
         }));
         let write = || -> io::Result<()> {
             let mut new = tempfile::NamedTempFile::new_in(home.config_dir())?;

@@ -25,7 +25,7 @@ use serde::de::DeserializeOwned;
 
 use crate::platform;
 
-pub use agents::{Agents, Grant, Runner, SandboxPolicy};
+pub use agents::{Agents, Permission, Runner, SandboxPolicy};
 pub use binding::{Connected, Unavailable, connect};
 pub use capabilities::Capabilities;
 pub use catalog::CONCURRENCY_DEFAULT;

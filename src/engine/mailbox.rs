@@ -72,9 +72,10 @@ impl Engine {
         patience: Duration,
         receipt: impl FindReceipt<T>,
     ) -> Result<Option<T>> {
-        let deadline = Instant::now() + patience;
         let run = folder.clone();
         let mut follower = self.blocking(move |engine| engine.follow(&run)).await?;
+        // Counted from here, so that a slow read of the ledger cannot use it up before the letter has left.
+        let deadline = Instant::now() + patience;
         let mut is_posted = false;
         loop {
             if let Some(found) = follower.with_state(&receipt)? {

@@ -70,7 +70,7 @@ impl Writer {
         let journal = &context.journal;
         let limit = self.program.plan().workflow.guards.timeout_s.map_or(Duration::MAX, seconds);
         let time_left = limit.saturating_sub(journal.with_state(|state| state.running_time));
-        context.take_stock()?;
+        context.close_lost_attempts()?;
         // What an earlier writer had decided holds before any step can start.
         if journal.with_state(|state| state.fatal_failure().is_some()) {
             context.halt();
@@ -78,11 +78,11 @@ impl Writer {
         if time_left.is_zero() {
             context.abort(Abort::TimedOut);
         }
-        heed(context, accept_inbox(journal));
+        act_on_letters(context, accept_inbox(journal));
         let stop_reason = tokio::select! {
             biased;
             stop_reason = drive_and_drain(driver, context) => stop_reason,
-            never = self.keep_house(context, letters, time_left) => match never {},
+            never = self.run_background_duties(context, letters, time_left) => match never {},
         };
         context.lose_unclaimed()?;
         if let Some(breakdown) = context.breakdown() {
@@ -107,7 +107,7 @@ impl Writer {
     }
 
     /// Beside the steps: commits what no reservation has, takes letters, and keeps the run's deadline.
-    async fn keep_house(
+    async fn run_background_duties(
         &self,
         context: &RunContext,
         letters: &mut mpsc::UnboundedReceiver<Letter>,
@@ -124,13 +124,13 @@ impl Writer {
         };
         let from_this_process = async {
             while let Some(letter) = letters.recv().await.filter(|_| context.abort_reason().is_none()) {
-                heed(context, accept(journal, letter));
+                act_on_letters(context, accept(journal, letter));
             }
         };
         let from_other_processes = async {
             while context.abort_reason().is_none() {
                 tokio::time::sleep(INBOX_INTERVAL).await;
-                heed(context, accept_inbox(journal));
+                act_on_letters(context, accept_inbox(journal));
                 self.announce_gates(journal);
             }
         };
@@ -185,7 +185,7 @@ async fn drive_and_drain(driver: &mut Driver<'_>, context: &Arc<RunContext>) -> 
 }
 
 /// Acts on the letters that have just been accepted.
-fn heed(context: &RunContext, accepted: Stored<()>) {
+fn act_on_letters(context: &RunContext, accepted: Stored<()>) {
     match accepted {
         Err(error) => context.break_down(error),
         Ok(()) if context.journal.with_state(|state| state.cancel.is_some()) => context.abort(Abort::Cancelled),

@@ -65,5 +65,5 @@ pub fn supplied(artifacts: &Artifacts, outputs: &[(String, Digest)]) -> Supplied
         Err(_) => format!("{name} is damaged\n"),
     });
     let results = Content::Inline(HashedText::new(clip(&lines.collect::<String>(), RESULTS_CHARS_MAX)));
-    Supplied { inputs: vec![Input::new(Reference::given("results"), results)], workspace: None }
+    Supplied { inputs: vec![Input::new(Reference::given("results"), results)], ..Supplied::default() }
 }

@@ -97,9 +97,10 @@ pub fn forecast(
             Some(Err(Unprojectable::Read(error))) => return Err(error),
             Some(Err(Unprojectable::Failure(_))) | None => None,
         };
-        let reach = reach(spec, id, supplied.workspace.as_ref(), &world.state, fingerprints);
-        let found =
-            projection.as_ref().and_then(|projection| reusable.take(&reuse_keys(spec, projection.key, &reach), id));
+        let reach = reach(spec, id, &supplied, &world.state, fingerprints);
+        let found = projection.as_ref().and_then(|projection| {
+            reusable.take(&reuse_keys(spec, projection.key, projection.first_release_key, &reach), id)
+        });
         let node = nodes.entry(id.node.clone()).or_default();
         let Some(Kept { result, artifacts, .. }) = found else {
             node.due += 1;

@@ -90,6 +90,13 @@ impl<'g> Frame<'g> {
         Ok(Self { graph, parent: Some(step.id.clone()), givens, feedback: inputs })
     }
 
+    /// What `read_artifact` offers in a sub-workflow. The root's are part of each step's spec.
+    pub fn readable(&self) -> Vec<(String, Input)> {
+        let has_text = |input: &Input| matches!(input.content, Content::Artifact(_) | Content::Inline(_));
+        let givens = self.givens.iter().filter(|(_, input)| self.parent.is_some() && has_text(input));
+        givens.map(|(name, input)| (name.clone(), input.clone())).collect()
+    }
+
     pub fn step_id(&self, node: usize, pass: u32) -> StepId {
         StepId::new(self.parent.as_ref(), &self.graph.checked.workflow.nodes[node].id, pass)
     }
@@ -169,7 +176,7 @@ pub fn supplied(graph: &Graph, spec: &StepSpec, step: &StepId, inputs: Vec<Input
             start: change.map_or(frozen.tree, |change| change.result_digest),
         })
     };
-    Supplied { workspace: workspace(), inputs }
+    Supplied { workspace: workspace(), inputs, readable: Vec::new() }
 }
 
 fn explain(target: &Target, absence: Absence) -> String {

@@ -17,9 +17,9 @@ use crate::store::ARRAY_BYTES_MAX;
 
 /// What a list's output says of its steps, besides their results.
 #[derive(Default)]
-pub struct Listing {
+pub struct Labels {
     /// For each step: the `path` of each of its elements that has one, or its query.
-    pub labels: Vec<Vec<String>>,
+    pub by_step: Vec<Vec<String>>,
     /// A rehearsal runs only the first few steps, and the last of those stands for the rest.
     pub taken: u32,
     pub queries_dropped: usize,
@@ -40,7 +40,7 @@ struct Entry<'a> {
     error: Option<String>,
 }
 
-impl Listing {
+impl Labels {
     fn outcome(&self, step: &StepId, index: u32, world: &impl World) -> Option<Outcome> {
         world.outcome(&step.with_item(index.min(self.taken - 1)))
     }
@@ -49,7 +49,7 @@ impl Listing {
         let is_batched = spec.for_each.as_ref().is_some_and(|each| each.batch > 1);
         let mut array = b"[".to_vec();
         let mut failed = 0;
-        for (index, labels) in (0..).zip(&self.labels) {
+        for (index, labels) in (0..).zip(&self.by_step) {
             let outcome = self.outcome(step, index, world);
             let made = |product, is_json| {
                 product_of(outcome.as_ref(), product).map(|digest| embed(digest, is_json, world)).transpose()
@@ -68,12 +68,12 @@ impl Listing {
             let _ = serde_json::to_writer(&mut array, &entry);
             check_size(array.len()).map_err(GroupError::Failure)?;
         }
-        array.extend_from_slice(if self.labels.is_empty() { b"]" } else { b"\n]" });
+        array.extend_from_slice(if self.by_step.is_empty() { b"]" } else { b"\n]" });
         let mut notes = Vec::new();
         if failed > 0 {
-            notes.push(format!("{failed} of {} items failed, which max_failures allows", self.labels.len()));
+            notes.push(format!("{failed} of {} items failed, which max_failures allows", self.by_step.len()));
         }
-        if self.labels.is_empty() {
+        if self.by_step.is_empty() {
             notes.push("it had no items".to_owned());
         }
         Ok(Accepted { output: world.put(array)?, notes, ..Accepted::default() })
@@ -86,19 +86,19 @@ impl Listing {
         world: &mut impl World,
     ) -> Result<Accepted, GroupError> {
         let mut results = Vec::<Value>::new();
-        for index in 0..self.labels.len() as u32 {
+        for index in 0..self.by_step.len() as u32 {
             if let Some(found) = product_of(self.outcome(step, index, world).as_ref(), Product::Output) {
                 results.extend(serde_json::from_slice::<Vec<Value>>(&world.read(found)?).unwrap_or_default());
             }
         }
         let output = json!({
             "backend": search.backend,
-            "queries": self.labels.concat(),
+            "queries": self.by_step.concat(),
             "truncated_queries": self.queries_dropped,
             "results": results,
         });
         let mut notes = Vec::new();
-        if self.labels.is_empty() {
+        if self.by_step.is_empty() {
             notes.push("it had no queries".to_owned());
         }
         if self.queries_dropped > 0 {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::gather::{Listing, check_size};
+use super::gather::{Labels, check_size};
 use super::world::{GroupError, World};
 use crate::config::Query;
 use crate::step::Step;
@@ -27,7 +27,7 @@ pub struct Items {
     /// At the head of a loop: what each step gave on the earlier pass.
     earlier: Vec<Option<Arc<str>>>,
     is_untrusted: bool,
-    listing: Listing,
+    labels: Labels,
     failure_count: u32,
     lowest_failure: Option<(StepId, RunFailure)>,
     /// Of the outputs and diffs so far. The node's own output will be no smaller.
@@ -147,8 +147,8 @@ impl Items {
         };
         let texts: Vec<Arc<str>> = batches().take(world.items_max()).map(text_of).collect();
         let labels = batches().map(|batch| batch.iter().filter_map(|one| path_of(one)).collect()).collect();
-        let listing = Listing { labels, taken: texts.len() as u32, queries_dropped: 0 };
-        Ok(Self { texts: texts.into_iter(), inputs, earlier, is_untrusted, listing, ..Self::default() })
+        let labels = Labels { by_step: labels, taken: texts.len() as u32, queries_dropped: 0 };
+        Ok(Self { texts: texts.into_iter(), inputs, earlier, is_untrusted, labels, ..Self::default() })
     }
 
     fn of_search(
@@ -176,7 +176,7 @@ impl Items {
         let texts: Vec<Arc<str>> = queries.iter().map(message).collect();
         let labels = queries.into_iter().map(|query| vec![query]).collect();
         Ok(Self {
-            listing: Listing { labels, taken: texts.len() as u32, queries_dropped },
+            labels: Labels { by_step: labels, taken: texts.len() as u32, queries_dropped },
             texts: texts.into_iter(),
             inputs: vec![Input::new(Reference::given("query"), Content::Absent(String::new()))],
             ..Self::default()
@@ -184,13 +184,13 @@ impl Items {
     }
 
     pub fn count(&self) -> u32 {
-        self.listing.labels.len() as u32
+        self.labels.by_step.len() as u32
     }
 
     /// `None` once every step has begun.
     pub fn next_index(&self) -> Option<u32> {
         let left = self.texts.len() as u32;
-        (left > 0).then(|| self.listing.taken - left)
+        (left > 0).then(|| self.labels.taken - left)
     }
 
     /// The inputs of the step at `next_index`.
@@ -245,8 +245,8 @@ impl Items {
     /// The node's output, once every step has ended.
     pub fn gather(&self, spec: &StepSpec, step: &StepId, world: &mut impl World) -> Result<Accepted, GroupError> {
         match &spec.work {
-            Work::Search(search) => self.listing.gather_results(search, step, world),
-            _ => self.listing.gather_array(spec, step, world),
+            Work::Search(search) => self.labels.gather_results(search, step, world),
+            _ => self.labels.gather_array(spec, step, world),
         }
     }
 }

@@ -90,23 +90,28 @@ impl Graph {
 
     /// The nodes, at any depth, that are shown what this graph knows as `name`, or a part of it.
     pub fn readers(&self, name: &str) -> Vec<&StepSpec> {
+        self.readers_and(name, |_| false)
+    }
+
+    /// As `readers`, with the nodes whose models could fetch it with a tool.
+    pub fn possible_readers(&self, name: &str) -> Vec<&StepSpec> {
+        self.readers_and(name, |spec| spec.work.reads_artifacts())
+    }
+
+    fn readers_and(&self, name: &str, is_counted: fn(&StepSpec) -> bool) -> Vec<&StepSpec> {
         let is_it = |target: &Target| matches!(target, Target::Given(other) if other == name);
         let readers = self.specs.iter().enumerate().flat_map(|(index, spec)| {
             let is_mapped = spec.for_each.as_ref().is_some_and(|each| is_it(&each.over.target));
             let Some(child) = self.children.get(&index) else {
-                return Vec::from_iter(
-                    self.checked.wiring.reads[index]
-                        .iter()
-                        .any(|read| is_it(&read.reference.target))
-                        .then_some(&**spec),
-                );
+                let is_shown = self.checked.wiring.reads[index].iter().any(|read| is_it(&read.reference.target));
+                return Vec::from_iter((is_shown || is_counted(spec)).then_some(&**spec));
             };
             let passed = spec
                 .work
                 .passed()
                 .iter()
                 .filter(|(_, reference)| is_it(&reference.target) || (is_mapped && spec.is_item(reference)));
-            passed.flat_map(|(inner, _)| child.readers(inner)).collect()
+            passed.flat_map(|(inner, _)| child.readers_and(inner, is_counted)).collect()
         });
         readers.collect()
     }

@@ -13,7 +13,7 @@ use atlas_provider_sdk::Usage;
 use super::closing;
 use super::forecast::Forecast;
 use super::lowered::Graph;
-use super::sizes::{BYTES_PER_TOKEN_TYPICAL, Bytes, Givens, OUTPUT_TOKENS_TYPICAL, Shape};
+use super::sizes::{BYTES_PER_TOKEN_TYPICAL, Bytes, GivenSizes, OUTPUT_TOKENS_TYPICAL, Shape};
 
 /// With what an average turn holds besides the input: instructions, tools, and the results so far.
 const AGENT_TURNS_AND_TOKENS_TYPICAL: (u32, u64) = (8, 20_000);
@@ -51,7 +51,7 @@ pub fn quote(graph: &Graph, forecast: &Forecast, given: &HashMap<Digest, Vec<u8>
 }
 
 /// `times` is how often the workflow is expected to run, and how often it can.
-fn quote_workflow(shape: &Shape<'_>, givens: &Givens, times: (f64, u64), quotes: &mut Vec<NodeQuote>) {
+fn quote_workflow(shape: &Shape<'_>, givens: &GivenSizes, times: (f64, u64), quotes: &mut Vec<NodeQuote>) {
     let graph = shape.graph;
     let topology = &shape.graph.checked.topology;
     let repeats: Vec<bool> = (0..topology.loops.len()).map(|index| topology.repeats_by_itself(index)).collect();

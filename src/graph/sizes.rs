@@ -64,7 +64,7 @@ impl Bytes {
 }
 
 /// The sizes of what a workflow starts with, by name.
-pub type Givens = HashMap<String, Bytes>;
+pub type GivenSizes = HashMap<String, Bytes>;
 
 /// The steps in one pass of a node.
 pub struct Steps {
@@ -109,7 +109,7 @@ fn steps(spec: &StepSpec, known: &HashMap<String, &[u8]>) -> Steps {
 }
 
 impl<'a> Shape<'a> {
-    pub fn root(graph: &'a Graph, forecast: &'a Forecast, given: &HashMap<Digest, Vec<u8>>) -> (Self, Givens) {
+    pub fn root(graph: &'a Graph, forecast: &'a Forecast, given: &HashMap<Digest, Vec<u8>>) -> (Self, GivenSizes) {
         let shown = || graph.plan.given.iter().filter(|(_, given)| !given.summary_only);
         let known =
             shown().filter_map(|(name, one)| Some((name.clone(), given.get(&one.sha256)?.as_slice()))).collect();
@@ -149,12 +149,12 @@ impl<'a> Shape<'a> {
     }
 
     /// The workflow that a node runs, and what it starts with.
-    pub fn child(&self, node: usize, givens: &Givens) -> Option<(&Self, Givens)> {
+    pub fn child(&self, node: usize, givens: &GivenSizes) -> Option<(&Self, GivenSizes)> {
         let child = self.children.get(&node)?;
         let defaults = child.graph.checked.workflow.inputs.iter().filter_map(|(name, schema)| {
             Some((name.clone(), Bytes::exactly(schema.get("default")?.to_string().len() as u64)))
         });
-        let mut passed: Givens = defaults.collect();
+        let mut passed: GivenSizes = defaults.collect();
         for (name, reference) in self.graph.specs[node].work.passed() {
             let read = self.graph.checked.wiring.reads[node].iter().find(|read| read.reference == *reference);
             let size = passed.entry(name.clone()).or_default();
@@ -168,7 +168,7 @@ impl<'a> Shape<'a> {
         Some((child, passed))
     }
 
-    pub fn request_bytes(&self, node: usize, givens: &Givens) -> Bytes {
+    pub fn request_bytes(&self, node: usize, givens: &GivenSizes) -> Bytes {
         let reads = self.graph.checked.wiring.reads[node].iter().filter(|read| read.is_shown);
         let inputs = reads
             .map(|read| framed(&read.reference, self.read_bytes(node, read, givens)))
@@ -178,7 +178,7 @@ impl<'a> Shape<'a> {
         total.zip(Bytes::exactly(fixed + ARTIFACT_BYTES_MAX as u64), u64::min)
     }
 
-    fn read_bytes(&self, node: usize, read: &Read, givens: &Givens) -> Bytes {
+    fn read_bytes(&self, node: usize, read: &Read, givens: &GivenSizes) -> Bytes {
         let reader = &self.graph.specs[node];
         let steps = &self.steps[node];
         if let Some(each) = reader.for_each.as_ref().filter(|_| reader.is_item(&read.reference)) {
@@ -275,7 +275,7 @@ impl<'a> Shape<'a> {
                 let results = u64::from(search.results_max);
                 Bytes::usually(results * RESULT_BYTES_TYPICAL, results * Query::RESULT_BYTES_MAX)
             }
-            (Product::Output, _) => Bytes {
+            (Product::Output, Work::Llm(_) | Work::Agent(_) | Work::Workflow(_)) => Bytes {
                 least: 0,
                 expected: u64::from(cap.min(OUTPUT_TOKENS_TYPICAL)) * BYTES_PER_TOKEN_TYPICAL,
                 full: u64::from(cap) * BYTES_PER_TOKEN_TYPICAL,

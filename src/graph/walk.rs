@@ -77,7 +77,7 @@ pub struct Walk<'g> {
     pub window: usize,
     /// How many items all its lists have had.
     pub items_listed: usize,
-    /// A node that one failed item fails, whatever its `max_failures`. A rehearsal has too few items to pass that.
+    /// This node fails at its first failed item. A rehearsal has too few items to pass a `max_failures` otherwise.
     pub intolerant: Option<&'g str>,
 }
 
@@ -173,6 +173,12 @@ impl<'g> Walk<'g> {
     /// A group and those round it, as far as they are still there.
     fn lineage(&self, key: usize) -> impl Iterator<Item = &Group<'g>> {
         std::iter::successors(self.groups.get(&key), |group| self.groups.get(&group.own.as_ref()?.group))
+    }
+
+    /// Of the workflow that a group is, or is in.
+    fn frame_of(&self, key: usize) -> Option<&Frame<'g>> {
+        self.lineage(key)
+            .find_map(|group| if let Members::Workflow(frame, _) = &group.members { Some(frame) } else { None })
     }
 
     fn is_within_failure(&self, key: usize) -> bool {
@@ -327,7 +333,10 @@ impl<'g> Walk<'g> {
             frame.map(|frame| (None, scope, Members::Workflow(frame, Schedule::new(&child.checked).into())))
         } else {
             self.count_busy(&ticket, 1);
-            let supplied = world.with_state(|state| supplied(graph, spec, id, inputs, state));
+            let mut supplied = world.with_state(|state| supplied(graph, spec, id, inputs, state));
+            if spec.work.reads_artifacts() {
+                supplied.readable = self.frame_of(ticket.group).map(Frame::readable).unwrap_or_default();
+            }
             return Ok(Some((ticket, supplied)));
         };
         match opened {

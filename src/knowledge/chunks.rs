@@ -42,7 +42,8 @@ pub fn chunks(text: &str, has_headings: bool) -> Vec<Chunk> {
 }
 
 fn sections(text: &str, has_headings: bool) -> Vec<(&str, String)> {
-    let (mut sections, mut path) = (Vec::new(), Vec::<(usize, String)>::new());
+    let mut sections = Vec::new();
+    let mut path = Vec::<(usize, String)>::new();
     let mut start = 0;
     let mut at = 0;
     let mut fence = None::<&str>;

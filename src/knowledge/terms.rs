@@ -74,7 +74,8 @@ fn parts(word: &[(usize, char)]) -> Vec<&[(usize, char)]> {
 
 /// Each term, with the character at which it starts.
 fn terms(text: &str, is_query: bool) -> Vec<(usize, String)> {
-    let (mut chars, mut terms) = (Vec::<(usize, char)>::new(), Vec::new());
+    let mut chars = Vec::<(usize, char)>::new();
+    let mut terms = Vec::new();
     for (at, c) in unescaped(text) {
         // A line may be broken in the middle of an unspaced word.
         if class(c) == Class::Unspaced {

@@ -12,7 +12,7 @@ use atlas_provider_sdk::{Thinking, ThinkingKind};
 use super::attachments::NOT_TEXT;
 use super::prepared::Prepared;
 use crate::config::{Config, Pricing, download_bytes};
-use crate::graph::NodeQuote;
+use crate::graph::{Graph, NodeQuote};
 
 /// Below this, reasoning often uses up the cap before the answer starts.
 const REASONING_CAP_TOKENS_MIN: u32 = 16_384;
@@ -34,7 +34,8 @@ pub fn about_attachments(prepared: &Prepared) -> Vec<String> {
     let consumed: BTreeSet<String> = reads.map(|read| read.reference.target.to_string()).collect();
     let attachments = prepared.plan().given.iter().filter(|(_, given)| given.imported_from.is_none());
     let warnings = attachments.filter_map(|(name, given)| {
-        if !consumed.contains(name) && prepared.plan().kind.is_graph() {
+        let is_unread = |graph: &Graph| !consumed.contains(name) && graph.possible_readers(name).is_empty();
+        if prepared.program.graph().is_some_and(is_unread) {
             Some(format!("No node consumes `{name}`, so no model will see it."))
         } else if let Some(listed) = prepared.whence.get(name).and_then(|whence| whence.folder.as_ref()) {
             let binary: Vec<&String> =

@@ -161,9 +161,12 @@ impl Sources {
                     now.iter().filter(|(name, digest)| then.get(*name) != Some(digest)).map(|(name, _)| name.clone()),
                 )
             };
-            let readable =
-                [changed(&reach.outputs, &before.reach.outputs), changed(&reach.outside, &before.reach.outside)]
-                    .concat();
+            let readable = [
+                changed(&reach.outputs, &before.reach.outputs),
+                changed(&reach.givens, &before.reach.givens),
+                changed(&reach.outside, &before.reach.outside),
+            ]
+            .concat();
             match text::list(inputs.iter().filter(is_new).map(|input| &input.name)) {
                 names if names.is_empty() && !readable.is_empty() => {
                     format!("what it can read changed ({})", text::list(readable))

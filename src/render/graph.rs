@@ -103,7 +103,8 @@ fn nearest(checked: &Checked, focus: usize) -> Vec<usize> {
 /// Each node one row below the lowest that leads to it.
 fn rows(checked: &Checked, shown: &[usize]) -> Vec<Vec<usize>> {
     let topology = &checked.topology;
-    let (mut rows, mut row_of) = (Vec::<Vec<usize>>::new(), BTreeMap::<usize, usize>::new());
+    let mut rows = Vec::<Vec<usize>>::new();
+    let mut row_of = BTreeMap::<usize, usize>::new();
     for &node in topology.order.iter().filter(|node| shown.contains(node)) {
         let above = topology.forward_into(node).filter_map(|link| row_of.get(&topology.links[link].from?));
         let row = above.max().map_or(0, |row| row + 1);

@@ -12,7 +12,8 @@ pub fn markdown(text: &str) -> String {
     definitions.sort_by_key(|span| span.start);
 
     let ours = |html: String| Some(Event::InlineHtml(html.into()));
-    let (mut addresses, mut block) = (Vec::new(), None::<(bool, String)>);
+    let mut addresses = Vec::new();
+    let mut block = None::<(bool, String)>;
     let mut text_end = 0;
     let mut nesting = 0;
     let events = parser.into_offset_iter().filter_map(|(event, span)| match (event, &mut block) {

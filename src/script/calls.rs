@@ -111,7 +111,7 @@ impl Namer {
         let approval_mode = if allows_changes { ApprovalMode::Routed } else { ApprovalMode::Binary };
         let node =
             Node { kind: NodeKind::Human, prompt, approval_mode, consumes: Vec::new(), ..Node::new(id.node.clone()) };
-        let supplied = Supplied { inputs: shown.into_iter().map(input).collect(), workspace: None };
+        let supplied = Supplied { inputs: shown.into_iter().map(input).collect(), ..Supplied::default() };
         Ok((
             ScriptCall { id, node, supplied, phase, position: None },
             options.into_iter().map(|(key, _)| key).collect(),
@@ -153,5 +153,5 @@ pub fn earlier_result<'a>(
     fingerprints: &Fingerprints,
 ) -> Option<&'a Kept> {
     let key = project(spec, supplied, &Selections::default(), |_| Err(())).ok()?.key;
-    reusable.take(&reuse_keys(spec, key, &reach_outside(spec, None, fingerprints)), id)
+    reusable.take(&reuse_keys(spec, key, None, &reach_outside(spec, None, fingerprints)), id)
 }

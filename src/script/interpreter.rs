@@ -60,7 +60,8 @@ impl Deadline {
 pub fn interpret() -> io::Result<()> {
     platform::limit_self(16 * MEMORY_BYTES_MAX as u64, 2 * TIME_MAX);
     let deadline = Deadline::default();
-    let (own, (sender, ended)) = (deadline.clone(), std::sync::mpsc::channel());
+    let own = deadline.clone();
+    let (sender, ended) = std::sync::mpsc::channel();
     std::thread::Builder::new().stack_size(8 * STACK_BYTES_MAX).spawn(move || sender.send(serve(&own)))?;
     loop {
         match ended.recv_timeout(GRACE / 4) {

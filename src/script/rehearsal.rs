@@ -54,7 +54,8 @@ pub fn rehearse(
     let (mut script, mut events) =
         RunningScript::start(plan, ScriptStart::of(plan, read)?).at(Path::new("the script"))?;
     // Kept results come first, in their own order, as they do in a real run. Each answer says whether it is a guess.
-    let (mut seen, mut answers) = (Rehearsed::default(), BTreeMap::<(bool, usize, usize), (StepId, String)>::new());
+    let mut answers = BTreeMap::<(bool, usize, usize), (StepId, String)>::new();
+    let mut seen = Rehearsed::default();
     seen.phases.extend(script.iter().flat_map(|script| script.phase_titles.clone()));
     loop {
         for event in events {

@@ -63,7 +63,8 @@ impl Service {
     }
 
     fn apply_change(&self, folder: &RunFolder, node: Option<&str>) -> Result<Applied> {
-        let ((state, _), artifacts) = (folder.read()?, folder.artifacts());
+        let (state, _) = folder.read()?;
+        let artifacts = folder.artifacts();
         let (step, workdir, change) = newest_change(&state, node)?;
         let graph = Graph::new(folder.plan(&state)?)?;
         ChangeApprovals::of(&graph, &state).check(&step, change).map_err(|objection| not_approved(&step, objection))?;

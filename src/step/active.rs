@@ -105,7 +105,7 @@ impl ActiveStep {
     }
 
     /// Lets other steps learn from the attempt or call that this one has just recorded.
-    pub fn share_news_of(&self, model: &ModelRef) {
+    pub fn update_lane_of(&self, model: &ModelRef) {
         let Some(lane) = self.context.equipment.lanes.get(model) else { return };
         if let Some(pause) = self.with_state(rate_limit_pause) {
             lane.pause(pause);

@@ -66,7 +66,7 @@ impl<'a> Reservation<'a> {
         let context = &self.active.context;
         context.journal.append(Event::CallFinished { step: self.active.step.id.clone(), end })?;
         context.settled.notify_waiters();
-        self.active.share_news_of(&self.start.model);
+        self.active.update_lane_of(&self.start.model);
         Ok(())
     }
 
@@ -77,7 +77,7 @@ impl<'a> Reservation<'a> {
 }
 
 impl ActiveStep {
-    /// Returns once the work's start is on disk. Until that is appended, stopping at any wait leaves nothing behind.
+    /// Returns once the work's start is on disk. If the run stops before then, no money or slot stays held.
     ///
     /// `prepare` runs with the permits held, so that work which is only queued holds no request or copy. It runs again
     /// after a wait for money.
@@ -119,7 +119,8 @@ impl ActiveStep {
                 return Ok(Admitted { prepared, permits, reservation: Some(Reservation { active: self, start }) });
             }
             drop((prepared, permits));
-            if place_in_queue.is_none() {
+            // An agent's call does not queue: its process holds a slot, which the first in the queue may be waiting for.
+            if claim.takes_slot && place_in_queue.is_none() {
                 place_in_queue = Some(context.budget_queue.lock().await);
             }
             self.wait_while_short_of(call.need).await;

@@ -99,7 +99,7 @@ pub struct RunContext {
     pub(super) budget_queue: tokio::sync::Mutex<()>,
     pub(super) settled: Notify,
     /// How many agents hold a share of the budget.
-    pub(super) shareholders: AtomicUsize,
+    pub(super) agents_with_a_share: AtomicUsize,
     /// Steps whose attempts outlived the last writer, and which no driver has started again yet.
     pub(super) unclaimed: Mutex<BTreeSet<StepId>>,
     /// No new call starts. Calls in flight finish and are kept.
@@ -126,7 +126,7 @@ impl RunContext {
             call_timeout: if guards.timeout_s.is_some() { Duration::MAX } else { CALL_TIMEOUT_DEFAULT },
             budget_queue: tokio::sync::Mutex::new(()),
             settled: Notify::new(),
-            shareholders: AtomicUsize::new(0),
+            agents_with_a_share: AtomicUsize::new(0),
             unclaimed: Mutex::default(),
             halted: aborted.child_token(),
             aborted,
@@ -136,7 +136,7 @@ impl RunContext {
     }
 
     /// Asks the executor what became of each attempt that the last writer left open, and closes those that are lost.
-    pub fn take_stock(&self) -> Stored<()> {
+    pub fn close_lost_attempts(&self) -> Stored<()> {
         self.journal.append_decided(|state| {
             let mut events = Vec::new();
             for (id, step) in state.steps_in_flight() {

@@ -85,7 +85,7 @@ impl ActiveStep {
     /// The steps that could want money while this one runs, itself included.
     fn claimants(&self) -> u32 {
         let running = self.context.steps.len().min(self.context.parallelism as usize);
-        running.saturating_sub(self.context.shareholders.load(Ordering::Relaxed)).max(1) as u32
+        running.saturating_sub(self.context.agents_with_a_share.load(Ordering::Relaxed)).max(1) as u32
     }
 
     /// The agent is told to spend no more than it has reserved.
@@ -96,9 +96,9 @@ impl ActiveStep {
         share: Reservation<'_>,
         stop: CancellationToken,
     ) -> Result<ProcessReport, Breakdown> {
-        self.context.shareholders.fetch_add(1, Ordering::Relaxed);
+        self.context.agents_with_a_share.fetch_add(1, Ordering::Relaxed);
         let report = process.run(Funding::Subscription(share.amount().unwrap_or_default()), stop).await;
-        self.context.shareholders.fetch_sub(1, Ordering::Relaxed);
+        self.context.agents_with_a_share.fetch_sub(1, Ordering::Relaxed);
         let report = report?;
         let usage = report.agent.as_ref().and_then(|agent| agent.usage);
         let (verdict, billing) = match report.exit {
@@ -128,7 +128,7 @@ impl ActiveStep {
         let end = blocking(move || judge_process(&spec, &task, report, circumstances, &|text| store.put(text))).await?;
         self.record_process_end(end)?;
         if let Some(model) = model {
-            self.share_news_of(&model);
+            self.update_lane_of(&model);
         }
         starvation.map_or(Ok(()), |reason| Err(Breakdown::Starved(format!("{} was cut short: {reason}", self.step.id))))
     }

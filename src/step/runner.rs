@@ -101,7 +101,7 @@ impl ActiveStep {
     /// For a step that an earlier writer began: checks that what it was shown is still whole.
     async fn check_inherited_start(&mut self) -> Stored<()> {
         let Some(start) = self.with_state(|state| state.start.clone()) else { return Ok(()) };
-        self.look_for_earlier_result(&start);
+        self.look_for_earlier_result(&start, None);
         let artifacts = self.context.journal.folder.artifacts();
         let bytes = artifacts.bytes(start.stored().iter().copied());
         blocking_if_large(bytes, move || artifacts.read_projection(&start).map(drop)).await
@@ -127,16 +127,18 @@ impl ActiveStep {
         let bytes = input_bytes.fold(self.step.spec.prompt.len() as u64, u64::saturating_add);
         let context = self.context.clone();
         let step = self.step.clone();
-        let start = blocking_if_large(bytes, move || record_start(&context, &step, &supplied, &tools)).await?;
-        self.look_for_earlier_result(&start);
+        let (start, first_release_key) =
+            blocking_if_large(bytes, move || record_start(&context, &step, &supplied, &tools)).await?;
+        self.look_for_earlier_result(&start, first_release_key);
         Ok(())
     }
 
-    fn look_for_earlier_result(&mut self, start: &StepStart) {
+    fn look_for_earlier_result(&mut self, start: &StepStart, first_release_key: Option<Digest>) {
         let Step { id, spec, .. } = &self.step;
         let is_untried = self.with_state(|state| Some(state.attempts.is_empty())) == Some(true);
         if is_untried && !self.context.reusable.is_empty() {
-            self.kept = self.context.reusable.take(&reuse_keys(spec, start.key, &start.reach), id).cloned();
+            self.kept =
+                self.context.reusable.take(&reuse_keys(spec, start.key, first_release_key, &start.reach), id).cloned();
         }
     }
 
@@ -168,13 +170,13 @@ impl ActiveStep {
     }
 }
 
-/// Projects a step's inputs, and stores all that it is shown. This blocks.
+/// Projects a step's inputs, and stores all that it is shown. Also gives the key that the first release had for it. This blocks.
 fn record_start(
     context: &RunContext,
     step: &Step,
     supplied: &Supplied,
     tools: &[OfferedTool],
-) -> Result<StepStart, Setback> {
+) -> Result<(StepStart, Option<Digest>), Setback> {
     let Step { id, spec, .. } = step;
     let store = &context.journal.artifacts;
     let projected = project(spec, supplied, &store.selections, |digest| store.artifacts.read(digest));
@@ -182,7 +184,7 @@ fn record_start(
         Unprojectable::Failure(failure) => Setback::Failed(failure),
         Unprojectable::Read(error) => error.into(),
     })?;
-    for input in &supplied.inputs {
+    for input in supplied.inputs.iter().chain(supplied.readable.iter().map(|(_, input)| input)) {
         if let Content::Inline(text) = &input.content {
             store.put_hashed(text)?;
         }
@@ -192,7 +194,6 @@ fn record_start(
     let parts = parts.into_iter().map(|part| store.put(part)).collect::<Stored<Vec<_>>>()?;
     let (whole, parts) =
         if let [whole] = parts[..] { (whole, Vec::new()) } else { (Digest::of(&projection.text), parts) };
-    let workspace = supplied.workspace.clone();
     let start = StepStart {
         key: projection.key,
         system: spec.work.system().map(|text| store.put(text)).transpose()?,
@@ -200,11 +201,9 @@ fn record_start(
         parts,
         inputs: projection.inputs,
         tools: spec.work.tools().map(|_| store.put(json!(tools).to_string())).transpose()?,
-        reach: context
-            .journal
-            .with_state(|run| reach(spec, id, workspace.as_ref(), run, &context.equipment.fingerprints)),
-        workspace,
+        reach: context.journal.with_state(|run| reach(spec, id, supplied, run, &context.equipment.fingerprints)),
+        workspace: supplied.workspace.clone(),
     };
     context.journal.append(Event::StepStarted { step: id.clone(), start: start.clone() })?;
-    Ok(start)
+    Ok((start, projection.first_release_key))
 }

@@ -346,7 +346,8 @@ fn attachments(prepared: &Prepared, graph: &Graph) -> Vec<AttachmentPreview> {
         .iter()
         .filter(|(name, given)| *name != TASK && given.imported_from.is_none() && given.kind.is_none());
     let previews = attached.map(|(name, given)| {
-        let models = graph.readers(name).into_iter().filter(|_| !given.summary_only).flat_map(|spec| &spec.chain);
+        let models =
+            graph.possible_readers(name).into_iter().filter(|_| !given.summary_only).flat_map(|spec| &spec.chain);
         let whence = prepared.whence.get(name);
         AttachmentPreview {
             name: name.clone(),

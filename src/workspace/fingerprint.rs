@@ -21,6 +21,9 @@ pub fn history_fingerprint(workdir: &Path) -> Option<Digest> {
         git.arg("--git-dir").arg(&git_dir).args(["-c", "core.fsmonitor=false"]).args(arguments);
         listed.push(Digest::of(git.output().ok()?.stdout));
     }
+    // Names such as `ORIG_HEAD` and `@{-1}` are read from these files.
+    let notes = ["ORIG_HEAD", "MERGE_HEAD", "logs/HEAD", "logs/refs/stash"].map(|name| git_dir.join(name));
+    listed.extend(notes.map(|file| Digest::of(std::fs::read(file).unwrap_or_default())));
     Some(Digest::of_json(json!(listed)))
 }
 

@@ -89,3 +89,49 @@ fn the_same_start_at_once_in_two_servers_is_one_run() {
     }
     gate.open();
 }
+
+#[test]
+#[cfg(unix)]
+fn an_agents_call_does_not_wait_for_money_behind_a_step_that_needs_the_agents_slot() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let bench = Bench::new(move |seen| if seen.tag == "large" { seen.done().held_by(&held) } else { seen.done() });
+    bench.write("project/a.txt", "one\n");
+    let (address, go_on) = (bench.path("address"), bench.path("go-on"));
+    bench.agent_does(&format!(
+        "echo $ANTHROPIC_BASE_URL $ANTHROPIC_API_KEY > {0}.new; mv {0}.new {0}; until [ -e {1} ]; do sleep 0.05; done; echo two > a.txt; say",
+        address.display(),
+        go_on.display()
+    ));
+    let inner = "
+name: inner
+nodes:
+  - {id: waits, type: llm, prompt: waits, max_output_tokens: 200000}
+  - {id: code, type: coding_agent, prompt: code, workdir: project, max_output_tokens: 200000}
+guards: {max_parallelism: 1}";
+    let outer = "
+name: outer
+nodes:
+  - {id: large, type: llm, prompt: large, max_output_tokens: 450000}
+  - {id: first, type: llm, prompt: first, max_output_tokens: 10}
+  - {id: both, type: workflow, workflow: inner}
+edges: [{from: first, to: both}]
+guards: {max_cost_usd: 1}";
+    bench.write("workflows/inner.yaml", inner);
+    bench.write("w.yaml", outer);
+    let run = bench.spawn(&["run", "w.yaml", "t", "--json"]);
+    wait_until("the agent has the slot", || address.exists());
+    let asking = std::thread::spawn(move || {
+        let address = std::fs::read_to_string(address).unwrap();
+        let (url, token) = address.trim().split_once(' ').unwrap();
+        let body = json!({"model": "m", "max_tokens": 200_000, "stream": true, "messages": [{"role": "user", "content": "hello"}]});
+        http(&format!("{url}/v1/messages"), &[("x-api-key", token)], Some(&body)).status
+    });
+    // Long enough for its call to find that the money is held.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    gate.open();
+    bench.vendor.wait_for("hello");
+    assert_eq!(asking.join().unwrap(), 200);
+    bench.write("go-on", "");
+    assert_eq!(run.finish().json()["status"], "done");
+}

@@ -78,18 +78,23 @@ fn running_out_of_open_files_interrupts_a_run_and_fails_no_command() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn a_command_that_fills_the_disk_interrupts_its_run() {
-    let bench = allowing("off");
-    bench.write("w.yaml", command(json!(["sh", "-c", "head -c 20000000 /dev/zero > large"]), ""));
-    std::fs::create_dir(bench.path("runs")).unwrap();
-    let mut small_disk = bench.program("bwrap");
-    small_disk.args(["--dev-bind", "/", "/", "--size", "8000000", "--tmpfs"]).arg(bench.path("runs"));
-    small_disk
-        .args(["sh", "-c", "\"$0\" run w.yaml t; cp -r runs copied", env!("CARGO_BIN_EXE_atlas")])
-        .output()
-        .unwrap();
-    copy_folder(&bench.path("copied"), &bench.path("runs"));
-    let run_id = &bench.run_ids()[0];
-    assert_eq!(bench.cli_json(&["show", run_id])["status"], "interrupted");
-    assert_eq!(bench.cli_json(&["resume", run_id])["status"], "done");
+fn a_command_that_fills_the_disk_interrupts_its_run_and_is_repeated_only_if_it_was_confined() {
+    for (sandbox, status, failed_code) in
+        [("required", "done", Value::Null), ("off", "failed", json!("outcome_unknown"))]
+    {
+        let bench = allowing(sandbox);
+        bench.write("w.yaml", command(json!(["sh", "-c", "head -c 20000000 /dev/zero > large"]), ""));
+        std::fs::create_dir(bench.path("runs")).unwrap();
+        let mut small_disk = bench.program("bwrap");
+        small_disk.args(["--dev-bind", "/", "/", "--size", "8000000", "--tmpfs"]).arg(bench.path("runs"));
+        small_disk
+            .args(["sh", "-c", "\"$0\" run w.yaml t; cp -r runs copied", env!("CARGO_BIN_EXE_atlas")])
+            .output()
+            .unwrap();
+        copy_folder(&bench.path("copied"), &bench.path("runs"));
+        let run_id = &bench.run_ids()[0];
+        assert_eq!(bench.cli_json(&["show", run_id])["status"], "interrupted");
+        let resumed = bench.cli_json(&["resume", run_id]);
+        assert_eq!((text(&resumed["status"]), &resumed["failed_code"]), (status, &failed_code));
+    }
 }

@@ -55,8 +55,49 @@ fn a_command_that_reads_git_history_runs_again_when_a_branch_moves() {
     git("g status; g gc -q");
     assert_eq!(mcp.ok("dry_run_workflow", again.clone())["reused_count"], 1);
 
-    git("g branch -f main HEAD");
+    git("g update-ref ORIG_HEAD main");
+    assert_eq!(mcp.ok("dry_run_workflow", again.clone())["reused_count"], 0);
+
+    git("g update-ref -d ORIG_HEAD; g branch -f main HEAD");
     assert_has(reason(&mcp.ok("dry_run_workflow", again.clone()), 0), "the git history");
     let second = mcp.ok("run_workflow", again);
     assert_eq!(mcp.read_json(&second, "run.output")["stdout"], "");
+}
+
+#[test]
+fn in_a_sub_workflow_a_tool_reads_what_that_was_given_and_a_new_item_costs_only_itself() {
+    let bench = Bench::new(|seen| {
+        using(seen, &["task", "item", "style", "xs"].map(|name| ("read_artifact", json!({"name": name}))))
+    });
+    bench.write(
+        "workflows/inner.yaml",
+        single("tools: [read_artifact], consumes: [item]") + "inputs: {style: {type: string}}",
+    );
+    let yaml = "
+name: w
+inputs: {xs: {type: array}, style: {type: string}}
+nodes: [{id: each, type: workflow, workflow: inner, for_each: {over: xs}, with: {style: style}}]";
+    let mut mcp = bench.mcp();
+    let first = mcp
+        .ok("run_workflow", json!({"yaml": yaml, "task": "hello", "inputs": {"xs": ["one", "two"], "style": "plain"}}));
+    let results = bench.vendor.take().pop().unwrap().tool_results();
+    for (result, words) in results.iter().zip(["hello", "total_chars\":3", "plain", "you cannot read"]) {
+        assert_has(result, words);
+    }
+    mcp.ok("run_workflow", json!({"reuse_from": id(&first), "inputs": {"xs": ["one", "two", "six"]}}));
+    assert_eq!(bench.vendor.take().len(), 5);
+    let restyled = mcp.ok("dry_run_workflow", json!({"reuse_from": id(&first), "inputs": {"style": "ornate"}}));
+    assert_has(reason(&restyled, 1), "what it can read changed (style)");
+}
+
+#[test]
+fn a_dry_run_says_that_a_vendor_may_get_an_attachment_through_a_tool() {
+    let bench = Bench::echo();
+    let attachments = json!([{"name": "notes", "text": "private"}]);
+    let preview = bench.mcp().ok(
+        "dry_run_workflow",
+        json!({"yaml": single("tools: [read_artifact]"), "task": "t", "attachments": attachments}),
+    );
+    assert_has(&preview["attachment_details"][0]["sent_to"], "A (");
+    assert!(!preview["warnings"].to_string().contains("no model will see it"));
 }

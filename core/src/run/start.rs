@@ -56,19 +56,22 @@ impl StepStart {
 pub struct Reach {
     /// The outputs that `read_artifact` offers it.
     pub outputs: BTreeMap<String, Digest>,
+    /// The task and inputs of the sub-workflow that it is in, which `read_artifact` offers too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub givens: BTreeMap<String, Digest>,
     /// A git history, a folder, or the knowledge base.
     pub outside: BTreeMap<String, Digest>,
 }
 
 impl Reach {
     pub fn is_empty(&self) -> bool {
-        self.outputs.is_empty() && self.outside.is_empty()
+        self.outputs.is_empty() && self.givens.is_empty() && self.outside.is_empty()
     }
 
-    /// The step's own key, and then the one that it had in the first release, which did not record `outside`.
+    /// The step's own key, and then the one that it had in the first release, which knew only of `outputs`.
     pub fn keys(&self, key: Digest) -> [Digest; 2] {
-        let released = Self { outputs: self.outputs.clone(), outside: BTreeMap::new() };
-        [self.extend_key(key), released.extend_key(key)]
+        let only_outputs = Self { outputs: self.outputs.clone(), ..Self::default() };
+        [self.extend_key(key), only_outputs.extend_key(key)]
     }
 
     /// A step that can read nothing more keeps its key.

@@ -87,6 +87,9 @@ pub fn over_budget(model: &ModelRef, input_bytes: u64, wanted: NanoUsd, budgets:
     let tightest = budgets.iter().min_by_key(|budget| budget.cap.saturating_sub(budget.totals.accounted));
     if let Some(Budget { cap, totals, owner }) = tightest {
         reason += &format!(", and {} is spent of a cap of {cap}, set by {owner}", totals.accounted);
+        if totals.reserved > NanoUsd::ZERO {
+            reason += ". Calls in flight will add to that";
+        }
     }
     RunFailure {
         cap_owner: tightest.map(|budget| budget.owner.clone().into()),

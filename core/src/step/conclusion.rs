@@ -85,7 +85,7 @@ impl Conclusion {
 
 /// Crashes and rate limits that were ridden out are left out: they must not change what a later step reads.
 fn failed_attempts(attempts: &[Attempt]) -> Vec<Value> {
-    let is_weather = |attempt: &Attempt| match attempt.verdict() {
+    let is_passing = |attempt: &Attempt| match attempt.verdict() {
         Some(Verdict::OutcomeUnknown { .. }) => true,
         Some(Verdict::Rejected { code, .. }) => *code == FailureCode::RateLimited.into(),
         _ => false,
@@ -94,7 +94,7 @@ fn failed_attempts(attempts: &[Attempt]) -> Vec<Value> {
     let told = counted.iter().enumerate().filter_map(|(index, attempt)| {
         let (code, reason) = attempt.failure()?;
         let is_last_word = counted.get(index + 1).is_none_or(|next| next.model() != attempt.model());
-        (is_last_word || !is_weather(attempt))
+        (is_last_word || !is_passing(attempt))
             .then(|| json!({"model": attempt.model(), "error_type": code, "reason": reason}))
     });
     told.collect()

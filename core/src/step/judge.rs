@@ -88,6 +88,12 @@ pub fn judge_process<E>(
     put: Put<'_, E>,
 ) -> Result<ProcessEnd, E> {
     let verdict = match (&task.launch, &report.exit) {
+        // It did run, and may have acted beyond its copy, so it must not simply be run again.
+        (Launch::Command { .. }, ProcessExit::Starved(reason))
+            if circumstances.confinement != Confinement::Confined =>
+        {
+            Verdict::OutcomeUnknown { reason: reason.clone() }
+        }
         (_, exit) if let Some(reason) = exit.starvation() => Verdict::void(reason),
         (Launch::Command { argv, .. }, _) => judge_command(spec, argv, task.timeout, &report, &circumstances),
         (Launch::Agent(agent), _) => judge_agent(spec, &agent.work, &report, circumstances, put)?,

@@ -143,7 +143,9 @@ impl Machine<'_> {
                 self.attempt_process(self.command_task(command, self.step.attempts.len()))
             }
             Work::Command(_) => self.give_up(),
-            _ => self.ask_a_model(),
+            Work::Llm(_) | Work::Agent(_) | Work::Search(_) => self.ask_a_model(),
+            // A gate was dealt with above, and a sub-workflow is a group, whose own steps come here in its place.
+            Work::Gate(_) | Work::Workflow(_) => self.give_up(),
         }
     }
 
@@ -221,6 +223,7 @@ impl Machine<'_> {
                 };
                 if task.name == READ_ARTIFACT {
                     task.readable = self.spec.work.tools()?.readable_givens.clone();
+                    task.readable.extend(self.start.reach.givens.clone());
                     task.readable.extend(readable_outputs(self.spec, self.id, self.run));
                     let passes = (1..=self.id.pass).filter_map(|pass| self.run.steps.get(&self.id.with_pass(pass)));
                     let uses = passes.flat_map(|step| &step.tool_uses);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::projection::Supplied;
 use super::spec::StepSpec;
 use super::work::{ToolLoop, Work};
 use crate::digest::Digest;
@@ -18,14 +19,12 @@ pub struct Fingerprints {
     pub knowledge: Option<Digest>,
 }
 
-pub fn reach(
-    spec: &StepSpec,
-    id: &StepId,
-    workspace: Option<&Workspace>,
-    run: &RunState,
-    fingerprints: &Fingerprints,
-) -> Reach {
-    Reach { outputs: readable_outputs(spec, id, run), ..reach_outside(spec, workspace, fingerprints) }
+pub fn reach(spec: &StepSpec, id: &StepId, supplied: &Supplied, run: &RunState, fingerprints: &Fingerprints) -> Reach {
+    Reach {
+        outputs: readable_outputs(spec, id, run),
+        givens: supplied.readable.iter().filter_map(|(name, input)| Some((name.clone(), input.digest()?))).collect(),
+        ..reach_outside(spec, supplied.workspace.as_ref(), fingerprints)
+    }
 }
 
 /// All the reach of a step that has no nodes before it, such as a script's call.
@@ -42,7 +41,7 @@ pub fn reach_outside(spec: &StepSpec, workspace: Option<&Workspace>, fingerprint
     {
         outside.insert("the knowledge base".to_owned(), knowledge);
     }
-    Reach { outputs: BTreeMap::new(), outside }
+    Reach { outside, ..Reach::default() }
 }
 
 /// The newest output of each node that `read_artifact` offers to a step, as they stood when the step began.
@@ -63,7 +62,8 @@ pub fn readable_outputs(spec: &StepSpec, id: &StepId, run: &RunState) -> BTreeMa
 ///
 /// Of a step from the first release, nothing says whether what lay outside its run has changed since. A result that was
 /// paid for is still taken. A command costs nothing, and runs again.
-pub fn reuse_keys(spec: &StepSpec, key: Digest, reach: &Reach) -> Vec<Digest> {
-    let [own, released] = reach.keys(key);
-    if spec.work.uses_model() { vec![own, released] } else { vec![own] }
+pub fn reuse_keys(spec: &StepSpec, key: Digest, first_release_key: Option<Digest>, reach: &Reach) -> Vec<Digest> {
+    let own = reach.extend_key(key);
+    let [_, as_first_released] = reach.keys(first_release_key.unwrap_or(key));
+    if spec.work.uses_model() { vec![own, as_first_released] } else { vec![own] }
 }

@@ -43,6 +43,8 @@ pub struct StepSpec {
     pub routes: Vec<(Trigger, String)>,
     /// What decides the answer besides the inputs, in parts that a dry run can name.
     pub key_parts: Vec<(&'static str, Value)>,
+    /// What the first release had in their place, if that differs.
+    first_release_key_parts: Option<Vec<(&'static str, Value)>>,
 }
 
 impl StepSpec {
@@ -91,7 +93,9 @@ impl StepSpec {
             max_output_tokens: node.max_output_tokens,
             schema: node.output_schema.clone().filter(|_| node.uses_model()).map(OutputSchema::compile).transpose()?,
             route_field: node.route_field.clone(),
-            key_parts: key_parts(plan, node, &chain, &routes),
+            key_parts: key_parts(plan, node, &chain, &routes, parent.is_empty()),
+            first_release_key_parts: (!parent.is_empty() && node.tools.iter().any(|tool| tool == READ_ARTIFACT))
+                .then(|| key_parts(plan, node, &chain, &routes, true)),
             routes,
             chain,
         })
@@ -104,7 +108,10 @@ impl StepSpec {
 
     /// Whether one step of it leaves JSON.
     pub fn gives_json(&self) -> bool {
-        !self.work.uses_model() || self.schema.is_some()
+        match self.work {
+            Work::Llm(_) | Work::Agent(_) => self.schema.is_some(),
+            Work::Command(_) | Work::Gate(_) | Work::Search(_) | Work::Workflow(_) => true,
+        }
     }
 
     /// Whether a reference names the step's own element of a `for_each`.
@@ -156,14 +163,24 @@ impl StepSpec {
     }
 
     /// Leaves out the pass, retries, timeouts, prices, caps on cost, and the projection's wording.
-    pub fn key(&self, inputs: Value) -> Digest {
-        let parts: Vec<&Value> = self.key_parts.iter().map(|(_, value)| value).collect();
-        Digest::of_json(json!([KEY_VERSION, parts, inputs]))
+    pub fn key(&self, inputs: &[Value]) -> Digest {
+        key_of(&self.key_parts, inputs)
+    }
+
+    /// `None` if it is the same as `key`.
+    pub fn first_release_key(&self, inputs: &[Value]) -> Option<Digest> {
+        self.first_release_key_parts.as_ref().map(|parts| key_of(parts, inputs))
     }
 }
 
 /// Stored runs hold keys that were made from this. A new setting joins it only where it is set, so that they still match.
-fn key_parts(plan: &Plan, node: &Node, chain: &[Binding], routes: &[(Trigger, String)]) -> Vec<(&'static str, Value)> {
+fn key_parts(
+    plan: &Plan,
+    node: &Node,
+    chain: &[Binding],
+    routes: &[(Trigger, String)],
+    reads_runs_givens: bool,
+) -> Vec<(&'static str, Value)> {
     let mut routes: Vec<String> = routes.iter().map(|(_, spelling)| spelling.trim().to_lowercase()).collect();
     routes.sort();
     let models = chain.iter().map(|bound| json!([bound.model.provider.to_lowercase(), bound.model.model]));
@@ -184,9 +201,9 @@ fn key_parts(plan: &Plan, node: &Node, chain: &[Binding], routes: &[(Trigger, St
         parts.push(("command or tools", powers));
     }
     if !node.tools.is_empty() {
-        let givens = plan.given.iter().map(|(name, given)| json!([name, given.sha256]));
+        let givens = plan.given.iter().filter(|_| reads_runs_givens).map(|(name, given)| json!([name, given.sha256]));
         let readable = node.tools.iter().any(|tool| tool == READ_ARTIFACT).then(|| Digest::of_json(givens.collect()));
-        parts.push(("tools", json!([node.tools, node.turns(), readable])));
+        parts.push(("tools or what they can read", json!([node.tools, node.turns(), readable])));
     }
     parts
 }
@@ -194,4 +211,9 @@ fn key_parts(plan: &Plan, node: &Node, chain: &[Binding], routes: &[(Trigger, St
 /// Saturates: a limit too long to hold is no limit.
 pub fn seconds(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+}
+
+fn key_of(parts: &[(&'static str, Value)], inputs: &[Value]) -> Digest {
+    let values: Vec<&Value> = parts.iter().map(|(_, value)| value).collect();
+    Digest::of_json(json!([KEY_VERSION, values, inputs]))
 }

@@ -169,6 +169,10 @@ impl Work {
         if let Self::Llm(llm) = self { llm.tools.as_ref() } else { None }
     }
 
+    pub fn reads_artifacts(&self) -> bool {
+        self.tools().is_some_and(ToolLoop::reads_artifacts)
+    }
+
     pub fn system(&self) -> Option<&str> {
         if let Self::Llm(llm) = self { llm.system.as_deref() } else { None }
     }

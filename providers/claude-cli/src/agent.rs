@@ -19,6 +19,7 @@ pub use crate::protocol::safe_betas;
 /// Within the CLI's own folder.
 pub const LOGIN_FILE: &str = ".credentials.json";
 
+/// The SDK's `Job`, with the methods that this crate has published for it.
 pub struct Job<'a> {
     pub model: &'a str,
     pub may_write: bool,

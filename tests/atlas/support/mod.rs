@@ -183,17 +183,22 @@ impl Bench {
         self.cut_ledger_at(run_id, &text, text.split_inclusive('\n').take(count).map(str::len).sum());
     }
 
-    /// Keeps the start of `ledger`, and deletes the artifacts that only its later lines name.
+    /// Keeps the start of `ledger`, and takes away the artifacts that only its later lines name.
     pub fn cut_ledger_at(&self, run_id: &str, ledger: &str, bytes: usize) {
         std::fs::write(self.ledger(run_id), &ledger.as_bytes()[..bytes]).unwrap();
         let (kept, lost) =
             ledger.split_at(ledger.as_bytes()[..bytes].iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
         let first: Value = serde_json::from_str(ledger.lines().next().unwrap()).unwrap();
         let plan = self.read(&format!("runs/{run_id}/artifacts/{}", text(&first["plan"])));
-        for file in files_under(&self.path(&format!("runs/{run_id}/artifacts"))) {
+        // They are put aside, since a test may go on to cut the same ledger further along.
+        let artifacts = self.path(&format!("runs/{run_id}/artifacts"));
+        let aside = self.path(&format!("cut-artifacts/{run_id}"));
+        std::fs::create_dir_all(&aside).unwrap();
+        for file in [files_under(&artifacts), files_under(&aside)].concat() {
             let digest = file.file_name().unwrap().to_str().unwrap();
-            if lost.contains(digest) && !kept.contains(digest) && !plan.contains(digest) {
-                std::fs::remove_file(&file).unwrap();
+            let is_named = kept.contains(digest) || plan.contains(digest);
+            if is_named || lost.contains(digest) {
+                std::fs::rename(&file, if is_named { &artifacts } else { &aside }.join(digest)).unwrap();
             }
         }
     }
