@@ -9,8 +9,8 @@ use atlas_core::step::{Conclusion, Fingerprints, Unprojectable, reach, reuse_key
 use atlas_core::workflow::Product;
 
 use super::imagined::Imagined;
-use super::lowered::Graph;
-use super::walk::Walk;
+use crate::graph::lowered::Graph;
+use crate::graph::walk::Walk;
 use crate::step::{Kept, Reusable, Step};
 use crate::store::Stored;
 

@@ -10,10 +10,10 @@ use atlas_core::step::{CORRECTION_BYTES_MAX, StepSpec, fixed_bytes};
 use atlas_core::workflow::{Cap, NodeKind, REJECT, Trigger, Way};
 use atlas_provider_sdk::Usage;
 
-use super::closing;
 use super::forecast::Forecast;
-use super::lowered::Graph;
 use super::sizes::{BYTES_PER_TOKEN_TYPICAL, Bytes, GivenSizes, OUTPUT_TOKENS_TYPICAL, Shape};
+use crate::graph::closing;
+use crate::graph::lowered::Graph;
 
 /// With what an average turn holds besides the input: instructions, tools, and the results so far.
 const AGENT_TURNS_AND_TOKENS_TYPICAL: (u32, u64) = (8, 20_000);

@@ -7,8 +7,8 @@ use atlas_core::run::{Baseline, Event, FORMAT, Header, Outcome, RunId, RunState}
 use atlas_core::step::{Conclusion, Projection, Selections, StepSpec, Supplied, Unprojectable, project};
 use jiff::Timestamp;
 
-use super::walk::{Ticket, Walk};
-use super::world::World;
+use crate::graph::walk::{Ticket, Walk};
+use crate::graph::world::World;
 use crate::store::{Artifacts, StoreError, Stored};
 
 pub struct Imagined<'a> {

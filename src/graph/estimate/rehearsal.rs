@@ -11,9 +11,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::imagined::Imagined;
-use super::lowered::Graph;
 use super::variants::{Variant, answers};
-use super::walk::Walk;
+use crate::graph::lowered::Graph;
+use crate::graph::walk::Walk;
 use crate::step::Step;
 use crate::store::Stored;
 

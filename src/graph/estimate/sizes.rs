@@ -9,10 +9,10 @@ use atlas_core::workflow::{OnError, Product, QUERIES_MAX, Read, ReadSource, Refe
 use atlas_provider_sdk::REPLY_BYTES_MAX;
 
 use super::forecast::{Fate, Forecast};
-use super::items::elements;
-use super::lowered::Graph;
 use crate::config::Query;
 use crate::exec::COMMAND_OUTPUT_BYTES_MAX;
+use crate::graph::items::elements;
+use crate::graph::lowered::Graph;
 use crate::workspace::PATCH_BYTES_MAX;
 
 /// English and Chinese both come to three or four bytes a token.

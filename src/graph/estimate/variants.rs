@@ -7,8 +7,8 @@ use atlas_core::step::{StepSpec, Work, check_report};
 use atlas_core::workflow::{DEFAULT, FAIL, PASS, Trigger};
 use serde_json::{Value, json};
 
-use super::lowered::Graph;
 use super::made_up::made_up;
+use crate::graph::lowered::Graph;
 
 /// One way for a node's step to end.
 #[derive(Clone)]
