@@ -5,6 +5,7 @@
 
 mod checks;
 mod disk;
+mod moments;
 mod process;
 mod vendor;
 mod workflows;

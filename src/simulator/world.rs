@@ -204,7 +204,7 @@ impl World {
     }
 }
 
-async fn start(process: &Process, plan: &Plan, job: &Job) -> Result<RunId> {
+pub async fn start(process: &Process, plan: &Plan, job: &Job) -> Result<RunId> {
     let run = NewRun {
         program: Program::of(plan.clone())?,
         artifacts: job.artifacts.clone(),
