@@ -97,7 +97,13 @@ impl Engine {
             if !is_posted && (writer.is_none() || matches!(letter, Letter::Cancel { .. })) {
                 let inbox = folder.inbox();
                 let letter = letter.clone();
-                blocking(move || inbox.send(&letter)).await?;
+                if let Err(error) = blocking(move || inbox.send(&letter)).await {
+                    // A run that has just ended takes its inbox with it, and its ledger then has the answer.
+                    follower.refresh().await?;
+                    if follower.with_state(|state| state.ending.is_none()) {
+                        return Err(error.into());
+                    }
+                }
                 is_posted = true;
             }
             follower.advance(Wake::OnCommit, RETRY_INTERVAL).await?;
