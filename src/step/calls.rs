@@ -16,14 +16,15 @@ use crate::exec::{Permits, request_of};
 use crate::store::Stored;
 
 struct PreparedCall {
-    task: CallTask,
-    request: Request,
+    task: Box<CallTask>,
+    request: Box<Request>,
     /// A download that failed is recorded as the call's failure.
     readiness: Result<(), Failure>,
 }
 
 impl ActiveStep {
-    pub async fn make_call(&self, task: CallTask) -> Result<Permits, Setback> {
+    /// Thousands of these may be in flight, so what is large or brief is boxed.
+    pub async fn make_call(&self, task: Box<CallTask>) -> Result<Permits, Setback> {
         let binding = &task.binding;
         let output_cap = self.step.spec.output_cap(binding);
         let is_own_work = matches!(task.prompt, Prompt::Conversation(_));
@@ -34,7 +35,8 @@ impl ActiveStep {
             reserves_at_least: floor.unwrap_or_default(),
             given_up: None,
         };
-        let Admitted { prepared, permits, reservation } = self.admit(claim, || self.prepare_call(&task)).await?;
+        let Admitted { prepared, permits, reservation } =
+            self.admit(claim, || Box::pin(self.prepare_call(&task))).await?;
         let Some(reservation) = reservation else { return Ok(permits) };
         if self.is_called_off() {
             reservation.cancel()?;
@@ -47,7 +49,7 @@ impl ActiveStep {
             Err(failure) => Ok(CallReport { attempt: task.attempt.clone(), result: Err(failure), duration_ms: 0 }),
         };
         match report {
-            Ok(report) => self.record_call(reservation, task, request, report).await?,
+            Ok(report) => Box::pin(self.record_call(reservation, task, request, report)).await?,
             Err(reason) => {
                 let end = CallEnd::unknown(&reservation.start, reason, sent.elapsed().as_millis() as u64);
                 reservation.settle(end)?;
@@ -60,7 +62,7 @@ impl ActiveStep {
         let readiness = self.executor().prepare_call(queued).await;
         // While it queued, mail may have come, time run short, or its model's breaker opened.
         let task = match self.next_action() {
-            Action::Attempt(Task::Call(task)) if task.binding.model == queued.binding.model => *task,
+            Action::Attempt(Task::Call(task)) if task.binding.model == queued.binding.model => task,
             _ => return Err(Setback::AskAgain),
         };
         let (task, request) = self.read_request(task).await?;
@@ -75,7 +77,7 @@ impl ActiveStep {
         Ok(Bid { prepared: PreparedCall { task, request, readiness }, process: None, call: Some(call) })
     }
 
-    async fn read_request(&self, task: CallTask) -> Stored<(CallTask, Request)> {
+    async fn read_request(&self, task: Box<CallTask>) -> Stored<(Box<CallTask>, Box<Request>)> {
         let artifacts = self.context.journal.folder.artifacts();
         let bytes = match &task.prompt {
             Prompt::WebSearch(_) => 0,
@@ -85,11 +87,11 @@ impl ActiveStep {
                 _ => u64::MAX,
             },
         };
-        blocking_if_large(bytes, move || request_of(&task, &artifacts).map(|request| (task, request))).await
+        blocking_if_large(bytes, move || request_of(&task, &artifacts).map(|request| (task, request.into()))).await
     }
 
     /// Takes the report of a call that an earlier writer began.
-    pub async fn record_inherited_call(&self, task: CallTask, report: CallReport) -> Stored<()> {
+    pub async fn record_inherited_call(&self, task: Box<CallTask>, report: CallReport) -> Stored<()> {
         let (task, request) = self.read_request(task).await?;
         match Reservation::inherited(self) {
             Some(reservation) => self.record_call(reservation, task, request, report).await,
@@ -100,8 +102,8 @@ impl ActiveStep {
     async fn record_call(
         &self,
         reservation: Reservation<'_>,
-        task: CallTask,
-        request: Request,
+        task: Box<CallTask>,
+        request: Box<Request>,
         report: CallReport,
     ) -> Stored<()> {
         let reply_bytes = match &report.result {

@@ -54,9 +54,9 @@ impl ActiveStep {
         mut supplied: Supplied,
         permits: &mut Option<Permits>,
     ) -> Result<StepEnd, Setback> {
-        self.check_inherited_start().await?;
+        Box::pin(self.check_inherited_start()).await?;
         loop {
-            self.load_tool_request().await?;
+            Box::pin(self.load_tool_request()).await?;
             let acted = match self.next_action() {
                 Action::Finish(conclusion) => {
                     return Ok(StepEnd::Finished(self.context.conclude(&self.step.id, *conclusion)?.into()));
@@ -81,7 +81,7 @@ impl ActiveStep {
         let journal = &self.context.journal;
         let step = self.step.id.clone();
         match action {
-            Action::Attempt(Task::Call(task)) => return self.make_call(*task).await.map(Some),
+            Action::Attempt(Task::Call(task)) => return self.make_call(task).await.map(Some),
             Action::Attempt(Task::Process(task)) => return Box::pin(self.run_process(*task)).await.map(Some),
             Action::Rejoin(task) => Box::pin(self.rejoin(task)).await?,
             Action::OpenGate(gate) => journal.append(Event::GateOpened { step, gate })?,
@@ -159,7 +159,7 @@ impl ActiveStep {
         });
         match (task, report, confinement) {
             (Task::Call(task), Some(AttemptReport::Call(report)), _) => {
-                self.record_inherited_call(*task, *report).await?
+                self.record_inherited_call(task, *report).await?
             }
             (Task::Process(task), Some(AttemptReport::Process(report)), Some(confinement)) => {
                 self.record_process(*task, *report, confinement, None).await?;

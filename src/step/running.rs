@@ -49,8 +49,10 @@ impl<T> Default for RunningSteps<T> {
 impl<T: Send + 'static> RunningSteps<T> {
     pub fn start(&mut self, context: &Arc<RunContext>, step: Step, supplied: Supplied, ticket: T) {
         locked(&context.unclaimed).remove(&step.id);
-        let run = run_step(context.clone(), step.clone(), supplied);
-        self.running.spawn(context.steps.track_future(async move { (run.await, step, ticket) }));
+        let shared = context.clone();
+        // Made inside the block: a future that is moved into one takes up room in it twice.
+        let run = async move { (run_step(shared, step.clone(), supplied).await, step, ticket) };
+        self.running.spawn(context.steps.track_future(run));
     }
 
     pub async fn next(&mut self, context: &Arc<RunContext>) -> Result<StepEvent<T>, Breakdown> {
