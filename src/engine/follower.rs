@@ -40,6 +40,10 @@ pub enum Wake {
 }
 
 impl Readers {
+    pub fn forget(&self, id: &RunId) {
+        locked(&self.0).shift_remove(id);
+    }
+
     pub fn follow(&self, folder: &RunFolder, writers: &Arc<Writers>) -> Stored<Follower> {
         let kept = locked(&self.0).get(&folder.id).cloned();
         let follower = match kept.filter(|reader| locked(reader).is_current()) {

@@ -66,6 +66,13 @@ impl Engine {
         self.readers.follow(folder, &self.writers)
     }
 
+    /// Frees what this process has read of a run that has ended, and so will take no more letters.
+    pub fn forget_if_ended(&self, follower: &Follower) {
+        if follower.with_state(|state| state.ending.is_some()) {
+            self.readers.forget(&follower.folder.id);
+        }
+    }
+
     /// Why this process stopped writing a run. The ledger could not be told.
     pub fn breakdown(&self, id: &RunId) -> Option<Breakdown> {
         self.writers.breakdown(id)

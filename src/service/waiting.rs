@@ -81,6 +81,7 @@ impl Service {
         let summary = async {
             let mut follower = self.engine.blocking(move |engine| engine.follow(&run)).await?;
             follow(&mut follower, wait, on_progress).await?;
+            self.engine.forget_if_ended(&follower);
             let summarize = move |service: &Self| {
                 follower.view(|state, status| service.views.summarize(&follower.folder, state, status, node.as_deref()))
             };
