@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use atlas_provider_http::classify;
 use atlas_provider_sdk::FailureCode;
@@ -18,6 +19,10 @@ pub use crate::protocol::safe_betas;
 
 /// Within the CLI's own folder.
 pub const LOGIN_FILE: &str = ".credentials.json";
+
+/// The CLI's words for a connection that failed or was reset.
+const CONNECTION_MARKS: [&str; 5] =
+    ["Unable to connect", "Connection error", "ECONN", "ConnectionRefused", "ENOTFOUND"];
 
 /// The SDK's `Job`, with the methods that this crate has published for it.
 pub struct Job<'a> {
@@ -49,6 +54,10 @@ impl Agent for ClaudeCli {
 
     fn read_line(&self, line: &[u8]) -> Line {
         read_line(line)
+    }
+
+    fn limit_reset(&self, line: &[u8]) -> Option<SystemTime> {
+        crate::events::limit_reset(&serde_json::from_slice(line).ok()?)
     }
 
     fn login_file(&self) -> Option<PathBuf> {
@@ -161,7 +170,11 @@ fn report(result: &Value) -> Report {
         (_, Some("max_tokens")) => Ending::Failed(FailureCode::OutputTruncated),
         _ if result["is_error"] == false && result["num_turns"] != 0 => Ending::Completed,
         _ if text.contains("output token maximum") => Ending::Failed(FailureCode::OutputTruncated),
+        _ if crate::events::is_usage_limit(result) => Ending::Failed(FailureCode::RateLimited),
         _ if text.contains("/login") => Ending::Failed(FailureCode::Auth),
+        _ if status.is_none() && CONNECTION_MARKS.iter().any(|mark| text.contains(mark)) => {
+            Ending::Failed(FailureCode::Unavailable)
+        }
         _ => Ending::Failed(status.map_or(FailureCode::BadResponse, |status| classify(status, text))),
     };
     let denials = result["permission_denials"].as_array().into_iter().flatten().map(|denial| Denial {

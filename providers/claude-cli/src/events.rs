@@ -1,5 +1,7 @@
 //! Reading the CLI's JSON lines. Its `subtype` says `success` for most failures, so it is never consulted.
 
+use std::time::{Duration, SystemTime};
+
 use atlas_provider_http::classify;
 use atlas_provider_sdk::{Billing, Failure, FailureCode, REPLY_BYTES_MAX, Reply, Stop, Usage};
 use serde_json::Value;
@@ -17,6 +19,7 @@ pub(crate) struct Transcript {
     replies: u32,
     /// The CLI's word for an API error, such as `authentication_failed`.
     error: Option<String>,
+    limit_reset: Option<SystemTime>,
     result: Option<Value>,
 }
 
@@ -25,6 +28,7 @@ impl Transcript {
     pub fn take(&mut self, line: &[u8]) {
         let Ok(event) = serde_json::from_slice::<Value>(line) else { return };
         self.saw_event = true;
+        self.limit_reset = limit_reset(&event).or(self.limit_reset);
         match event["type"].as_str().unwrap_or_default() {
             "stream_event" => {
                 let inner = &event["event"];
@@ -103,6 +107,7 @@ impl Transcript {
         let status = result["api_error_status"].as_u64().and_then(|status| u16::try_from(status).ok());
         let never_sent = ["ECONNREFUSED", "ConnectionRefused", "ENOTFOUND", "Unable to connect"];
         let (code, is_free) = match (self.error.as_deref(), status) {
+            _ if is_usage_limit(result) => (FailureCode::RateLimited, true),
             (Some("billing_error"), _) => (FailureCode::OutOfCredit, true),
             (_, Some(status)) => (classify(status, words), true),
             (Some("authentication_failed"), _) => (FailureCode::Auth, true),
@@ -112,8 +117,24 @@ impl Transcript {
             _ => (FailureCode::Unavailable, never_sent.iter().any(|mark| words.contains(mark))),
         };
         let billing = if is_free && self.replies == 0 { Billing::Free } else { Billing::Unknown };
-        Failure::new(code, billing, format!("the Claude CLI said: {words}"))
+        let mut failure = Failure::new(code, billing, format!("the Claude CLI said: {words}"));
+        let reset = self.limit_reset.filter(|_| code == FailureCode::RateLimited);
+        failure.retry_after_ms =
+            reset.and_then(|reset| reset.duration_since(SystemTime::now()).ok()).map(|left| left.as_millis() as u64);
+        failure
     }
+}
+
+/// Its words for a subscription's limit can read like those for an empty account.
+pub(crate) fn is_usage_limit(result: &Value) -> bool {
+    result["api_error"] == "usage_limit_reached"
+}
+
+/// When a subscription's limit resets, if this event says that it has been reached.
+pub(crate) fn limit_reset(event: &Value) -> Option<SystemTime> {
+    let places = [&event["rate_limit_info"], &event["api_error_params"]["rate_limit_info"]];
+    let info = places.into_iter().find(|info| info["status"] == "rejected")?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(info["resetsAt"].as_u64()?))
 }
 
 /// From `modelUsage`, since `usage` lacks the request that passed the budget.

@@ -1,22 +1,20 @@
 //! Turning transport errors, error statuses and error objects into classified failures.
 
-use std::time::{Duration, SystemTime};
-
 use atlas_provider_sdk::{Billing, Failure, FailureCode, describe_error};
 use reqwest::StatusCode;
-use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use crate::limits;
+
 /// Vendors report an empty account as 400, 402, 403 or 429, so only the body can tell.
-const OUT_OF_CREDIT_MARKS: [&str; 18] = [
-    "insufficient_quota",
+const OUT_OF_CREDIT_MARKS: [&str; 16] = [
     "insufficient_user_quota",
     "insufficient balance",
     "insufficient_balance",
     "insufficient credit",
     "billing_error",
     "billing_hard_limit",
-    "exceeded your current quota",
     "spend limit",
     "overdue balance",
     "credit_balance",
@@ -28,6 +26,8 @@ const OUT_OF_CREDIT_MARKS: [&str; 18] = [
     "arrearage",
     "余额不足",
 ];
+/// OpenAI's words for an empty account, which Gemini and Alibaba use for a rate limit.
+const QUOTA_MARKS: [&str; 2] = ["insufficient_quota", "exceeded your current quota"];
 
 pub(crate) fn from_transport(error: reqwest::Error) -> Failure {
     let (code, billing) = if error.is_builder() {
@@ -46,17 +46,25 @@ pub(crate) fn from_status(status: StatusCode, headers: &HeaderMap, body: &[u8]) 
     let detail = if status.is_redirection() {
         "redirects are not followed; put the final address in providers.json"
     } else {
-        message(&json["error"]).or(message(&json)).unwrap_or(body.trim())
+        message(&json["error"]).or(message(&json[0]["error"])).or(message(&json)).unwrap_or(body.trim())
     };
     let detail = if detail.is_empty() { status.canonical_reason().unwrap_or("no explanation") } else { detail };
     let reason = format!("HTTP {}: {detail}", status.as_u16());
     let mut failure = Failure::new(classify(status.as_u16(), &body), Billing::Free, reason);
-    failure.retry_after_ms = retry_after(headers).map(|wait| u64::try_from(wait.as_millis()).unwrap_or(u64::MAX));
+    let words = body.to_lowercase();
+    failure.retry_after_ms = limits::retry_after_ms(headers, &words);
+    if failure.code == FailureCode::RateLimited {
+        failure.measure = limits::measure(&words);
+        failure.quotas = limits::quotas(headers);
+        if limits::shows_never_fits(failure.measure, &failure.quotas) {
+            failure.code = FailureCode::RequestTooLarge;
+        }
+    }
     failure
 }
 
-/// An `error` object inside a 200 response. Generation may have begun, so it is not known to be free.
-pub(crate) fn from_object(error: &Value) -> Failure {
+/// An `error` object inside a 200 response. Once a reply has begun, the call is not known to be free.
+pub(crate) fn from_object(error: &Value, has_reply_begun: bool) -> Failure {
     let text = error.to_string();
     let code = &error["code"];
     let status = code.as_u64().or_else(|| code.as_str()?.parse().ok());
@@ -64,15 +72,18 @@ pub(crate) fn from_object(error: &Value) -> Failure {
     let status = status.or(match error["type"].as_str() {
         Some("invalid_request_error") => Some(400),
         Some("authentication_error" | "permission_error") => Some(401),
+        Some("rate_limit_error") => Some(429),
+        Some("overloaded_error") => Some(529),
         _ => None,
     });
     let reason = format!("error inside HTTP 200: {}", message(error).unwrap_or(&text));
+    let is_turned_away = !has_reply_begun && matches!(status, Some(429 | 503 | 529));
     let code = match classify(status.unwrap_or(500), &text) {
         // `rate_limited` promises a free call, which this may not have been.
-        FailureCode::RateLimited => FailureCode::Unavailable,
+        FailureCode::RateLimited if !is_turned_away => FailureCode::Unavailable,
         code => code,
     };
-    Failure::new(code, Billing::Unknown, reason)
+    Failure::new(code, if is_turned_away { Billing::Free } else { Billing::Unknown }, reason)
 }
 
 fn message(error: &Value) -> Option<&str> {
@@ -82,10 +93,13 @@ fn message(error: &Value) -> Option<&str> {
 /// What an error status means, given the body that came with it.
 pub fn classify(status: u16, body: &str) -> FailureCode {
     let body = body.to_lowercase();
-    if OUT_OF_CREDIT_MARKS.iter().any(|mark| body.contains(mark)) {
+    let has_any = |marks: &[&str]| marks.iter().any(|mark| body.contains(mark));
+    let is_rate_limit = status == 429 && limits::names_a_rate(&body);
+    if has_any(&OUT_OF_CREDIT_MARKS) || (has_any(&QUOTA_MARKS) && !is_rate_limit) {
         return FailureCode::OutOfCredit;
     }
     match status {
+        413 | 429 if limits::says_never_fits(&body) => FailureCode::RequestTooLarge,
         401 | 403 => FailureCode::Auth,
         402 => FailureCode::OutOfCredit,
         408 => FailureCode::Timeout,
@@ -93,16 +107,6 @@ pub fn classify(status: u16, body: &str) -> FailureCode {
         409 | 500.. => FailureCode::Unavailable,
         _ => FailureCode::BadRequest,
     }
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = |name: &str| headers.get(name)?.to_str().ok();
-    let seconds =
-        |name: &str, scale: f64| Duration::try_from_secs_f64(text(name)?.trim().parse::<f64>().ok()? * scale).ok();
-    seconds("retry-after-ms", 0.001).or_else(|| seconds(RETRY_AFTER.as_str(), 1.0)).or_else(|| {
-        let date = httpdate::parse_http_date(text(RETRY_AFTER.as_str())?).ok()?;
-        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
-    })
 }
 
 #[cfg(test)]
@@ -118,22 +122,16 @@ mod tests {
             (403, "forbidden", FailureCode::Auth),
             (400, r#"{"error":{"code":400,"type":"exceed_context_size_error"}}"#, FailureCode::BadRequest),
             (529, "<html>", FailureCode::Unavailable),
+            (429, "You exceeded your current quota, please check your plan.", FailureCode::OutOfCredit),
+            (429, "You exceeded your current quota. Please retry in 20s.", FailureCode::RateLimited),
+            (429, "insufficient_quota: see /error-code#token-limit", FailureCode::RateLimited),
+            (429, "Rate limit on tokens per min (TPM): Limit 900, Used 800, Requested 200.", FailureCode::RateLimited),
+            (429, "Rate limit on tokens per min (TPM): Limit 900, Requested 901.", FailureCode::RequestTooLarge),
+            (413, "Request too large for this model on tokens per minute", FailureCode::RequestTooLarge),
+            (429, "RESOURCE_EXHAUSTED: free_tier_requests, limit: 0, model: m", FailureCode::RequestTooLarge),
+            (413, "Request too large", FailureCode::BadRequest),
         ] {
             assert_eq!(classify(status, body), code, "{status} {body}");
         }
-    }
-
-    #[test]
-    fn retry_after_is_read_in_each_form() {
-        let read = |name: &'static str, value: &str| {
-            let mut headers = HeaderMap::new();
-            headers.insert(name, value.parse().unwrap());
-            retry_after(&headers)
-        };
-        assert_eq!(read("retry-after", "2"), Some(Duration::from_secs(2)));
-        assert_eq!(read("retry-after-ms", "250"), Some(Duration::from_millis(250)));
-        assert_eq!(read("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
-        assert_eq!(read("retry-after", "-1"), None);
-        assert_eq!(read("retry-after", "NaN"), None);
     }
 }

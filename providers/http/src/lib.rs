@@ -3,6 +3,7 @@
 mod anthropic;
 mod client;
 mod error;
+mod limits;
 mod openai;
 mod provider;
 mod schema;

@@ -11,7 +11,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
-use crate::{anthropic, client, openai, stream};
+use crate::{anthropic, client, limits, openai, stream};
 
 /// How a server departs from the plain protocols. Each default is what most compatible servers take.
 pub trait Vendor: Clone + Send + Sync + 'static {
@@ -157,7 +157,10 @@ impl<V: Vendor> Provider for HttpProvider<V> {
             .body(body.to_string());
         drop(body);
         let sent = SystemTime::now();
-        let mut reply = stream::read_reply(client::send(post).await?, take, observer).await?;
+        let response = client::send(post).await?;
+        let quotas = limits::quotas(response.headers());
+        let mut reply = stream::read_reply(response, take, observer).await?;
+        reply.quotas = quotas;
         reply.notes = notes;
         self.vendor.review(reply, sent)
     }
@@ -169,8 +172,10 @@ impl<V: Vendor> Provider for HttpProvider<V> {
             .body(body);
         let post = if betas.is_empty() { post } else { post.header("anthropic-beta", betas) };
         let sent = SystemTime::now();
-        let body = stream::read_body(&mut client::send(post).await?, 4 * REPLY_BYTES_MAX).await?;
+        let mut response = client::send(post).await?;
         let mut relayed = Relayed::default();
+        relayed.quotas = limits::quotas(response.headers());
+        let body = stream::read_body(&mut response, 4 * REPLY_BYTES_MAX).await?;
         relayed.usage = self.vendor.review(stream::read_whole(&body, anthropic::take, &|_| {}).await?, sent)?.usage;
         relayed.body = String::from_utf8_lossy(&body).into_owned();
         Ok(relayed)

@@ -181,7 +181,7 @@ impl Gathered {
         })?;
         take(self, &chunk);
         if let Some(error) = [&chunk["error"], &chunk["choices"][0]["error"]].into_iter().find(|e| !e.is_null()) {
-            return Err(error::from_object(error));
+            return Err(error::from_object(error, self.saw_message || self.usage.is_some()));
         }
         if self.bytes() > REPLY_BYTES_MAX { Err(too_large()) } else { Ok(()) }
     }
@@ -198,7 +198,9 @@ impl Gathered {
         });
         if let Err(mut failure) = result {
             // Some servers send running counts, which are the bill only once generation is over.
-            failure.billing = self.usage.filter(|_| self.finish_reason.is_some()).into();
+            if failure.billing != Billing::Free {
+                failure.billing = self.usage.filter(|_| self.finish_reason.is_some()).into();
+            }
             if self.text.len() <= REPLY_BYTES_MAX {
                 failure.partial_text = self.text;
             }
@@ -268,6 +270,15 @@ mod tests {
         for length in 0..wire.trim_end().len() {
             let result = read(&[&wire.as_bytes()[..length]]).await;
             assert_eq!(result.unwrap_err().billing, Billing::Unknown, "cut at {length}");
+        }
+    }
+
+    #[tokio::test]
+    async fn an_overload_is_free_only_before_the_reply_begins() {
+        let overload = "data: {\"error\":{\"type\":\"overloaded_error\"}}\n\n";
+        for (wire, billing) in [(overload.to_owned(), Billing::Free), (format!("{TEXT}{overload}"), Billing::Unknown)] {
+            let failure = read(&[wire.as_bytes()]).await.unwrap_err();
+            assert_eq!((failure.code, failure.billing), (FailureCode::Unavailable, billing));
         }
     }
 

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
-use atlas_provider_sdk::{Activity, Failure, Observer, describe_error};
+use atlas_provider_sdk::{Activity, Billing, Failure, FailureCode, Observer, describe_error};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 
@@ -12,6 +12,10 @@ use crate::catalog::{Entry, File};
 
 const HUB: &str = "https://huggingface.co";
 const SILENCE_MAX: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+#[error("its SHA-256 is not the published one")]
+struct WrongBytes;
 
 pub(crate) async fn fetch_missing(model: &Entry, folder: &Path, observer: Observer<'_>) -> Result<(), Failure> {
     let missing: Vec<&File> = model.missing(folder).collect();
@@ -23,11 +27,14 @@ pub(crate) async fn fetch_missing(model: &Entry, folder: &Path, observer: Observ
         let url = format!("{base}/{}", file.name);
         let report = move |bytes| observer(Activity::Downloading { bytes: done + bytes, total_bytes });
         fetch(&url, file, folder, report).await.map_err(|error| {
-            crate::unavailable(format!(
+            let reason = format!(
                 "could not download {url}: {}. Try again, set HF_ENDPOINT to a mirror, or put the file in {}",
                 describe_error(&*error),
                 folder.display(),
-            ))
+            );
+            // An outage is tried again, and the same wrong bytes are not worth a second download.
+            let code = if error.is::<WrongBytes>() { FailureCode::BadResponse } else { FailureCode::Unavailable };
+            Failure::new(code, Billing::Free, reason)
         })?;
         done += file.bytes;
     }
@@ -58,7 +65,7 @@ async fn fetch(
         report(bytes);
     }
     if const_hex::encode(hasher.finalize()) != file.sha256 {
-        return Err("its SHA-256 is not the published one".into());
+        return Err(WrongBytes.into());
     }
     partial.flush().await?;
     partial.sync_all().await?;

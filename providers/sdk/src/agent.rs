@@ -4,6 +4,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -16,6 +17,10 @@ pub trait Agent: Send + Sync {
     /// Its standard input, which gives it the prompt.
     fn input(&self, prompt: &str) -> Vec<u8>;
     fn read_line(&self, line: &[u8]) -> Line;
+    /// If this line says that a usage limit has stopped the agent: when the limit resets.
+    fn limit_reset(&self, _line: &[u8]) -> Option<SystemTime> {
+        None
+    }
     /// The file that holds the user's own login. The agent looks for its name in [`Job::state_dir`].
     fn login_file(&self) -> Option<PathBuf>;
     fn protocol(&self) -> &'static dyn Protocol;

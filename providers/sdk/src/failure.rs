@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Usage;
+use crate::{Measure, Quota, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{code}: {reason}")]
@@ -20,11 +20,24 @@ pub struct Failure {
     /// Whatever text arrived before the failure, kept as evidence.
     #[serde(default)]
     pub partial_text: String,
+    /// For `rate_limited`: what the limit counts, if the vendor said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measure: Option<Measure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quotas: Vec<Quota>,
 }
 
 impl Failure {
     pub fn new(code: FailureCode, billing: Billing, reason: impl Into<String>) -> Self {
-        Self { code, reason: reason.into(), billing, retry_after_ms: None, partial_text: String::new() }
+        Self {
+            code,
+            reason: reason.into(),
+            billing,
+            retry_after_ms: None,
+            partial_text: String::new(),
+            measure: None,
+            quotas: Vec::new(),
+        }
     }
 }
 
@@ -64,6 +77,8 @@ pub enum FailureCode {
     Auth,
     OutOfCredit,
     BadRequest,
+    // Larger than the whole of a rate limit, so that no wait would let it through.
+    RequestTooLarge,
 }
 
 impl FailureCode {
@@ -80,7 +95,7 @@ impl FailureCode {
             | Self::Timeout
             | Self::RateLimited
             | Self::Unavailable => true,
-            Self::InputTruncated | Self::Auth | Self::OutOfCredit | Self::BadRequest => false,
+            Self::InputTruncated | Self::Auth | Self::OutOfCredit | Self::BadRequest | Self::RequestTooLarge => false,
         }
     }
 
@@ -100,7 +115,8 @@ impl FailureCode {
             | Self::SchemaMismatch
             | Self::NoRoute
             | Self::Refused
-            | Self::BadRequest => false,
+            | Self::BadRequest
+            | Self::RequestTooLarge => false,
         }
     }
 }

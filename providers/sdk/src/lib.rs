@@ -11,6 +11,7 @@ mod message;
 mod module;
 #[cfg(feature = "plugin")]
 pub mod plugin;
+mod quota;
 mod thinking;
 
 pub use async_trait::async_trait;
@@ -20,6 +21,7 @@ pub use module::{
     ANY_MODEL, Connection, Description, LongInput, ModelInfo, Module, NotReady, OutputCapField, Rates,
     StructuredOutput, Transport,
 };
+pub use quota::{Measure, Quota};
 pub use thinking::{Thinking, ThinkingKind};
 
 /// The most text, answer and reasoning together, that a provider may gather for one reply.

@@ -136,6 +136,9 @@ pub struct Reply {
     /// Signed reasoning, which the vendor wants back unchanged with the tools' results.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasoning_blocks: Vec<serde_json::Value>,
+    /// The vendor's rate limits, by which the engine paces later requests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quotas: Vec<crate::Quota>,
 }
 
 /// A whole response for an agent, and what the engine needs to know of it.
@@ -144,6 +147,7 @@ pub struct Reply {
 pub struct Relayed {
     pub body: String,
     pub usage: Option<Usage>,
+    pub quotas: Vec<crate::Quota>,
 }
 
 #[derive(Clone, Debug, Default)]
