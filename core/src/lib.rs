@@ -5,6 +5,7 @@
 pub mod digest;
 pub mod model;
 pub mod money;
+pub mod pace;
 pub mod problem;
 pub mod run;
 pub mod schedule;
