@@ -29,6 +29,7 @@ mod skill;
 mod step;
 mod store;
 mod team;
+mod timer;
 mod tools;
 mod views;
 mod workspace;

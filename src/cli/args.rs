@@ -16,7 +16,7 @@ use crate::script::INTERPRET;
 #[command(
     name = "atlas",
     version,
-    after_help = "Exit codes: 0 done, 1 failed, 2 invalid input, 3 paused at a gate, 4 cancelled, 130 interrupted."
+    after_help = "Exit codes: 0 done, 1 failed, 2 invalid input, 3 paused at a gate, 4 cancelled, 5 partial (with --strict), 130 interrupted."
 )]
 pub struct Cli {
     /// The folder that holds config/, workflows/ and runs/ [default: ~/.atlas]
@@ -106,8 +106,8 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
     },
-    /// Go on with an interrupted run
-    Resume { run: String },
+    /// Go on with an interrupted run, or a failed one
+    Resume(Resume),
     /// Stop a run for good, whichever process has it
     Cancel {
         run: String,
@@ -224,6 +224,12 @@ pub struct Run {
     /// Never spend more than this
     #[arg(long, value_name = "USD")]
     pub max_cost: Option<f64>,
+    /// How long a model may give no good reply before its steps fail [default: 900 for an outage, 21600 for a limit]
+    #[arg(long, value_name = "SECONDS")]
+    pub patience: Option<f64>,
+    /// Exit with 5 if the run is done but went on from a failure
+    #[arg(long)]
+    pub strict: bool,
     /// Take every unchanged step of this run free
     #[arg(long, value_name = "RUN")]
     pub reuse_from: Option<String>,
@@ -242,6 +248,24 @@ pub struct Run {
     /// Save the file under this id once the run is done or paused
     #[arg(long, value_name = "ID")]
     pub persist_as: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    #[arg(required_unless_present = "all")]
+    pub run: Option<String>,
+    /// Go on with every interrupted run, side by side
+    #[arg(long, conflicts_with_all = ["run", "retry_failed"])]
+    pub all: bool,
+    /// Try a failed run's failed steps again. All that it has done is kept
+    #[arg(long)]
+    pub retry_failed: bool,
+    /// A new cap on the whole run, counting what it has spent
+    #[arg(long, value_name = "USD", requires = "retry_failed")]
+    pub max_cost: Option<f64>,
+    /// Exit with 5 if the run is done but went on from a failure
+    #[arg(long)]
+    pub strict: bool,
 }
 
 #[derive(Clone)]

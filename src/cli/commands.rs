@@ -23,7 +23,7 @@ impl Front {
         let service = &self.service;
         match command {
             Command::Run(run) => return self.run(*run).await,
-            Command::Resume { run } => return self.resume(run).await,
+            Command::Resume(resume) => return self.resume(resume).await,
             Command::Mcp { tools, .. } => return self.serve_stdio(tools).await,
             Command::Kb(command) => self.knowledge(command).await?,
             Command::Serve { host, port } => return self.serve_http(host, port).await,

@@ -6,6 +6,7 @@ mod editor;
 mod init;
 mod knowledge;
 mod progress;
+mod resume;
 mod run;
 mod serve;
 mod snippets;
@@ -30,13 +31,14 @@ use crate::service::Service;
 /// Each can hold a 32 MiB projection, so this bounds memory as well as threads.
 const BLOCKING_THREADS_MAX: usize = 32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Exit {
     Done = 0,
     Failed = 1,
     InvalidInput = 2,
     Paused = 3,
     Cancelled = 4,
+    Partial = 5,
     Interrupted = 130,
 }
 

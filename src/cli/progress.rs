@@ -1,19 +1,23 @@
 //! A run's progress on stderr: a live line for each step on a terminal, and a plain log elsewhere.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
-use atlas_core::run::{Attempt, Note, Outcome, RunId, RunState, StepId, StepState};
+use atlas_core::model::ModelRef;
+use atlas_core::run::{Attempt, Awaited, Note, Outcome, RunId, RunState, StepId, StepState, Verdict};
 use atlas_core::text::{clip, variant_name};
 use atlas_provider_sdk::Activity;
 use console::style;
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 
 use super::terminal::{self, one_line};
 use crate::engine::Activities;
+use crate::views::awaiting;
 
 const LIVE_LINES_MAX: usize = 16;
 const ITEMS_TOLD_MAX: u32 = 20;
+const WAIT_TOLD_EVERY: Duration = Duration::from_secs(120);
 const SPINNER: &str = "{spinner:.cyan} {prefix:.bold} {wide_msg}";
 const DOWNLOAD: &str = "{spinner:.cyan} {prefix:.bold} {msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta}";
 
@@ -33,6 +37,39 @@ pub struct Progress {
     told_doing: BTreeMap<usize, String>,
     told_gates: usize,
     told_notes: usize,
+    waits: Waits,
+}
+
+/// Keeps the lines about passing failures few, however many there are.
+#[derive(Default)]
+pub struct Waits {
+    /// By model and reason: when a wait was last told, and the end that was told.
+    told: BTreeMap<(ModelRef, String), (Instant, Timestamp)>,
+    failures_told: BTreeSet<(ModelRef, String)>,
+}
+
+impl Waits {
+    pub fn news(&mut self, state: &RunState) -> Vec<String> {
+        let mut lines = Vec::new();
+        for awaited in state.waiting(Timestamp::now()) {
+            let key = (awaited.model.clone(), awaited.reason.to_string());
+            let is_told = |(at, until): &(Instant, Timestamp)| {
+                let is_far_later = until.duration_until(awaited.until).unsigned_abs() > WAIT_TOLD_EVERY;
+                *until == awaited.until || (at.elapsed() < WAIT_TOLD_EVERY && !is_far_later)
+            };
+            if !self.told.get(&key).is_some_and(is_told) {
+                self.told.insert(key, (Instant::now(), awaited.until));
+                lines.push(format!("waiting for {}", one_line(&awaiting(awaited))));
+            }
+        }
+        lines
+    }
+
+    /// Of each model's passing failures, only the first of each kind is.
+    fn is_worth_telling(&mut self, attempt: &Attempt, code: &str) -> bool {
+        let passing_model = attempt.model().filter(|_| attempt.verdict().and_then(Verdict::passing).is_some());
+        passing_model.is_none_or(|model| self.failures_told.insert((model.clone(), code.to_owned())))
+    }
 }
 
 impl Progress {
@@ -42,7 +79,7 @@ impl Progress {
         }
         self.told_attempts.extend((self.told_steps..state.steps.len()).map(|index| (index, 0)));
         self.told_steps = state.steps.len();
-        for &index in &state.finish_order[self.told_finished..] {
+        for &index in state.finish_order.iter().skip(self.told_finished) {
             let Some((id, step)) = state.steps.get_index(index) else { continue };
             self.tell_failures(index, id, step);
             self.told_attempts.remove(&index);
@@ -62,7 +99,7 @@ impl Progress {
             }
         }
         self.told_finished = state.finish_order.len();
-        for note in &state.notes[std::mem::replace(&mut self.told_notes, state.notes.len())..] {
+        for note in state.notes.iter().skip(std::mem::replace(&mut self.told_notes, state.notes.len())) {
             match note {
                 Note::Phase { title } => self.tell(&style(one_line(title)).bold().for_stderr().to_string()),
                 Note::Log { text } => self.tell(&format!("  {}", one_line(text))),
@@ -72,7 +109,10 @@ impl Progress {
         for index in self.told_attempts.keys().copied().collect::<Vec<_>>() {
             let Some((id, step)) = state.steps.get_index(index) else { continue };
             self.tell_failures(index, id, step);
-            self.show_live(index, id, step, activities.get(id).cloned());
+            self.show_live(index, id, step, activities.get(id).cloned(), state.waiting(Timestamp::now()).next());
+        }
+        for line in self.waits.news(state) {
+            self.tell(&format!("  {line}"));
         }
     }
 
@@ -112,8 +152,10 @@ impl Progress {
     fn tell_failures(&mut self, index: usize, id: &StepId, step: &StepState) {
         let settled = step.attempts.len() - usize::from(step.open_attempt().is_some());
         let told = self.told_attempts.insert(index, settled).unwrap_or(settled);
-        for attempt in &step.attempts[told.min(settled)..settled] {
-            if let Some((code, reason)) = attempt.failure() {
+        for attempt in &step.attempts[told.max(step.forgiven).min(settled)..settled] {
+            if let Some((code, reason)) =
+                attempt.failure().filter(|(code, _)| self.waits.is_worth_telling(attempt, code))
+            {
                 self.tell(&format!(
                     "{} {id} {} {code}: {}",
                     style("!").yellow().for_stderr(),
@@ -124,7 +166,14 @@ impl Progress {
         }
     }
 
-    fn show_live(&mut self, index: usize, id: &StepId, step: &StepState, activity: Option<Activity>) {
+    fn show_live(
+        &mut self,
+        index: usize,
+        id: &StepId,
+        step: &StepState,
+        activity: Option<Activity>,
+        awaited: Option<&Awaited>,
+    ) {
         if self.lines.is_hidden() {
             if let Some(Activity::Doing(what)) = &activity
                 && self.told_doing.insert(index, what.clone()).as_ref() != Some(what)
@@ -145,6 +194,12 @@ impl Progress {
         }
         let Some(line) = self.live.get(&index) else { return };
         let (template, message) = match (step.open_call(), activity) {
+            (None, _)
+                if let Some(awaited) =
+                    awaited.filter(|awaited| step.attempts.last().and_then(Attempt::model) == Some(&awaited.model)) =>
+            {
+                (SPINNER, format!("waiting for {}", one_line(&awaiting(awaited))))
+            }
             (_, Some(Activity::Doing(what))) => (SPINNER, one_line(&what)),
             (Some(call), Some(Activity::Receiving { bytes: bytes @ 1.. })) => {
                 (SPINNER, format!("{} writing, {}", call.model, HumanBytes(bytes)))

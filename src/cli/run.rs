@@ -1,4 +1,4 @@
-//! `atlas run` and `atlas resume`.
+//! `atlas run`, and showing a run while this process carries it.
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -17,14 +17,14 @@ use crate::engine::Activities;
 use crate::error::{Error, Result};
 use crate::planner::{Attachment, Language, PlanArgs, TASK_BYTES_MAX, ValidateArgs};
 use crate::platform;
-use crate::service::{GetArgs, OnProgress, ResumeArgs, RunArgs, RunResult, Until};
+use crate::service::{GetArgs, OnProgress, RunArgs, RunResult, Until};
 use crate::views::Summary;
 
 pub const DECIDE_ELSEWHERE: &str = "decide with `atlas approvals`";
 pub const FOR_EVER: Option<f64> = Some(Duration::MAX.as_secs_f64());
 
 /// A person at a terminal can answer a gate; a script is told of it by the exit code.
-fn until() -> Until {
+pub(super) fn until() -> Until {
     if io::stderr().is_terminal() { Until::End } else { Until::Rest }
 }
 
@@ -95,6 +95,7 @@ impl Front {
         if !self.json && named.as_ref().is_some_and(|named| !self.show_problems(named)) {
             return Ok(Exit::InvalidInput);
         }
+        let is_strict = run.strict;
         let rehearses = run.rehearse;
         let dry_run = run.dry_run || rehearses;
         let plan = plan_args(run, named.as_ref())?;
@@ -103,18 +104,11 @@ impl Front {
             return Ok(Exit::Done);
         }
         let args = RunArgs { plan, wait_s: FOR_EVER, new_run: true, until: until(), ..RunArgs::default() };
-        self.carry(async |on_progress| match self.service.run(args, on_progress).await? {
+        self.carry(is_strict, async |on_progress| match self.service.run(args, on_progress).await? {
             RunResult::Summary(summary) => Ok(*summary),
             RunResult::Preview(_) | RunResult::ScriptPreview(_) | RunResult::Starting(_) => {
                 Err(Error::argument("the run was not waited for", "Find it with `atlas runs`."))
             }
-        })
-        .await
-    }
-
-    pub(super) async fn resume(&self, run_id: String) -> Result<Exit> {
-        self.carry(async |on_progress| {
-            self.service.resume(ResumeArgs { run_id, wait_s: FOR_EVER, until: until() }, on_progress).await
         })
         .await
     }
@@ -134,7 +128,11 @@ impl Front {
     }
 
     /// Shows a run of this process until it stops. Ctrl-C stops it in a state that can be resumed.
-    async fn carry(&self, work: impl AsyncFnOnce(OnProgress<'_>) -> Result<Summary>) -> Result<Exit> {
+    pub(super) async fn carry(
+        &self,
+        is_strict: bool,
+        work: impl AsyncFnOnce(OnProgress<'_>) -> Result<Summary>,
+    ) -> Result<Exit> {
         let stop = platform::stop_signal()?;
         let mut progress = Progress::default();
         let page = (until() == Until::End).then(|| Approvals::install(&self.service, "atlas run"));
@@ -177,13 +175,18 @@ impl Front {
             terminal::note(&views::verdict(&summary));
             print_outputs(self.service.views.final_outputs(summary.run_id.as_str())?)?;
         }
-        Ok(match summary.status {
-            Status::Done => Exit::Done,
-            Status::Cancelled => Exit::Cancelled,
-            Status::Interrupted if was_stopped => Exit::Interrupted,
-            Status::Paused => Exit::Paused,
-            Status::Failed | Status::Interrupted | Status::Running => Exit::Failed,
-        })
+        Ok(exit_of(&summary, is_strict, was_stopped))
+    }
+}
+
+pub(super) fn exit_of(summary: &Summary, is_strict: bool, was_stopped: bool) -> Exit {
+    match summary.status {
+        Status::Done if is_strict && summary.partial => Exit::Partial,
+        Status::Done => Exit::Done,
+        Status::Cancelled => Exit::Cancelled,
+        Status::Interrupted if was_stopped => Exit::Interrupted,
+        Status::Paused => Exit::Paused,
+        Status::Failed | Status::Interrupted | Status::Running => Exit::Failed,
     }
 }
 
@@ -235,6 +238,7 @@ fn plan_args(run: Run, named: Option<&Named>) -> Result<PlanArgs> {
         attachments: Some(attachments.collect::<Vec<_>>()).filter(|list| !list.is_empty()),
         inputs: Some(run.input.into_iter().map(|(name, value)| (name, value.into())).collect()),
         max_cost_usd: run.max_cost,
+        patience_s: run.patience,
         reuse_from: run.reuse_from,
         rerun: Some(run.rerun),
         expected_execution_sha256: run.expect,

@@ -2,7 +2,7 @@
 
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
-use atlas_core::run::Status;
+use atlas_core::run::{FailedCode, RunFailure, Status};
 use atlas_core::text::{clip, variant_name};
 
 use super::terminal::{one_line, table};
@@ -10,7 +10,7 @@ use crate::graph::Rehearsal;
 use crate::planner::WorkflowList;
 use crate::service::{Applied, RunResult};
 use crate::setup::{Diagnosis, Health, ModelList};
-use crate::views::{Preview, RunList, ScriptPreview, Summary};
+use crate::views::{Preview, RunList, ScriptPreview, Summary, awaiting};
 
 fn usd(amount: Option<f64>) -> String {
     amount.and_then(NanoUsd::from_usd).map_or("unknown".to_owned(), |amount| amount.to_string())
@@ -72,11 +72,14 @@ pub fn applied(applied: &Applied) -> String {
         + &format!("The change of {}, to {} files, {verb} {}", applied.step, applied.file_count, applied.workdir)
 }
 
+fn status_in_words(status: Status, is_partial: bool) -> String {
+    variant_name(&status) + if is_partial { " (partial)" } else { "" }
+}
+
 pub fn runs(list: &RunList) -> String {
-    let rows = list
-        .runs
-        .iter()
-        .map(|run| [run.run_id.to_string(), variant_name(&run.status), usd(run.cost_usd), clip(&run.graph, 60)]);
+    let rows = list.runs.iter().map(|run| {
+        [run.run_id.to_string(), status_in_words(run.status, run.partial), usd(run.cost_usd), clip(&run.graph, 60)]
+    });
     table(["RUN", "STATUS", "COST", "WORKFLOW"], rows)
         + &labelled("Unreadable", list.unreadable.iter().map(|run| format!("{}: {}", run.run_id, run.error)))
         + &labelled("Older runs", list.next_cursor.iter().map(|cursor| format!("atlas runs --cursor {cursor}")))
@@ -219,11 +222,15 @@ pub fn verdict(summary: &Summary) -> String {
             totals.actual_cost_unknown_count
         ),
     };
+    let new_run =
+        format!("atlas run --reuse-from {id}    (finished steps are free; add a FILE or --set to change the rest)");
+    let retry = summary.failure.iter().filter(|failure| failure.is_mended_in_place()).map(|failure| {
+        let cap = if failure.code == FailedCode::BudgetExceeded { " --max-cost USD" } else { "" };
+        format!("atlas resume {id} --retry-failed{cap}    (nothing is repeated)")
+    });
     let next = match summary.status {
         Status::Interrupted => Some(format!("atlas resume {id}")),
-        Status::Failed | Status::Cancelled => Some(format!(
-            "atlas run --reuse-from {id}    (finished steps are free; add a FILE or --set to change the rest)"
-        )),
+        Status::Failed | Status::Cancelled => Some(new_run),
         Status::Running | Status::Paused if !summary.gates.is_empty() => Some("atlas approvals".to_owned()),
         Status::Running | Status::Paused => Some(format!("atlas show {id} --wait")),
         Status::Done => summary.approved_changes.first().map(|node| format!("atlas apply {id} --node {node}")),
@@ -231,7 +238,7 @@ pub fn verdict(summary: &Summary) -> String {
     let failure =
         summary.failed_error.iter().map(|error| format!("{}: {error}", or_dash(summary.failed_node.as_ref())));
     let unsaved = summary.persisted.iter().filter_map(|result| result.get("error")?.as_str());
-    let status = variant_name(&summary.status);
+    let status = status_in_words(summary.status, summary.partial);
     labelled("Warning", &summary.warnings)
         + &labelled("Not saved", unsaved)
         + &labelled("Summary", summary.finale.iter().filter_map(|finale| Some(&finale.llm_summary.as_ref()?.text)))
@@ -242,9 +249,10 @@ pub fn verdict(summary: &Summary) -> String {
         + &labelled("Report", summary.script.iter().flat_map(|script| &script.reports).map(|report| &report.path))
         + &labelled("Failed at", failure)
         + &labelled("Waiting", summary.gates.iter().map(|gate| format!("{}: {}", gate.node, one_line(&gate.question))))
-        + &labelled("Fix", &summary.repair)
+        + &labelled("Waiting", summary.waiting.iter().map(awaiting))
+        + &labelled("Fix", summary.failure.iter().map(RunFailure::repair))
         + &labelled("Blocker", summary.blockers.iter().map(|blocker| format!("{blocker}. {}", blocker.hint)))
-        + &labelled("Next", next)
+        + &labelled("Next", retry.chain(next))
 }
 
 pub fn summary(summary: &Summary) -> String {

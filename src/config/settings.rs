@@ -30,6 +30,9 @@ pub struct Settings {
     #[serde(deserialize_with = "amount")]
     #[schemars(with = "Option<f64>")]
     default_max_cost_usd: Option<NanoUsd>,
+    /// Seconds that a model may give no good reply before its steps fail, when neither the workflow nor the call says. Default 900 for an outage, and 21600 for a rate or usage limit.
+    #[serde(deserialize_with = "seconds")]
+    pub default_patience_s: Option<f64>,
     /// Hosts on a private network, or on this machine, from which the knowledge base may fetch: `host`, `host:port`, or `*` for all.
     pub allowed_private_hosts: Vec<String>,
     /// MCP servers, by name. A model may be given their tools as `<name>__<tool>`.
@@ -46,4 +49,11 @@ impl Settings {
 fn amount<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NanoUsd>, D::Error> {
     let checked = |usd| NanoUsd::from_usd(usd).ok_or_else(|| D::Error::custom("an amount cannot be negative"));
     Option::<f64>::deserialize(deserializer)?.map(checked).transpose()
+}
+
+fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    match Option::<f64>::deserialize(deserializer)? {
+        Some(seconds) if seconds < 0.0 => Err(D::Error::custom("a time cannot be negative")),
+        seconds => Ok(seconds),
+    }
 }

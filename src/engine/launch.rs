@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
 use atlas_core::run::{Event, FORMAT, Header, Order, RunId, Status};
-use atlas_core::text::variant_name;
 use atlas_core::workflow::Plan;
 use atlas_provider_sdk::Activity;
 use tokio::sync::mpsc;
@@ -20,7 +19,7 @@ use super::writer::Writer;
 use super::writers::{Activities, Tenure, WaitingDriver, WriterHandle};
 use crate::blocking::{OffThread, locked};
 use crate::error::{Error, Result};
-use crate::exec::Watcher;
+use crate::exec::{Watcher, clear_scratch};
 use crate::step::{Reusable, RunContext};
 use crate::store::{AtPath, Journal, RunFolder, Stored};
 
@@ -80,7 +79,7 @@ impl Engine {
         let remove = |_: &Error| drop(folder.remove());
         let journal = create_journal(&folder, plan, &run.artifacts, run.first_order).inspect_err(remove)?;
         drop(lock);
-        let tenure = self.equip(journal, plan, run.reusable.into(), IfMissing::Refuse).inspect_err(remove)?;
+        let tenure = self.equip(journal, plan, run.reusable.into(), IfMissing::Refuse, None).inspect_err(remove)?;
         self.spawn_writer(run.program, tenure);
         Ok(Started { run_id: folder.id, is_attached: false })
     }
@@ -101,31 +100,6 @@ impl Engine {
         };
         let own = self.writers.all().into_iter().map(|(id, _)| self.runs.folder(id));
         newest.iter().cloned().chain(own).find(is_identical).map(|folder| folder.id)
-    }
-
-    /// Goes on with an interrupted run. This blocks.
-    pub fn resume(&self, folder: &RunFolder) -> Result<()> {
-        let id = &folder.id;
-        let busy = || {
-            Error::new(
-                Code::RunBusy,
-                format!("the run `{id}` is already going"),
-                "Wait for it with atlas_get_run and wait_s.",
-            )
-        };
-        let taken = self.take_over(folder)?.ok_or_else(busy)?;
-        let (status, is_team) = taken.journal.with_state(|state| (state.status(false), !state.team.members.is_empty()));
-        let next = match status {
-            Status::Interrupted => return self.carry_on(taken, IfMissing::Refuse, Some(Event::RunResumed)),
-            Status::Paused if is_team => "Its agents are idle. Give one a followup_task.".to_owned(),
-            Status::Paused => {
-                "It goes on when a person decides its gate, on the page that `atlas approvals` opens.".to_owned()
-            }
-            _ => format!("Start a new run with reuse_from `{id}`: its finished steps are free."),
-        };
-        let message =
-            format!("the run `{id}` is {}, and only an interrupted run can be resumed", variant_name(&status));
-        Err(Error::new(Code::NotResumable, message, next))
     }
 
     /// `None` if the run has a writer. It adds nothing to the ledger. This blocks.
@@ -152,8 +126,7 @@ impl Engine {
     ) -> Result<()> {
         let folder = &journal.folder;
         folder.check_room()?;
-        // What a killed writer's processes left.
-        let _ = folder.system.remove_tree(&folder.scratch_dir());
+        clear_scratch(folder);
         let (program, reusable) = match &driver {
             Some(driver) => (driver.program.clone(), driver.reusable.clone()),
             None => {
@@ -162,10 +135,7 @@ impl Engine {
                 (program, Arc::new(journal.with_state(|state| reusable.without_those_in(state))))
             }
         };
-        let mut tenure = self.equip(journal, program.plan(), reusable, if_missing)?;
-        if let Some(Err(error)) = first_event.map(|event| tenure.context.journal.append(event)) {
-            tenure.context.break_down(error);
-        }
+        let mut tenure = self.equip(journal, program.plan(), reusable, if_missing, first_event)?;
         if let Some(driver) = driver {
             match driver.next_tenure.send(tenure) {
                 Ok(()) => return Ok(()),
@@ -187,6 +157,7 @@ impl Engine {
         plan: &Arc<Plan>,
         reusable: Arc<Reusable>,
         if_missing: IfMissing,
+        first_event: Option<Event>,
     ) -> Result<Tenure> {
         let activities = Arc::<Mutex<Activities>>::default();
         let seen = activities.clone();
@@ -199,7 +170,11 @@ impl Engine {
         let new_writer =
             NewWriter { plan, folder: &journal.folder, store: journal.artifacts.clone(), watcher, if_missing };
         let equipment = self.environment()?.equip(new_writer)?;
+        let recorded = first_event.map(|event| journal.append(event));
         let context = Arc::new(RunContext::new(journal, plan, equipment, reusable));
+        if let Some(Err(error)) = recorded {
+            context.break_down(error);
+        }
         let stopped = CancellationToken::new();
         let (sender, letters) = mpsc::unbounded_channel();
         let handle = WriterHandle {

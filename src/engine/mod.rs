@@ -13,6 +13,7 @@ mod lookup;
 mod mailbox;
 mod program;
 mod prune;
+mod resume;
 mod telemetry;
 mod writer;
 mod writers;

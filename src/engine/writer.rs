@@ -69,7 +69,8 @@ impl Writer {
     ) -> Result<(), Breakdown> {
         let journal = &context.journal;
         let limit = self.program.plan().workflow.guards.timeout_s.map_or(Duration::MAX, seconds);
-        let time_left = limit.saturating_sub(journal.with_state(|state| state.running_time));
+        let time_left =
+            limit.saturating_sub(journal.with_state(|state| state.running_time.saturating_sub(state.retried_after)));
         context.close_lost_attempts()?;
         // What an earlier writer had decided holds before any step can start.
         if journal.with_state(|state| state.fatal_failure().is_some()) {
@@ -135,7 +136,7 @@ impl Writer {
             }
         };
         let deadline = async {
-            tokio::time::sleep(time_left).await;
+            crate::timer::sleep_awake(time_left).await;
             context.abort(Abort::TimedOut);
         };
         tokio::join!(commit, from_this_process, from_other_processes, deadline);
@@ -215,9 +216,13 @@ pub(super) async fn finish(journal: &Journal, ending: Ending) -> Stored<()> {
     journal.append_decided(|state| ((), state.lose_all_attempts()))?;
     // Copies go before the end is recorded, so that a crash cannot leave them for ever. What they led to is on disk by then.
     let folder = journal.folder.clone();
-    if folder.system.list(&folder.work_dir()).is_ok() {
+    // A failed run keeps its frozen folders, which a retry works on.
+    let keeps_frozen =
+        matches!(ending, Ending::Failed { .. }) && journal.with_state(|state| !state.baselines.is_empty());
+    let unwanted = if keeps_frozen { folder.scratch_dir() } else { folder.work_dir() };
+    if folder.system.list(&unwanted).is_ok() {
         journal.commit().await?;
-        let _ = blocking(move || folder.system.remove_tree(&folder.work_dir())).await;
+        let _ = blocking(move || folder.system.remove_tree(&unwanted)).await;
     }
     journal.append(Event::RunFinished(ending))?;
     journal.commit().await?;

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 
-use atlas_core::run::Confinement;
+use atlas_core::run::{Confinement, Edits};
 use atlas_core::step::lossy_text;
 use atlas_core::step::task::{AgentLaunch, AgentReport, ProcessExit, ProcessReport};
-use atlas_core::text::{clip, tail};
+use atlas_core::text::{clip, list, tail};
 use atlas_provider_sdk::agent::{self, Denial, Ending, Line, Payment};
 use atlas_provider_sdk::async_trait;
 use tokio_util::sync::CancellationToken;
@@ -34,6 +35,13 @@ impl PreparedAgent {
     pub fn new(stage: Stage, launch: AgentLaunch) -> Stored<Self> {
         let mut prompt = lossy_text(stage.workshop.store.artifacts.read_joined(&launch.projection)?);
         prompt.extend(launch.correction.as_deref());
+        if let Some((_, paths)) = &stage.earlier {
+            prompt += &format!(
+                "\n\nWork on this task was interrupted part of the way, and its edits are already in the folder: {}. \
+                 Read them, and go on from there.",
+                list(paths)
+            );
+        }
         stage.share(INPUT_FILE, &AGENT.input(&prompt))?;
         std::fs::create_dir(stage.site.shared().join(STATE_DIR)).at(&stage.site.scratch)?;
         Ok(Self { stage, launch })
@@ -86,10 +94,18 @@ impl PreparedAgent {
     }
 
     /// This blocks.
-    fn report(self, finished: Finished, result: Option<Box<agent::Report>>) -> Stored<ProcessReport> {
+    fn report(
+        self,
+        finished: Finished,
+        result: Option<Box<agent::Report>>,
+        limit_reset: Option<SystemTime>,
+    ) -> Stored<ProcessReport> {
         let exit = self.stage.blame_full_disk(finished.exit);
         let has_exited_well = matches!(exit, ProcessExit::Code(0) | ProcessExit::HungAfterResult);
-        let agent = result.map(|result| self.examine(*result, has_exited_well)).transpose()?;
+        let claims_success =
+            has_exited_well && result.as_ref().is_some_and(|result| result.ending == Ending::Completed);
+        let agent = result.map(|result| self.examine(*result, claims_success, limit_reset)).transpose()?;
+        let may_go_on = !claims_success && exit.starvation().is_none();
         let is_kept = !finished.stdout.is_empty() && exit.starvation().is_none();
         Ok(ProcessReport {
             attempt: self.stage.task.attempt.clone(),
@@ -97,16 +113,22 @@ impl PreparedAgent {
             transcript: is_kept.then(|| self.stage.workshop.store.put(&finished.stdout)).transpose()?,
             last_words: tail(String::from_utf8_lossy(&finished.stderr).trim(), LAST_WORDS_CHARS),
             agent,
+            edits: if may_go_on { self.stage.keep_edits()? } else { None },
             duration_ms: finished.duration_ms,
         })
     }
 
-    fn examine(&self, result: agent::Report, has_exited_well: bool) -> Stored<AgentReport> {
+    fn examine(
+        &self,
+        result: agent::Report,
+        claims_success: bool,
+        limit_reset: Option<SystemTime>,
+    ) -> Stored<AgentReport> {
         let (deflected, blocked): (Vec<_>, Vec<_>) = result.denials.iter().partition(|denial| self.is_harmless(denial));
         let named = |denials: Vec<&Denial>| {
             denials.iter().map(|denial| format!("{} {}", denial.tool, denial.subject)).collect()
         };
-        let claims_success = has_exited_well && result.ending == Ending::Completed;
+        let until_reset = limit_reset.and_then(|reset| reset.duration_since(SystemTime::now()).ok());
         let files = match claims_success.then(|| self.stage.keep_files(&self.launch.work)).transpose() {
             Ok(files) => Ok(files.unwrap_or_default()),
             Err(error) => Err(error.into_failure()?),
@@ -117,6 +139,7 @@ impl PreparedAgent {
             ending: result.ending,
             text: result.text,
             usage: result.usage,
+            retry_after_ms: until_reset.map(|left| left.as_millis() as u64 + 1),
             files,
         })
     }
@@ -138,15 +161,22 @@ impl PreparedProcess for PreparedAgent {
         self.stage.site.confinement()
     }
 
+    fn earlier_edits(&self) -> Option<Edits> {
+        self.stage.earlier.as_ref().map(|(edits, _)| edits.clone())
+    }
+
     async fn run(self: Box<Self>, funding: Funding, stop: CancellationToken) -> Stored<ProcessReport> {
+        let (workshop, earlier_work) = (self.stage.workshop.clone(), self.launch.earlier_work.clone());
+        blocking(move || Stage::remove_lost_copy(&workshop, &earlier_work)).await;
         let (command, gateway) = self.command(funding).await?;
         let mut result = None;
+        let mut limit_reset = None;
         self.stage.tell("starting".to_owned());
         let finished = sandbox::run(command, self.stage.task.timeout, &stop, |line| {
             match AGENT.read_line(line) {
                 Line::ToolUse(what) => self.stage.tell(clip(&what, ACTIVITY_CHARS_MAX)),
                 Line::Result(report) => result = Some(report),
-                Line::Other => {}
+                Line::Other => limit_reset = AGENT.limit_reset(line).or(limit_reset),
             }
             result.is_some()
         })
@@ -154,6 +184,6 @@ impl PreparedProcess for PreparedAgent {
         // Nobody is left to read a reply, so a call in flight is dropped now and not after the copy has been read.
         drop(gateway);
         stop.cancel();
-        blocking(move || self.report(finished, result)).await
+        blocking(move || self.report(finished, result, limit_reset)).await
     }
 }

@@ -93,6 +93,7 @@ fn report(stage: Stage, finished: Finished) -> Stored<ProcessReport> {
         transcript: is_kept.then(|| store.put(output)).transpose()?,
         last_words: tail(if stderr.trim().is_empty() { stdout.trim() } else { stderr.trim() }, LAST_WORDS_CHARS),
         agent: None,
+        edits: None,
         duration_ms: finished.duration_ms,
     })
 }

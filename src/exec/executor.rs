@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
-use atlas_core::run::{Baseline, Confinement, RunFailure, StepId};
+use atlas_core::run::{Baseline, Confinement, Edits, RunFailure, StepId};
 use atlas_core::step::OfferedTool;
 use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessReport, ProcessTask, ToolReport, ToolTask};
 use atlas_core::workflow::WEB_SEARCH;
@@ -57,6 +57,10 @@ pub trait Executor: Send + Sync {
 #[async_trait]
 pub trait PreparedProcess: Send + Sync {
     fn confinement(&self) -> Confinement;
+    /// What its copy holds of an earlier attempt's work.
+    fn earlier_edits(&self) -> Option<Edits> {
+        None
+    }
     /// Returns once the program and all that it started are dead, and what it left is stored.
     async fn run(self: Box<Self>, funding: Funding, stop: CancellationToken) -> Stored<ProcessReport>;
 }

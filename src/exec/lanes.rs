@@ -1,15 +1,18 @@
-//! What the runs of a process share about a provider: its permits, its pause and its breakers.
+//! What the runs of a process share about a provider: its permits, and each model's pace and breaker.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use atlas_core::model::{Binding, ModelRef};
+use atlas_core::pace::Feedback;
 use atlas_core::step::ModelSign;
 use atlas_core::step::machine::ModelHealth;
 use atlas_provider_sdk::Provider;
+use futures_util::FutureExt;
 use tokio::time::Instant;
 
+use super::pace::{Caller, Closed, Departure, Pace};
 use super::permits::{Dispatcher, Places, Pool};
 use crate::blocking::locked;
 use crate::config::{CONCURRENCY_DEFAULT, Connected, Home};
@@ -39,7 +42,8 @@ pub struct Lane {
 
 #[derive(Default)]
 struct Standing {
-    paused_until: Option<Instant>,
+    /// By model, since that is how vendors set their limits.
+    paces: HashMap<String, Arc<Pace>>,
     /// By model: failures in a row, and when the last one was.
     strikes: HashMap<String, (u32, Instant)>,
 }
@@ -48,6 +52,7 @@ struct Standing {
 pub struct Permits {
     _places: Places,
     _seat: Option<Seat>,
+    departure: Option<Departure>,
 }
 
 impl Lanes {
@@ -80,12 +85,11 @@ impl RunLanes {
 impl Permits {
     /// A permit of the lane's provider, if there is a lane, and a place in each pool of `slots`.
     pub async fn take(dispatcher: &Dispatcher, lane: Option<&Lane>, slots: &[Pool]) -> Stored<Self> {
-        let Some(lane) = lane else { return Ok(Self { _places: dispatcher.take(slots).await, _seat: None }) };
+        let Some(lane) = lane else {
+            return Ok(Self { _places: dispatcher.take(slots).await, _seat: None, departure: None });
+        };
         let pools = [std::slice::from_ref(&lane.permits), slots].concat();
         loop {
-            while let Some(until) = lane.paused_until() {
-                tokio::time::sleep_until(until).await;
-            }
             let mut places = dispatcher.take(&pools).await;
             let mut seat = None;
             if let Some(seats) = &lane.seats {
@@ -98,21 +102,48 @@ impl Permits {
                     places.join(slots);
                 }
             }
-            if lane.paused_until().is_none() {
-                return Ok(Self { _places: places, _seat: seat });
+            return Ok(Self { _places: places, _seat: seat, departure: None });
+        }
+    }
+
+    /// As `take`, at the model's pace. A call holds nothing while it waits for its turn.
+    pub async fn take_in_turn(
+        dispatcher: &Dispatcher,
+        lane: &Lane,
+        caller: &Caller,
+        slots: &[Pool],
+    ) -> Stored<Result<Self, Closed>> {
+        loop {
+            let Ok(mut head_of_line) = caller.wait_for_turn().await else { return Ok(Err(Closed)) };
+            let mut taking = std::pin::pin!(Self::take(dispatcher, Some(lane), slots));
+            let mut permits = match taking.as_mut().now_or_never() {
+                Some(permits) => permits?,
+                None => {
+                    // Those behind it may have slots of their own.
+                    head_of_line = None;
+                    taking.await?
+                }
+            };
+            permits.departure = caller.depart();
+            drop(head_of_line);
+            if permits.departure.is_some() {
+                return Ok(Ok(permits));
             }
+        }
+    }
+
+    /// Lets later calls learn from the one that these were for.
+    pub fn tell_pacer(&mut self, feedback: Feedback<'_>) {
+        if let Some(departure) = &mut self.departure {
+            departure.tell(feedback);
         }
     }
 }
 
 impl Lane {
-    fn paused_until(&self) -> Option<Instant> {
-        locked(&self.standing).paused_until.filter(|until| *until > Instant::now())
-    }
-
-    pub fn pause(&self, duration: Duration) {
-        let mut standing = locked(&self.standing);
-        standing.paused_until = standing.paused_until.max(Some(Instant::now() + duration));
+    pub fn pace(&self, model: &str) -> Arc<Pace> {
+        let paces = &mut locked(&self.standing).paces;
+        paces.get(model).cloned().unwrap_or_else(|| paces.entry(model.to_owned()).or_default().clone())
     }
 
     pub fn health(&self, model: &str) -> ModelHealth {

@@ -19,6 +19,7 @@ use super::stage::{Stage, Workshop};
 use crate::blocking::blocking;
 use crate::config::Query;
 use crate::store::{Artifacts, Stored};
+use crate::timer;
 use crate::workspace::WorkspaceError;
 
 const WEB_SEARCH_RESULTS: u32 = 5;
@@ -67,7 +68,7 @@ impl Executor for LocalExecutor {
         let sent = Instant::now();
         let observer = |activity| (self.watcher)(&task.attempt.step, activity);
         let call = async { self.provider(&task.binding.model)?.call(request, &observer).await };
-        let result = tokio::time::timeout(task.timeout, call).await.unwrap_or_else(|_| {
+        let result = timer::within(task.timeout, call).await.unwrap_or_else(|| {
             let reason =
                 format!("no complete reply within {} s; raise the node's timeout_s", task.timeout.as_secs_f64());
             Err(Failure::new(FailureCode::Timeout, Billing::Unknown, reason))
@@ -80,7 +81,7 @@ impl Executor for LocalExecutor {
     }
 
     async fn call_tool(&self, task: &ToolTask) -> ToolReport {
-        tokio::time::timeout(task.timeout, self.toolbox.call(task)).await.unwrap_or_else(|_| {
+        timer::within(task.timeout, self.toolbox.call(task)).await.unwrap_or_else(|| {
             let seconds = task.timeout.as_secs_f64();
             Err(format!("There was no result within {seconds} s. The call may still have had its effect."))
         })

@@ -6,6 +6,7 @@ mod executor;
 mod gateway;
 mod lanes;
 mod local;
+mod pace;
 mod permits;
 mod stage;
 
@@ -14,5 +15,6 @@ pub use executor::{AttemptReport, Executor, Funding, PreparedProcess, Toolbox, W
 pub use gateway::AgentRequest;
 pub use lanes::{Lane, Lanes, Permits, RunLanes};
 pub use local::{LocalExecutor, request_of};
+pub use pace::{Caller, Closed};
 pub use permits::{Dispatcher, Pool};
-pub use stage::{Host, Workshop};
+pub use stage::{Host, Workshop, clear_scratch};

@@ -29,6 +29,8 @@ pub struct Items {
     is_untrusted: bool,
     labels: Labels,
     failure_count: u32,
+    /// Those of the failures that were a person's decision.
+    rejection_count: u32,
     lowest_failure: Option<(StepId, RunFailure)>,
     /// Of the outputs and diffs so far. The node's own output will be no smaller.
     output_bytes: u64,
@@ -218,6 +220,7 @@ impl Items {
         }
         if let Some(failure) = outcome.failure() {
             self.failure_count += 1;
+            self.rejection_count += u32::from(failure.code == FailedCode::HumanRejected);
             if self.lowest_failure.as_ref().is_none_or(|(lowest, _)| step.id.item < lowest.item) {
                 self.lowest_failure = Some((step.id.clone(), failure.clone()));
             }
@@ -232,10 +235,12 @@ impl Items {
     pub fn failure(&self, spec: &StepSpec, is_intolerant: bool) -> Option<(u32, RunFailure)> {
         let allowed = spec.for_each.as_ref().map(|each| each.max_failures);
         let is_too_many = is_intolerant || self.failure_count > allowed.unwrap_or(0);
-        let Some((id, cause)) = self.lowest_failure.as_ref().filter(|_| is_too_many) else {
+        let is_nothing_done = self.failure_count == self.count() && self.rejection_count < self.failure_count;
+        let Some((id, cause)) = self.lowest_failure.as_ref().filter(|_| is_too_many || is_nothing_done) else {
             return check_size(self.output_bytes as usize).err().map(|failure| (u32::MAX, failure));
         };
         let what = match allowed {
+            Some(_) if !is_too_many => format!("every item failed, such as {id}"),
             Some(allowed) => format!("more items failed than max_failures allows ({allowed}), such as {id}"),
             None => format!("the query {id} failed"),
         };

@@ -25,6 +25,8 @@ pub struct ScriptArgs {
     attachments: Option<Vec<Attachment>>,
     /// A hard cap in US dollars. Default: the owner's, usually 5.
     max_cost_usd: Option<f64>,
+    /// Seconds that a model may give no good reply before its calls fail. Default 900 for an outage, 21600 for a rate or usage limit.
+    patience_s: Option<f64>,
     /// An earlier run whose unchanged calls are taken free. What is left out of this call comes from it.
     reuse_from: Option<String>,
     /// With reuse_from: labels whose calls are made again even if unchanged.
@@ -59,6 +61,7 @@ impl ScriptArgs {
             inputs,
             attachments,
             max_cost_usd,
+            patience_s,
             reuse_from,
             rerun,
             expected_execution_sha256,
@@ -75,6 +78,7 @@ impl ScriptArgs {
             inputs,
             attachments,
             max_cost_usd,
+            patience_s,
             reuse_from,
             rerun,
             expected_execution_sha256,

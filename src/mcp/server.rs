@@ -22,6 +22,7 @@ use super::{knowledge, teams};
 use crate::engine::Activities;
 use crate::service::Service;
 use crate::skill;
+use crate::views::awaiting;
 
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(250);
 const PROGRESS_INTERVAL_MAX: Duration = Duration::from_secs(5);
@@ -154,8 +155,10 @@ fn describe(state: &RunState, activities: &Activities) -> String {
         .filter(|list| !list.is_empty())
         .map(|list| format!("; working on {list}"))
         .unwrap_or_default();
+    let waiting: String =
+        state.waiting(jiff::Timestamp::now()).map(|awaited| format!("; waiting for {}", awaiting(awaited))).collect();
     format!(
-        "run {}: {} steps finished, {} spent{working}",
+        "run {}: {} steps finished, {} spent{waiting}{working}",
         state.header.run_id,
         state.finish_order.len(),
         state.totals.accounted

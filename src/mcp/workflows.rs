@@ -110,8 +110,8 @@ pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         ),
         entry(
             "atlas_resume_run",
-            "Resume an interrupted run",
-            "Use when a run's status is `interrupted`: its process stopped before it ended. Finished steps are kept, and only those that were in flight are paid for again, under the same cap. A failed or cancelled run cannot be resumed; pass it as reuse_from to atlas_run_workflow.",
+            "Resume an interrupted or failed run",
+            "Use when a run's status is `interrupted`: its process stopped before it ended. Finished steps are kept, and only those that were in flight are paid for again, under the same cap. With retry_failed it also takes up a `failed` run once the cause has gone (a key, credit, an outage, or the cap, with max_cost_usd). To change the workflow, or after a cancel, pass the run as reuse_from to atlas_run_workflow.",
             Spends,
             of_result::<Summary>(),
             async |service, args: ResumeArgs, mut report| service.resume(args, &mut report).await,

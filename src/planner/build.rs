@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use atlas_core::money::NanoUsd;
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::step::Fingerprints;
 use atlas_core::text::{self, non_blank};
-use atlas_core::workflow::{Cap, CapSource, Node, NodeKind, Overrides, Plan, PlanKind, Reference, TASK};
+use atlas_core::workflow::{Node, NodeKind, Overrides, Plan, PlanKind, Reference, TASK};
 
 use super::binder::plan_for;
 use super::blockers::blockers;
+use super::caps::{call_cap, lowest_cap};
 use super::givens::Givens;
 use super::models::bind_models;
 use super::prepared::{Draft, Prepared};
@@ -85,6 +85,11 @@ impl Planner {
         plan.given = by_name;
         plan.origin.max_cost_nanousd = call_cap(args.max_cost_usd)?.or(inherited_cap);
         plan.cap = lowest_cap(&config, &plan);
+        let inherited_patience = sources.0.first().filter(|_| non_blank(&args.reuse_from).is_some());
+        let inherited_patience = inherited_patience.and_then(|earlier| earlier.graph.plan.origin.patience_s);
+        plan.origin.patience_s = call_patience(args.patience_s)?.or(inherited_patience);
+        plan.patience_s =
+            plan.origin.patience_s.or(plan.workflow.guards.patience_s).or(config.settings.default_patience_s);
         bind_models(&mut plan, &config, |_| None);
         let mut found = Vec::new();
         // The owner's default may go unused by a script, so only a model that the caller named must be ready.
@@ -154,26 +159,14 @@ fn check_task(graph: &Graph) -> Result<()> {
     Err(Error::argument(format!("the task is empty, and is consumed by: {readers}"), next))
 }
 
-fn call_cap(usd: Option<f64>) -> Result<Option<NanoUsd>> {
-    let checked = |usd| {
-        NanoUsd::from_usd(usd).ok_or_else(|| {
-            Error::argument("max_cost_usd cannot be negative", "Give an amount in US dollars, such as 0.5.")
-        })
-    };
-    usd.map(checked).transpose()
-}
-
-fn lowest_cap(config: &Config, plan: &Plan) -> Option<Cap> {
-    let own = plan.workflow.guards.max_cost_usd.and_then(NanoUsd::from_usd);
-    let from_call = plan.origin.max_cost_nanousd;
-    let needs_one = own.or(from_call).is_none() && (plan.has(Node::takes_turns) || !plan.kind.is_graph());
-    let limits = [
-        (config.settings.max_cost_usd, CapSource::Settings),
-        (own, CapSource::Workflow),
-        (from_call, CapSource::Call),
-        (needs_one.then(|| config.settings.default_cap()), CapSource::Default),
-    ];
-    limits.into_iter().filter_map(|(limit, set_by)| Some(Cap { nanousd: limit?, set_by })).min_by_key(|cap| cap.nanousd)
+fn call_patience(seconds: Option<f64>) -> Result<Option<f64>> {
+    if seconds.is_none_or(|seconds| seconds.is_finite() && seconds >= 0.0) {
+        return Ok(seconds);
+    }
+    Err(Error::argument(
+        "patience_s must be a number from 0 up",
+        "Give seconds, such as 3600, or 0 to wait for nothing.",
+    ))
 }
 
 pub fn check_execution(args: &PlanArgs, plan: &Plan) -> std::result::Result<(), Box<Problem>> {

@@ -61,6 +61,7 @@ impl Planner {
             base_models,
             overrides,
             max_cost_nanousd: None,
+            patience_s: None,
             persist_as,
             base_dir: has_folders.then_some(source.base_dir),
         };

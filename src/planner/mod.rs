@@ -5,6 +5,7 @@ mod attachments;
 mod binder;
 mod blockers;
 mod build;
+mod caps;
 mod children;
 mod givens;
 mod graph_draft;

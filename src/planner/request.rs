@@ -25,6 +25,8 @@ pub struct PlanArgs {
     pub attachments: Option<Vec<Attachment>>,
     /// A hard cap in US dollars. The lowest of this, the workflow's and the owner's applies.
     pub max_cost_usd: Option<f64>,
+    /// Seconds that a model may give no good reply before its steps fail, in place of guards.patience_s. Default 900 for an outage, 21600 for a rate or usage limit.
+    pub patience_s: Option<f64>,
     /// An earlier run whose unchanged steps are taken free. The workflow, task, inputs, attachments, models and cap come from it when left out.
     pub reuse_from: Option<String>,
     /// With reuse_from: nodes to run again even though nothing about them changed.

@@ -100,7 +100,11 @@ pub struct Job {
 
 impl Site {
     pub fn copy(&self) -> PathBuf {
-        self.scratch.join("copy")
+        Self::copy_in(&self.scratch)
+    }
+
+    pub fn copy_in(scratch: &Path) -> PathBuf {
+        scratch.join("copy")
     }
 
     pub fn shared(&self) -> PathBuf {

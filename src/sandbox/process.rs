@@ -66,7 +66,7 @@ pub async fn run(
             () = stop.cancelled() => ProcessExit::Stopped,
             () = flooded.cancelled() => ProcessExit::Flooded,
             () = after(&answered) => ProcessExit::HungAfterResult,
-            () = tokio::time::sleep(limit) => if answered.is_cancelled() { ProcessExit::HungAfterResult } else { ProcessExit::TimedOut },
+            () = crate::timer::sleep_awake(limit) => if answered.is_cancelled() { ProcessExit::HungAfterResult } else { ProcessExit::TimedOut },
         };
         child.stop().await;
         dead.cancel();

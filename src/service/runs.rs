@@ -11,8 +11,9 @@ use super::Service;
 use super::waiting::{OnProgress, Until, Wait, wait_time};
 use crate::blocking::OffThread;
 use crate::engine::{NewRun, Started, run_folder};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::planner::{PlanArgs, Planner, advice};
+use crate::store::RunFolder;
 use crate::views::{Preview, ScriptPreview, Summary};
 
 /// Hosts drop a tool call at about a minute.
@@ -39,10 +40,15 @@ pub struct RunArgs {
     pub until: Until,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub struct ResumeArgs {
-    /// An interrupted run.
+    /// An interrupted run, or with retry_failed a failed one.
     pub run_id: String,
+    /// Try its failed steps again, in place. Calls, tool results, decisions and an agent's edits are kept.
+    #[serde(default)]
+    pub retry_failed: bool,
+    /// With retry_failed: a new cap on the whole run, in US dollars, counting what it has spent. The owner's ceiling still applies.
+    pub max_cost_usd: Option<f64>,
     /// Seconds to wait (default 50). The run goes on afterwards.
     pub wait_s: Option<f64>,
     #[serde(skip)]
@@ -119,8 +125,23 @@ impl Service {
         let wait =
             Wait { time: wait_time(args.wait_s.unwrap_or(WAIT_S_DEFAULT))?, until: args.until, is_gate_news: false };
         let folder = run_folder(&self.engine.runs, &args.run_id)?;
-        let run = folder.clone();
-        self.engine.blocking(move |engine| engine.resume(&run)).await.map_err(|error| error.in_run(&folder.id))?;
+        self.take_up(&folder, &args).await.map_err(|error| error.in_run(&folder.id))?;
         self.await_summary(folder, wait, None, on_progress).await
+    }
+
+    async fn take_up(&self, folder: &RunFolder, args: &ResumeArgs) -> Result<()> {
+        let max_cost_usd = args.max_cost_usd;
+        if args.retry_failed {
+            let planner = self.planner.clone();
+            return self.engine.retry_failed(folder, move |plan| planner.cap_for_retry(plan, max_cost_usd)).await;
+        }
+        if max_cost_usd.is_some() {
+            return Err(Error::argument(
+                "max_cost_usd needs retry_failed",
+                "Add retry_failed, or leave the cap as it is.",
+            ));
+        }
+        let run = folder.clone();
+        self.engine.blocking(move |engine| engine.resume(&run)).await
     }
 }

@@ -1,11 +1,13 @@
 //! One step at work in one writer: asking the machine what is next, and the ways of leaving an action half done.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use atlas_core::model::ModelRef;
-use atlas_core::run::{RunFailure, StepState};
+use atlas_core::run::{RunFailure, RunState, StepState};
 use atlas_core::step::machine::{self, Action, Facts};
-use atlas_core::step::{ToolRequest, model_sign, rate_limit_pause};
+use atlas_core::step::{Patience, Prospect, ToolRequest, model_sign};
+use jiff::Timestamp;
 
 use super::context::{Abort, Breakdown, RunContext};
 use super::reuse::Kept;
@@ -13,6 +15,9 @@ use super::scope::Step;
 use crate::exec::Executor;
 use crate::store::StoreError;
 use crate::workspace::WorkspaceError;
+
+/// A timer stands still while the machine sleeps, so a long wait looks at the clock this often.
+const NAP_MAX: Duration = Duration::from_secs(30);
 
 pub(super) struct ActiveStep {
     pub context: Arc<RunContext>,
@@ -50,8 +55,20 @@ impl From<StoreError> for Setback {
 
 impl ActiveStep {
     pub fn next_action(&self) -> Action {
+        self.with_facts(|run, facts| machine::next(&self.step.spec, &self.step.id, run, facts))
+    }
+
+    pub fn prospect(&self, model: &ModelRef) -> Prospect {
+        self.with_facts(|run, facts| machine::prospect(&self.step.spec, &self.step.id, run, facts, model))
+    }
+
+    pub fn patience(&self) -> Patience {
+        self.step.scope.patience().unwrap_or(self.context.patience)
+    }
+
+    fn with_facts<T>(&self, ask: impl FnOnce(&RunState, &Facts<'_>) -> T) -> T {
         let RunContext { journal, equipment, .. } = &*self.context;
-        let Step { id, spec, scope } = &self.step;
+        let scope = &self.step.scope;
         journal.with_state(|run| {
             let now = journal.folder.system.now();
             let facts = Facts {
@@ -64,9 +81,11 @@ impl ActiveStep {
                 time_left: scope.time_left(run, now),
                 call_timeout: self.context.call_timeout,
                 health: &|model| Some(equipment.lanes.get(model)?.health(&model.model)),
+                closure: &|model| equipment.lanes.get(model)?.pace(&model.model).closure(),
+                patience: self.patience(),
                 tools: self.tools.as_ref(),
             };
-            machine::next(spec, id, run, &facts)
+            ask(run, &facts)
         })
     }
 
@@ -89,6 +108,13 @@ impl ActiveStep {
         }
     }
 
+    /// It may return early, so ask the machine again afterwards.
+    pub async fn nap_until(&self, until: Timestamp) -> Result<(), Setback> {
+        let left: Duration =
+            until.duration_since(self.context.journal.folder.system.now()).try_into().unwrap_or_default();
+        self.unless_stopped(tokio::time::sleep(left.min(NAP_MAX))).await
+    }
+
     /// For work that may cost money, which a halt lets finish. The error says why it was dropped.
     pub async fn unless_aborted<T>(&self, work: impl Future<Output = T>) -> Result<T, &'static str> {
         tokio::select! {
@@ -107,10 +133,7 @@ impl ActiveStep {
     /// Lets other steps learn from the attempt or call that this one has just recorded.
     pub fn update_lane_of(&self, model: &ModelRef) {
         let Some(lane) = self.context.equipment.lanes.get(model) else { return };
-        if let Some(pause) = self.with_state(rate_limit_pause) {
-            lane.pause(pause);
-        }
-        if let Some(sign) = self.with_state(|state| Some(model_sign(&self.step.spec, &state.attempts)?.1)) {
+        if let Some(sign) = self.with_state(|state| Some(model_sign(&self.step.spec, state.tries())?.1)) {
             lane.note(&model.model, sign);
         }
     }

@@ -1,8 +1,7 @@
-//! The one way in for work that takes a slot or costs money: a permit of its provider and a slot of its run, then room
-//! under every cap, then its start in the ledger.
+//! The one way in for work that takes a slot or costs money: its turn at its model's pace, a permit of its provider
+//! and a slot of its run, then room under every cap, then its start in the ledger.
 
-use std::sync::Arc;
-
+use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
 use atlas_core::run::{CallEnd, CallStart, CapOwner, Event, ProcessStart, RunState};
 use atlas_core::step::budget::{self, Budget, Grant, Need};
@@ -10,12 +9,18 @@ use atlas_core::workflow::Cap;
 use tokio_util::sync::CancellationToken;
 
 use super::active::{ActiveStep, Setback};
-use crate::exec::{Lane, Permits, Pool};
+use crate::exec::{Caller, Closed, Permits, Pool};
 use crate::store::Stored;
+
+/// What tokenisers make of ordinary text.
+pub(super) const BYTES_PER_TOKEN: u64 = 4;
 
 /// What work asks to be let in with.
 pub(super) struct Claim {
-    pub lane: Option<Arc<Lane>>,
+    /// `None` for a process whose calls, if it makes any, are admitted one by one.
+    pub model: Option<ModelRef>,
+    /// Roughly, for a limit on tokens.
+    pub input_bytes: u64,
     /// An agent's call takes none, since its process has one.
     pub takes_slot: bool,
     /// The least that it will reserve, as far as that is known before it is prepared.
@@ -103,9 +108,11 @@ impl ActiveStep {
         loop {
             // Work that can never be paid for does not queue to find that out.
             let is_hopeless = least > NanoUsd::ZERO && self.grant(Need::Exactly(least)) == Grant::Never;
-            let lane = claim.lane.as_deref().filter(|_| !is_hopeless);
-            let slots = if claim.takes_slot && !is_hopeless { &slots[..] } else { &[] };
-            let permits = Permits::take(&context.equipment.dispatcher, lane, slots).await?;
+            let permits = if is_hopeless {
+                Permits::take(&context.equipment.dispatcher, None, &[]).await?
+            } else {
+                self.take_permits(&claim, if claim.takes_slot { &slots } else { &[] }).await?
+            };
             let Bid { prepared, process, call } = prepare().await?;
             if context.is_halted() {
                 return Err(Setback::AskAgain);
@@ -125,6 +132,20 @@ impl ActiveStep {
             }
             self.wait_while_short_of(call.need).await;
         }
+    }
+
+    async fn take_permits(&self, claim: &Claim, slots: &[Pool]) -> Result<Permits, Setback> {
+        let equipment = &self.context.equipment;
+        let Some((model, lane)) = claim.model.as_ref().and_then(|model| Some((model, equipment.lanes.get(model)?)))
+        else {
+            return Ok(Permits::take(&equipment.dispatcher, None, slots).await?);
+        };
+        let caller = Caller {
+            pace: lane.pace(&model.model),
+            tokens: claim.input_bytes / BYTES_PER_TOKEN,
+            waits_out_outage: self.context.journal.with_state(|run| self.patience().waits_out_outage(run, model)),
+        };
+        Permits::take_in_turn(&equipment.dispatcher, &lane, &caller, slots).await?.map_err(|Closed| Setback::AskAgain)
     }
 
     /// Checking the caps and appending the reservation are one act. `None` if it must wait.

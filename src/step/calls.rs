@@ -1,5 +1,6 @@
 //! One paid request: admit, commit, execute, judge, record.
 
+use atlas_core::pace::Feedback;
 use atlas_core::run::{CallEnd, CallStart};
 use atlas_core::step::budget::{self, Need};
 use atlas_core::step::judge::judge_call;
@@ -10,7 +11,7 @@ use atlas_provider_sdk::{Failure, Request};
 use tokio::time::Instant;
 
 use super::active::{ActiveStep, Setback};
-use super::admission::{Admitted, Bid, CallBid, Claim, Reservation};
+use super::admission::{Admitted, BYTES_PER_TOKEN, Bid, CallBid, Claim, Reservation};
 use crate::blocking::blocking_if_large;
 use crate::exec::{Permits, request_of};
 use crate::store::Stored;
@@ -30,12 +31,13 @@ impl ActiveStep {
         let is_own_work = matches!(task.prompt, Prompt::Conversation(_));
         let floor = binding.price.filter(|_| is_own_work).map(|price| budget::reservation(&price, 0, output_cap));
         let claim = Claim {
-            lane: self.context.equipment.lanes.get(&binding.model),
+            model: Some(binding.model.clone()),
+            input_bytes: if is_own_work { self.input_bytes_roughly() } else { 0 },
             takes_slot: true,
             reserves_at_least: floor.unwrap_or_default(),
             given_up: None,
         };
-        let Admitted { prepared, permits, reservation } =
+        let Admitted { prepared, mut permits, reservation } =
             self.admit(claim, || Box::pin(self.prepare_call(&task))).await?;
         let Some(reservation) = reservation else { return Ok(permits) };
         if self.is_called_off() {
@@ -49,13 +51,32 @@ impl ActiveStep {
             Err(failure) => Ok(CallReport { attempt: task.attempt.clone(), result: Err(failure), duration_ms: 0 }),
         };
         match report {
-            Ok(report) => Box::pin(self.record_call(reservation, task, request, report)).await?,
+            Ok(report) => {
+                permits.tell_pacer(match &report.result {
+                    Ok(reply) => Feedback::of_answer(&reply.quotas, reply.usage),
+                    Err(failure) => Feedback::of_failure(failure),
+                });
+                Box::pin(self.record_call(reservation, task, request, report)).await?;
+            }
             Err(reason) => {
                 let end = CallEnd::unknown(&reservation.start, reason, sent.elapsed().as_millis() as u64);
                 reservation.settle(end)?;
             }
         }
         Ok(permits)
+    }
+
+    /// Without reading the request: what the step was shown, or what its last call sent if it has made one.
+    fn input_bytes_roughly(&self) -> u64 {
+        let last_sent = self.with_state(|state| {
+            state.attempts.iter().rev().find_map(|attempt| attempt.calls().last()?.end.as_ref()?.usage)
+        });
+        if let Some(usage) = last_sent {
+            return usage.input_tokens.saturating_mul(BYTES_PER_TOKEN);
+        }
+        let shown = self.with_state(|state| Some(state.start.as_ref()?.stored().to_vec())).unwrap_or_default();
+        let system_bytes = self.step.spec.work.system().map_or(0, |system| system.len() as u64);
+        system_bytes + self.context.journal.artifacts.artifacts.bytes(shown)
     }
 
     async fn prepare_call(&self, queued: &CallTask) -> Result<Bid<PreparedCall>, Setback> {

@@ -10,7 +10,7 @@ use atlas_core::model::{Binding, ModelRef};
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::run::{Attempt, Event, Outcome, StepId};
 use atlas_core::step::task::AttemptId;
-use atlas_core::step::{Conclusion, Fingerprints, StepSpec};
+use atlas_core::step::{Conclusion, Fingerprints, Patience, StepSpec, seconds};
 use atlas_core::workflow::{Cap, Node, Plan};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -95,6 +95,7 @@ pub struct RunContext {
     pub(super) parallelism: u32,
     pub(super) cap: Option<Cap>,
     pub(super) call_timeout: Duration,
+    pub(super) patience: Patience,
     /// Calls that wait for budget queue here, so that a settlement wakes one and not all.
     pub(super) budget_queue: tokio::sync::Mutex<()>,
     pub(super) settled: Notify,
@@ -114,6 +115,8 @@ impl RunContext {
         let guards = &plan.workflow.guards;
         let aborted = CancellationToken::new();
         Self {
+            cap: journal.with_state(|state| state.cap).or(plan.cap),
+            patience: Patience(plan.patience_s.map(seconds)),
             journal,
             equipment,
             reusable,
@@ -121,7 +124,6 @@ impl RunContext {
             news: Notify::new(),
             slots: Pool::new(guards.parallelism()),
             parallelism: guards.parallelism(),
-            cap: plan.cap,
             // A run with a timeout of its own is bounded by that alone.
             call_timeout: if guards.timeout_s.is_some() { Duration::MAX } else { CALL_TIMEOUT_DEFAULT },
             budget_queue: tokio::sync::Mutex::new(()),

@@ -1,9 +1,12 @@
 //! An agent's calls. Each is admitted, sent with the real key and recorded before the agent sees its reply.
 
-use atlas_core::run::{CallEnd, CallStart, FailedCode, RunFailure, Verdict};
+use atlas_core::pace::{Feedback, PAUSE_MAX};
+use atlas_core::run::{CallEnd, CallStart, Event, FailedCode, Passing, RunFailure, Verdict};
 use atlas_core::step::budget::{self, Need};
+use atlas_core::step::judge::Trouble;
 use atlas_core::step::task::AgentLaunch;
-use atlas_provider_sdk::Relayed;
+use atlas_core::step::{Prospect, Wait};
+use atlas_provider_sdk::{FailureCode, Relayed};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -22,12 +25,12 @@ pub(super) struct Meter<'a> {
     /// Cancelled when the process has ended, and to end it.
     pub stop: &'a CancellationToken,
     /// Why the last request could not be served in full.
-    pub trouble: Option<RunFailure>,
+    pub trouble: Option<Trouble>,
 }
 
 impl Meter<'_> {
     /// Answers one request at a time, and stops the process when it can answer no more. Returns its trouble.
-    pub async fn serve(mut self, mut requests: mpsc::Receiver<AgentRequest>) -> Result<Option<RunFailure>, Breakdown> {
+    pub async fn serve(mut self, mut requests: mpsc::Receiver<AgentRequest>) -> Result<Option<Trouble>, Breakdown> {
         let _stop_process = self.stop.drop_guard_ref();
         // The agent counts turns. This bounds its retries, and whatever else has found the token.
         let mut calls_left = 4 * self.launch.work.turns_max + 8;
@@ -35,12 +38,15 @@ impl Meter<'_> {
         while let Some(request) = self.next_request(&mut requests).await {
             if calls_left == 0 {
                 let reason = format!("it made {calls_max} requests, far more than max_turns allows");
-                return Ok(Some(RunFailure::new(FailedCode::MaxTurns, reason)));
+                return Ok(Some(Trouble::Failure(RunFailure::new(FailedCode::MaxTurns, reason))));
             }
             calls_left -= 1;
-            match self.call(&request).await {
+            match self.call_in_any_weather(&request).await {
                 Ok(reply) => request.answer(Ok(reply)),
-                Err(Setback::Failed(failure)) => request.answer(Err(self.trouble.insert(failure).clone())),
+                Err(Setback::Failed(failure)) => {
+                    self.trouble = Some(Trouble::Failure(failure.clone()));
+                    request.answer(Err(failure));
+                }
                 Err(Setback::AskAgain) => break,
                 Err(Setback::Breakdown(breakdown)) => return Err(breakdown),
             }
@@ -50,6 +56,44 @@ impl Meter<'_> {
 
     async fn next_request(&self, requests: &mut mpsc::Receiver<AgentRequest>) -> Option<AgentRequest> {
         self.stop.run_until_cancelled(requests.recv()).await.flatten()
+    }
+
+    /// The agent sees no passing failure. It is kept waiting through a short one, which keeps what it has read so far.
+    async fn call_in_any_weather(&mut self, request: &AgentRequest) -> Result<String, Setback> {
+        let model = &self.launch.binding.model;
+        while !self.stop.is_cancelled() && !self.active.context.is_halted() {
+            match self.active.prospect(model) {
+                Prospect::Ready => match self.call(request).await {
+                    Err(Setback::AskAgain) => {}
+                    reply => return reply,
+                },
+                Prospect::Wait(wait) if self.is_worth_staying_for(&wait) => {
+                    let until = wait.awaited.until;
+                    self.active.context.journal.append_if(|_| wait.is_news, Event::ModelAwaited(wait.awaited))?;
+                    self.stop.run_until_cancelled(self.active.nap_until(until)).await.transpose()?;
+                }
+                Prospect::Wait(Wait { awaited, .. }) => return Err(self.stop_for_weather(awaited.reason)),
+                Prospect::Hopeless(_) => return Err(self.stop_for_weather(FailureCode::Unavailable)),
+            }
+        }
+        Err(Setback::AskAgain)
+    }
+
+    /// A running agent holds a slot, so for a longer wait it is stopped, and later goes on from its edits.
+    fn is_worth_staying_for(&self, wait: &Wait) -> bool {
+        let has_fallback = self.active.step.spec.chain.len() > 1;
+        wait.spell_length <= PAUSE_MAX && !(wait.is_prolonged && has_fallback)
+    }
+
+    /// In the vendor's own words, if this agent has heard any.
+    fn stop_for_weather(&mut self, otherwise: FailureCode) -> Setback {
+        let heard = self.active.with_state(|state| {
+            let last = *state.passing_failures(&self.launch.binding.model).first()?;
+            let (FailedCode::Attempt(code), reason) = last.end.as_ref()?.verdict.rejection()? else { return None };
+            Some(Trouble::Weather(code, reason.to_owned()))
+        });
+        self.trouble = heard.or(Some(Trouble::Weather(otherwise, "the model is turning away other calls".to_owned())));
+        Setback::AskAgain
     }
 
     /// The output cap is lowered to what the budget can pay for, so that an agent can spend its cap to the end.
@@ -62,14 +106,18 @@ impl Meter<'_> {
             Some(_) => Need::Between { least: cost_of(wanted.min(OUTPUT_TOKENS_MIN)), most: cost_of(wanted) },
             None => Need::Unpriced,
         };
-        let lane = self.active.context.equipment.lanes.get(&binding.model);
-        let claim =
-            Claim { lane, takes_slot: false, reserves_at_least: need.least(), given_up: Some(self.stop.clone()) };
+        let claim = Claim {
+            model: Some(binding.model.clone()),
+            input_bytes,
+            takes_slot: false,
+            reserves_at_least: need.least(),
+            given_up: Some(self.stop.clone()),
+        };
         let bid = || {
             let call = CallBid { start: CallStart::of(&binding.model), need, input_bytes };
             std::future::ready(Ok(Bid { prepared: (), process: None, call: Some(call) }))
         };
-        let Admitted { permits: _permits, reservation, .. } = self.active.admit(claim, bid).await?;
+        let Admitted { mut permits, reservation, .. } = self.active.admit(claim, bid).await?;
         let reservation = reservation.ok_or(Setback::AskAgain)?;
         if self.stop.is_cancelled() {
             reservation.cancel()?;
@@ -90,17 +138,23 @@ impl Meter<'_> {
             }
             Some(Err(failure)) => {
                 let end = billed(Verdict::of_failure(&failure), failure.billing);
-                (end, Err(Setback::Failed(RunFailure::new(failure.code.into(), failure.reason))))
+                permits.tell_pacer(Feedback::of_failure(&failure));
+                if Passing::of(&failure).is_some() && !self.active.patience().is_none() {
+                    (end, Err(Setback::AskAgain))
+                } else {
+                    (end, Err(Setback::Failed(RunFailure::new(failure.code.into(), failure.reason))))
+                }
             }
-            Some(Ok(Relayed { body, mut usage, .. })) => {
+            Some(Ok(Relayed { body, mut usage, quotas, .. })) => {
+                permits.tell_pacer(Feedback::of_answer(&quotas, usage));
                 // The vendor's API reports no cost, as the program that this binding names would have.
                 if let Some((usage, price)) = usage.as_mut().zip(binding.price).filter(|_| binding.reports_cost) {
                     usage.reported_nanousd = Some(price.cost(usage).0);
                 }
                 let was_cut = tokens < wanted && usage.is_some_and(|usage| usage.output_tokens >= tokens.into());
                 let budgets = context.journal.with_state(|state| self.active.budgets(state));
-                self.trouble =
-                    was_cut.then(|| budget::over_budget(&binding.model, input_bytes, cost_of(wanted), &budgets));
+                let over_budget = || budget::over_budget(&binding.model, input_bytes, cost_of(wanted), &budgets);
+                self.trouble = was_cut.then(over_budget).map(Trouble::Failure);
                 (billed(Verdict::Relayed, usage.into()), Ok(body))
             }
         };

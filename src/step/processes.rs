@@ -4,13 +4,12 @@ use std::sync::atomic::Ordering;
 
 use atlas_core::model::Binding;
 use atlas_core::money::NanoUsd;
-use atlas_core::run::{
-    CallEnd, CallStart, Confinement, Event, FailedCode, ProcessEnd, ProcessStart, RunFailure, Verdict,
-};
+use atlas_core::pace::Feedback;
+use atlas_core::run::{CallEnd, CallStart, Confinement, Event, FailedCode, ProcessEnd, ProcessStart, Verdict};
 use atlas_core::step::budget::Need;
-use atlas_core::step::judge::{Circumstances, judge_process};
+use atlas_core::step::judge::{Circumstances, Trouble, judge_process};
 use atlas_core::step::machine::Action;
-use atlas_core::step::task::{AgentLaunch, ProcessExit, ProcessReport, ProcessTask, Task};
+use atlas_core::step::task::{AgentLaunch, AgentReport, ProcessExit, ProcessReport, ProcessTask, Task};
 use atlas_provider_sdk::Billing;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -29,26 +28,25 @@ impl ActiveStep {
         // On a subscription the whole attempt is one call, since there is no key for a gateway to hold.
         let subscription = launch.map(|launch| &launch.binding).filter(|binding| binding.is_subscription());
         let claim = Claim {
-            lane: subscription.and_then(|binding| self.context.equipment.lanes.get(&binding.model)),
+            model: subscription.map(|binding| binding.model.clone()),
+            input_bytes: 0,
             takes_slot: true,
             reserves_at_least: NanoUsd::ZERO,
             given_up: None,
         };
-        let prepare = || self.prepare_process(subscription);
-        let Admitted { prepared: (task, process), permits, reservation } = self.admit(claim, prepare).await?;
+        let prepare = || self.prepare_process(launch.map(|launch| &launch.binding));
+        let Admitted { prepared: (task, process), mut permits, reservation } = self.admit(claim, prepare).await?;
         let confinement = process.confinement();
         if self.is_called_off() {
             reservation.map(Reservation::cancel).transpose()?;
-            self.record_process_end(ProcessEnd {
-                verdict: CallEnd::unsent().verdict,
-                transcript: None,
-                duration_ms: 0,
-            })?;
+            self.record_process_end(ProcessEnd::unreported(CallEnd::unsent().verdict))?;
             return Ok(permits);
         }
         let stop = self.context.aborted.child_token();
         let (report, trouble) = match (launch, reservation) {
-            (Some(launch), Some(share)) => (self.run_on_subscription(process, launch, share, stop).await?, None),
+            (Some(launch), Some(share)) => {
+                (self.run_on_subscription(process, launch, share, &mut permits, stop).await?, None)
+            }
             (Some(launch), None) => {
                 let (meter, requests) = mpsc::channel(1);
                 let metering = Meter { active: self, launch, stop: &stop, trouble: None }.serve(requests);
@@ -63,16 +61,21 @@ impl ActiveStep {
 
     async fn prepare_process(
         &self,
-        subscription: Option<&Binding>,
+        queued: Option<&Binding>,
     ) -> Result<Bid<(ProcessTask, Box<dyn PreparedProcess>)>, Setback> {
-        // While it queued, its time may have run short.
+        // While it queued, its time may have run short, or its model been passed over.
         let Action::Attempt(Task::Process(task)) = self.next_action() else { return Err(Setback::AskAgain) };
+        if task.launch.agent().map(|launch| &launch.binding) != queued {
+            return Err(Setback::AskAgain);
+        }
+        let subscription = queued.filter(|binding| binding.is_subscription());
         let prepared = self.executor().prepare_process(&task).await?;
         let launch = task.launch.agent();
         let start = ProcessStart {
             model: launch.map(|launch| launch.binding.model.clone()),
             confinement: prepared.confinement(),
             correction: launch.and_then(|launch| launch.correction.clone()),
+            edits: prepared.earlier_edits(),
         };
         let call = subscription.map(|binding| CallBid {
             start: CallStart::of(&binding.model),
@@ -94,6 +97,7 @@ impl ActiveStep {
         process: Box<dyn PreparedProcess>,
         launch: &AgentLaunch,
         share: Reservation<'_>,
+        permits: &mut Permits,
         stop: CancellationToken,
     ) -> Result<ProcessReport, Breakdown> {
         self.context.agents_with_a_share.fetch_add(1, Ordering::Relaxed);
@@ -105,8 +109,13 @@ impl ActiveStep {
             ProcessExit::NotStarted | ProcessExit::Unstartable(_) => {
                 (Verdict::rejected(FailedCode::NotStarted, "it never started"), Billing::Free)
             }
+            // With no usage, it was turned away at its first request.
+            _ if let Some(verdict) = report.agent.as_ref().and_then(AgentReport::passing_failure) => {
+                (verdict, usage.map_or(Billing::Free, Billing::Used))
+            }
             _ => (Verdict::Relayed, usage.into()),
         };
+        permits.tell_pacer(Feedback::of_verdict(&verdict));
         let end = CallEnd::billed(verdict, billing, &launch.binding, &share.start, report.duration_ms);
         share.settle(end)?;
         Ok(report)
@@ -117,7 +126,7 @@ impl ActiveStep {
         task: ProcessTask,
         report: ProcessReport,
         confinement: Confinement,
-        trouble: Option<RunFailure>,
+        trouble: Option<Trouble>,
     ) -> Result<(), Breakdown> {
         let starvation = report.exit.starvation().map(str::to_owned);
         let stop_reason = self.context.abort_reason().map_or("the run failed at another step", Abort::reason);

@@ -44,7 +44,7 @@ impl ActiveStep {
         };
         let Step { id, spec, scope } = &self.step;
         self.context.lose_attempt(id)?;
-        let attempts = self.with_state(|state| Some(state.attempts.clone())).unwrap_or_default();
+        let attempts = self.with_state(|state| Some(state.tries().to_vec())).unwrap_or_default();
         let conclusion = Conclusion::failure(spec, id, scope.catch, failure, &attempts);
         Ok(StepEnd::Finished(self.context.conclude(id, conclusion)?.into()))
     }
@@ -89,10 +89,8 @@ impl ActiveStep {
             Action::Tool(task) => Box::pin(self.call_tool(&task)).await?,
             Action::BeginTool(name) => self.begin_tool(name)?,
             Action::FinishTool(answer) => Box::pin(self.finish_tool(answer)).await?,
-            Action::Wait(until) => {
-                let left = until.duration_since(journal.folder.system.now()).try_into().unwrap_or_default();
-                self.unless_stopped(tokio::time::sleep(left)).await?;
-            }
+            Action::Announce(awaited) => journal.append(Event::ModelAwaited(awaited))?,
+            Action::Wait(until) => Box::pin(self.nap_until(until)).await?,
             Action::Begin | Action::Reuse | Action::Park(_) | Action::Finish(_) => {}
         }
         Ok(None)

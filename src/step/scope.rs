@@ -6,7 +6,7 @@ use std::time::Duration;
 use atlas_core::money::NanoUsd;
 use atlas_core::run::{CapOwner, RunFailure, RunState, StepId};
 use atlas_core::step::budget::Budget;
-use atlas_core::step::{Catch, Conclusion, StepSpec, seconds};
+use atlas_core::step::{Catch, Conclusion, Patience, StepSpec, seconds};
 use atlas_core::workflow::Guards;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
@@ -34,6 +34,7 @@ struct Limits {
     step: StepId,
     cap: Option<NanoUsd>,
     time: Option<Duration>,
+    patience: Option<Duration>,
     slots: Option<Pool>,
 }
 
@@ -54,6 +55,7 @@ impl Scope {
             step: step.clone(),
             cap: guards.max_cost_usd.and_then(NanoUsd::from_usd),
             time: guards.timeout_s.map(seconds),
+            patience: guards.patience_s.map(seconds),
             slots: guards.max_parallelism.map(Pool::new),
         };
         self.limits.insert(0, limits.into());
@@ -80,6 +82,11 @@ impl Scope {
             Some(allowed.saturating_sub(used))
         });
         left.min()
+    }
+
+    /// That of the innermost sub-workflow to have one.
+    pub(super) fn patience(&self) -> Option<Patience> {
+        self.limits.iter().find_map(|limits| limits.patience).map(|time| Patience(Some(time)))
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = Pool> {

@@ -90,6 +90,7 @@ impl RunFolder {
         let members = state.team.members.values().map(|member| &member.node);
         plan.workflow.nodes.extend(state.declared.values().chain(members).cloned());
         plan.models.extend(state.bound.clone());
+        plan.cap = state.cap.or(plan.cap);
         Ok(plan)
     }
 

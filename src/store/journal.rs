@@ -117,7 +117,7 @@ impl Journal {
         reader.catch_up()?;
         let path = folder.ledger().path;
         // Only a line that was never finished is trimmed. Damage has already stopped us above.
-        if reader.state.ending.is_none() && reader.has_torn_line()? {
+        if (reader.state.ending.is_none() || reader.state.has_failed()) && reader.has_torn_line()? {
             folder.system.truncate(&path, reader.place.offset).at(&path)?;
         }
         let mut log = folder.system.open_log(&path).at(&path)?;

@@ -94,6 +94,6 @@ fn look_at(engine: &Engine, folder: &RunFolder) -> Stored<Known> {
     }
     engine.follow(folder)?.with_state(|state| {
         let gates = open_gates(&folder.id, state, &plan);
-        Ok(if state.ending.is_some() { Known::Never } else { Known::At { ledger_bytes, gates } })
+        Ok(if state.ending.is_some() && !state.has_failed() { Known::Never } else { Known::At { ledger_bytes, gates } })
     })
 }

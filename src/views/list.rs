@@ -38,6 +38,9 @@ pub struct RunEntry {
     pub run_id: RunId,
     pub graph: String,
     pub status: Status,
+    /// It is done, but went on from a failure.
+    #[serde(skip_serializing_if = "std::ops::Not::not", default)]
+    pub partial: bool,
     /// The last 20.
     pub nodes_done: Vec<String>,
     pub started: String,
@@ -90,6 +93,7 @@ fn entry(folder: &RunFolder) -> Stored<RunEntry> {
     Ok(RunEntry {
         run_id: folder.id.clone(),
         status: tally.status(has_writer),
+        partial: tally.is_partial(),
         started: tally.started.to_string(),
         accounted_cost_usd: totals.accounted.usd(),
         cost_usd: totals.cost().map(|cost| cost.usd()),

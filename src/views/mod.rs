@@ -11,6 +11,7 @@ mod report;
 mod script_preview;
 mod summary;
 mod verify;
+mod waiting;
 
 pub use changes::changes;
 pub use evidence::{Dossier, Material, Standing};
@@ -20,6 +21,7 @@ pub use preview::Preview;
 pub use read::{ArtifactPage, ReadArgs, TextPage};
 pub use script_preview::ScriptPreview;
 pub use summary::{RunTotals, Summary, totals};
+pub use waiting::awaiting;
 
 use std::sync::Arc;
 

@@ -94,7 +94,7 @@ fn audit(folder: &RunFolder, report: &mut Verified) -> std::result::Result<(), S
         }
         _ => {}
     }
-    if let Some(cap) = plan.cap.filter(|cap| state.totals.accounted > cap.nanousd) {
+    if let Some(cap) = state.cap.or(plan.cap).filter(|cap| state.totals.accounted > cap.nanousd) {
         report.notes.push(format!(
             "a vendor reported more usage than was reserved, which took the cost past the cap of {}",
             cap.nanousd
@@ -111,7 +111,7 @@ fn money_fault(plan: &Plan, state: &RunState, event: &Event) -> Option<String> {
                 let totals = state.group(&id).filter(|group| group.items.is_none())?.totals;
                 Some((NanoUsd::from_usd(plan.children.get(&id.node)?.guards.max_cost_usd?)?, totals))
             });
-            let mut caps = plan.cap.map(|cap| (cap.nanousd, state.totals)).into_iter().chain(inner);
+            let mut caps = state.cap.or(plan.cap).map(|cap| (cap.nanousd, state.totals)).into_iter().chain(inner);
             let (cap, _) = caps.find(|(cap, totals)| {
                 start.reserved_nanousd.is_none_or(|reserved| totals.fit(reserved, *cap) != Fit::Now)
             })?;

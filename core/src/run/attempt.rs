@@ -1,13 +1,15 @@
 //! How a call or a process began and ended.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use atlas_provider_sdk::{Billing, Failure, Usage};
+use atlas_provider_sdk::{Billing, Failure, FailureCode, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::failure::FailedCode;
-use super::process::Change;
+use super::passing::Passing;
+use super::process::{Change, Edits};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::money::NanoUsd;
@@ -50,6 +52,13 @@ pub struct CallEnd {
 }
 
 impl CallEnd {
+    /// Whether the model wrote anything, good or bad.
+    pub fn is_answered(&self) -> bool {
+        let is_kept = matches!(self.verdict, Verdict::Accepted(_) | Verdict::Relayed | Verdict::WantsTools { .. });
+        let has_written = self.usage.is_some_and(|usage| usage.output_tokens > 0);
+        is_kept || (has_written && self.verdict.passing() != Some(Passing::Cut))
+    }
+
     /// A call that was reserved and then never left.
     pub fn unsent() -> Self {
         let verdict = Verdict::void("the run was stopped before this began");
@@ -79,7 +88,17 @@ pub struct ProcessEnd {
     pub verdict: Verdict,
     /// All that it printed.
     pub transcript: Option<Digest>,
+    /// Of an agent that did not finish.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edits: Option<Edits>,
     pub duration_ms: u64,
+}
+
+impl ProcessEnd {
+    /// Of a process that left no report.
+    pub fn unreported(verdict: Verdict) -> Self {
+        Self { verdict, transcript: None, edits: None, duration_ms: 0 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +117,8 @@ pub enum Verdict {
         reason: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         retry_after_ms: Option<u64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        passing: Option<Passing>,
     },
     OutcomeUnknown {
         reason: String,
@@ -106,7 +127,12 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn rejected(code: impl Into<FailedCode>, reason: &str) -> Self {
-        Self::Rejected { code: code.into(), reason: clip(reason, REASON_CHARS_MAX), retry_after_ms: None }
+        Self::Rejected {
+            code: code.into(),
+            reason: clip(reason, REASON_CHARS_MAX),
+            retry_after_ms: None,
+            passing: None,
+        }
     }
 
     /// For an attempt that Atlas or its machine cut short before it could count. It is made again, and uses up no retry.
@@ -116,7 +142,42 @@ impl Verdict {
 
     pub fn of_failure(failure: &Failure) -> Self {
         let reason = clip(&failure.reason, REASON_CHARS_MAX);
-        Self::Rejected { code: failure.code.into(), reason, retry_after_ms: failure.retry_after_ms }
+        Self::Rejected {
+            code: failure.code.into(),
+            reason,
+            retry_after_ms: failure.retry_after_ms,
+            passing: Passing::of(failure),
+        }
+    }
+
+    /// For a failure that is known to be passing, whatever it cost.
+    pub fn passing_failure(code: FailureCode, reason: &str, retry_after_ms: Option<u64>) -> Self {
+        let mut failure = Failure::new(code, Billing::Free, reason);
+        failure.retry_after_ms = retry_after_ms;
+        Self::of_failure(&failure)
+    }
+
+    pub fn passing(&self) -> Option<Passing> {
+        match self {
+            // The first release did not mark them.
+            Self::Rejected { code: FailedCode::Attempt(FailureCode::RateLimited), .. } => Some(Passing::Limit),
+            Self::Rejected { passing, .. } => *passing,
+            _ => None,
+        }
+    }
+
+    pub fn rejection(&self) -> Option<(FailedCode, &str)> {
+        if let Self::Rejected { code, reason, .. } = self { Some((*code, reason)) } else { None }
+    }
+
+    /// How long the vendor asked us to wait.
+    pub fn asked_wait(&self) -> Option<Duration> {
+        if let Self::Rejected { retry_after_ms, .. } = self { retry_after_ms.map(Duration::from_millis) } else { None }
+    }
+
+    /// Whether it says nothing about the model: the attempt was lost in a crash, or never acted.
+    pub fn is_lost_or_void(&self) -> bool {
+        matches!(self, Self::OutcomeUnknown { .. } | Self::Rejected { code: FailedCode::Interrupted, .. })
     }
 }
 
@@ -196,12 +257,14 @@ impl Cost {
 pub enum SkipCode {
     BreakerOpen,
     ThinkingUnsupported,
+    NotAnswering,
 }
 
 impl SkipCode {
     pub fn reason(self) -> &'static str {
         match self {
             Self::BreakerOpen => "passed over: it has failed three times running in the last ten minutes",
+            Self::NotAnswering => "passed over: it is down, or at a limit that will not lift soon",
             Self::ThinkingUnsupported => "passed over: it cannot be asked for this node's `thinking`",
         }
     }

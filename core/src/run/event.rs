@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::{Accepted, CallEnd, CallStart, ProcessEnd, SkipCode};
 use super::start::{Header, StepStart};
-use super::{Answer, Baseline, Gate, Order, ProcessStart, RunFailure, RunId, StepId};
+use super::{Answer, Awaited, Baseline, Gate, Order, ProcessStart, RunFailure, RunId, StepId};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
-use crate::workflow::Node;
+use crate::workflow::{Cap, Node};
 
 pub const FORMAT: u32 = 1;
 
@@ -18,6 +18,13 @@ pub enum Event {
     RunStarted(Header),
     /// A new writer took over. The time since the event before does not count as running.
     RunResumed,
+    /// A new writer took over, to try failed steps again. Only this can follow a run's end, and only a failed one's.
+    RunRetried {
+        /// They lose their outcomes, and keep all that they did.
+        steps: Vec<StepId>,
+        /// The run's cap from here on.
+        cap: Option<Cap>,
+    },
     StepStarted {
         step: StepId,
         #[serde(flatten)]
@@ -82,6 +89,8 @@ pub enum Event {
         model: ModelRef,
         code: SkipCode,
     },
+    /// Steps are waiting out a passing failure. This is for those who watch, and for counting the time.
+    ModelAwaited(Awaited),
     GateOpened {
         step: StepId,
         #[serde(flatten)]

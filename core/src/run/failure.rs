@@ -53,6 +53,18 @@ impl RunFailure {
             None => self.code.repair().to_owned(),
         }
     }
+
+    /// Whether its repair lies outside the plan, so that the same run can then go on.
+    pub fn is_mended_in_place(&self) -> bool {
+        use FailureCode::{Auth, OutOfCredit, RateLimited, StreamCut, Unavailable};
+        match self.code {
+            FailedCode::BudgetExceeded => !matches!(self.cap_owner.as_deref(), Some(CapOwner::SubWorkflow(_))),
+            FailedCode::Attempt(code) => matches!(code, RateLimited | Unavailable | StreamCut | Auth | OutOfCredit),
+            code => {
+                matches!(code, FailedCode::WorkspaceFailed | FailedCode::ToolUnavailable | FailedCode::OutcomeUnknown)
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,20 +150,37 @@ impl FailedCode {
             Self::TooManyCalls => "Bound the script's loops, or use a workflow's for_each",
             Self::Blocked => "Act on the script's reason",
             Self::NoDeliverable => "Call report() on every path that succeeds",
-            Self::WorkspaceFailed
-            | Self::BinaryChange
-            | Self::ChangeTooLarge
-            | Self::PermissionDenied
-            | Self::Interrupted => "Fix the cause",
-            Self::Attempt(code) if !code.is_retryable() => "Fix the cause, or give the node a `fallback`",
-            Self::Attempt(_) => {
-                "Fix the cause, or give the node `retry`, a `fallback` or (under for_each) `max_failures`"
-            }
+            Self::WorkspaceFailed => "Mend the folder or file that the error names",
+            Self::BinaryChange => "Have the agent change only text files, and have .gitignore cover what it builds",
+            Self::ChangeTooLarge => "Split the task, and have .gitignore cover what the agent builds",
+            Self::PermissionDenied => "Give the node what it was refused, or tell the agent to do without",
+            Self::Interrupted => "Give it a followup_task",
+            Self::Attempt(code) => repair_of_attempt(code),
         }
     }
 
     pub fn is_outage(self) -> bool {
         matches!(self, Self::Attempt(code) if code.is_outage())
+    }
+}
+
+fn repair_of_attempt(code: FailureCode) -> &'static str {
+    match code {
+        FailureCode::RateLimited => "Wait for the vendor's limit to lift, or have it raised",
+        FailureCode::Unavailable | FailureCode::StreamCut => {
+            "Check the provider's address, or wait until the vendor answers again"
+        }
+        FailureCode::Auth => "Put a key that the vendor accepts in config/.env, or log its program in",
+        FailureCode::OutOfCredit => "Top up the account",
+        FailureCode::RequestTooLarge => {
+            "Have the node consume less, lower its max_output_tokens, or choose a model with a higher rate limit"
+        }
+        FailureCode::BadRequest => "Correct the model's name, or the setting or input that the vendor names",
+        FailureCode::BadResponse => "Check the provider's base URL, or give the node `retry` or a `fallback`",
+        FailureCode::Timeout => "Raise the node's timeout_s, or give it less to do",
+        FailureCode::OutputTruncated => "Raise the node's max_output_tokens, or ask for less",
+        FailureCode::InputTruncated => "Have the node consume less, or choose a model with a longer context",
+        _ => "Make the prompt plainer, or give the node `retry`, a `fallback` or (under for_each) `max_failures`",
     }
 }
 

@@ -56,6 +56,18 @@ pub struct ProcessStart {
     /// What was added to the projection to say why the last report was rejected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub correction: Option<String>,
+    /// What an earlier attempt had done, which this one goes on from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edits: Option<Edits>,
+}
+
+/// The files of an agent that was cut short.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Edits {
+    /// The artifact that lists them all.
+    pub tree: Digest,
+    /// The contents of those that differ from the baseline.
+    pub contents: Vec<Digest>,
 }
 
 impl Change {

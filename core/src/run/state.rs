@@ -9,13 +9,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::step::elapsed;
+use super::weather::Moment;
 use super::{
-    Attempt, Baseline, Ending, Event, GateState, Group, Header, Note, Outcome, RunFailure, StepId, StepState, Team,
-    Totals,
+    Attempt, Awaited, Baseline, CallEnd, Ending, Event, GateState, Group, Header, Note, Outcome, RunFailure, StepId,
+    StepState, Team, Totals, Weather,
 };
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
-use crate::workflow::Node;
+use crate::workflow::{Cap, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -61,6 +62,9 @@ pub struct RunState {
     pub notes: Vec<Note>,
     pub team: Team,
     pub totals: Totals,
+    pub weather: BTreeMap<ModelRef, Weather>,
+    /// The cap that the newest retry set, in place of the plan's.
+    pub cap: Option<Cap>,
     /// The id and reason of the first request to cancel.
     pub cancel: Option<(String, String)>,
     pub saved: Option<serde_json::Map<String, serde_json::Value>>,
@@ -75,6 +79,8 @@ pub struct RunState {
     first_fatal: Option<usize>,
     /// Time with a writer, up to `updated`.
     pub running_time: Duration,
+    /// The running time at the newest retry, from which a timeout counts.
+    pub retried_after: Duration,
 }
 
 impl RunState {
@@ -92,6 +98,8 @@ impl RunState {
             notes: Vec::new(),
             team: Team::default(),
             totals: Totals::default(),
+            weather: BTreeMap::new(),
+            cap: None,
             cancel: None,
             saved: None,
             ending: None,
@@ -102,16 +110,19 @@ impl RunState {
             open_attempts: BTreeSet::new(),
             first_fatal: None,
             running_time: Duration::ZERO,
+            retried_after: Duration::ZERO,
         }
     }
 
     /// The error says why this event cannot follow those before it. The state is then as it was.
     pub fn apply(&mut self, at: Timestamp, event: Event) -> Result<(), &'static str> {
-        if self.ending.is_some() {
+        let is_retry = matches!(event, Event::RunRetried { .. });
+        if self.ending.is_some() && !(is_retry && self.has_failed()) {
             return Err("it comes after the run's end");
         }
         let is_paused = matches!(event, Event::RunPaused);
-        let ran_for = if matches!(event, Event::RunResumed) { Duration::ZERO } else { elapsed(self.updated, at) };
+        let ran_for =
+            if is_retry || matches!(event, Event::RunResumed) { Duration::ZERO } else { elapsed(self.updated, at) };
         let running_time = self.running_time + ran_for;
         self.fold(at, running_time, event)?;
         self.updated = at;
@@ -125,6 +136,10 @@ impl RunState {
         match event {
             Event::RunStarted(_) => return Err("the run starts twice"),
             Event::RunResumed | Event::RunPaused => {}
+            Event::RunRetried { steps, cap } => self.retry(&steps, cap)?,
+            Event::ModelAwaited(awaited) => {
+                self.weather.entry(awaited.model.clone()).or_default().note_wait(Moment { at, running_time }, awaited);
+            }
             Event::StepStarted { step, start } => {
                 self.begin(step, StepState { start: Some(start), ..StepState::new(at) })?
             }
@@ -155,17 +170,13 @@ impl RunState {
                 self.change(&step, at, |state| state.add_attempt(Attempt::Skipped { model, code }))?;
             }
             Event::CallStarted { step, start } => {
-                self.change(&step, at, |state| state.start_call(start.clone()))?;
+                self.change(&step, at, |state| state.start_call(at, start.clone()))?;
                 self.count(&step, |totals| totals.open(&start));
                 if let Some(member) = self.team.members.get_mut(&step.node) {
                     member.unread.retain(|sequence| !start.mail.contains(sequence));
                 }
             }
-            Event::CallFinished { step, end } => {
-                let start = self.steps.get(&step).and_then(StepState::open_call).cloned().ok_or("no call is open")?;
-                self.change(&step, at, |state| state.finish_call(end.clone()))?;
-                self.count(&step, |totals| totals.settle(&start, &end));
-            }
+            Event::CallFinished { step, end } => self.finish_call(&step, Moment { at, running_time }, end)?,
             Event::StepFinished { step, outcome } => self.finish(&step, at, outcome)?,
             Event::NodeDeclared { node } => _ = self.declared.insert(node.id.clone(), *node),
             Event::ModelBound { binding } => _ = self.bound.entry(binding.model.clone()).or_insert(*binding),
@@ -205,6 +216,69 @@ impl RunState {
             self.open_attempts.remove(&index);
         }
         Ok(index)
+    }
+
+    fn finish_call(&mut self, id: &StepId, now: Moment, end: CallEnd) -> Result<(), &'static str> {
+        let step = self.steps.get(id).ok_or("its step never started")?;
+        let start = step.open_call().cloned().ok_or("no call is open")?;
+        let failed_before =
+            if end.verdict.passing().is_some() { step.passing_failures(&start.model) } else { Vec::new() };
+        let weather = self.weather.entry(start.model.clone()).or_default();
+        let is_singled_out = weather.note_call(now, step.updated, &end, &failed_before);
+        self.count(id, |totals| totals.settle(&start, &end));
+        self.change(id, now.at, |state| state.finish_call(now.at, end, is_singled_out)).map(drop)
+    }
+
+    fn retry(&mut self, steps: &[StepId], cap: Option<Cap>) -> Result<(), &'static str> {
+        let retried: BTreeSet<usize> = steps.iter().filter_map(|id| self.steps.get_index_of(id)).collect();
+        let has_failed = |index: &usize| self.steps[*index].outcome.as_ref().and_then(Outcome::failure).is_some();
+        if retried.len() != steps.len() || !retried.iter().all(has_failed) {
+            return Err("it retries a step that has not failed");
+        }
+        for id in steps {
+            self.reopen(id);
+        }
+        self.finish_order.retain(|index| !retried.contains(index));
+        self.forget_steps_never_begun();
+        for step in self.steps.values_mut().filter(|step| step.outcome.is_none()) {
+            step.forgiven = step.attempts.len() - usize::from(step.open_attempt().is_some());
+            step.group.iter_mut().for_each(|group| group.began_after = self.running_time);
+        }
+        self.weather.values_mut().for_each(|weather| weather.spell = None);
+        // A script says them all again as it is replayed, and may now end otherwise.
+        self.notes.clear();
+        let is_fatal = |index: &&usize| matches!(self.steps[**index].outcome, Some(Outcome::Failed { .. }));
+        self.first_fatal = self.finish_order.iter().find(is_fatal).copied();
+        self.retried_after = self.running_time;
+        self.cap = cap.or(self.cap);
+        self.ending = None;
+        Ok(())
+    }
+
+    fn reopen(&mut self, id: &StepId) {
+        self.steps.entry(id.clone()).and_modify(|step| step.outcome = None);
+        if let Some(list) = id.item.and_then(|_| self.steps.get_mut(&id.parent()?)?.group.as_mut()) {
+            list.failed = list.failed.saturating_sub(1);
+        }
+        if let Some(member) = self.team.members.get_mut(&id.node) {
+            member.turns_ended = member.turns_ended.min(id.pass.saturating_sub(1));
+        }
+    }
+
+    /// A step that failed before it could begin starts afresh.
+    fn forget_steps_never_begun(&mut self) {
+        let is_kept = |step: &StepState| step.start.is_some() || step.group.is_some() || step.outcome.is_some();
+        let forgotten: Vec<usize> = (0..self.steps.len()).filter(|&index| !is_kept(&self.steps[index])).collect();
+        let moved = |index: usize| index - forgotten.partition_point(|&gone| gone < index);
+        let is_there = |index: &usize| forgotten.binary_search(index).is_err();
+        self.gates.retain(|_, index| is_there(index));
+        self.unanswered_gates.retain(|place| *place < self.gates.len());
+        self.answered_gates.retain(is_there);
+        for index in self.finish_order.iter_mut().chain(&mut self.answered_gates).chain(self.gates.values_mut()) {
+            *index = moved(*index);
+        }
+        self.open_attempts = self.open_attempts.iter().copied().filter(is_there).map(moved).collect();
+        self.steps.retain(|_, step| is_kept(step));
     }
 
     fn finish(&mut self, id: &StepId, at: Timestamp, outcome: Outcome) -> Result<(), &'static str> {
@@ -253,6 +327,22 @@ impl RunState {
             None if has_writer => Status::Running,
             None => Status::Interrupted,
         }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.ending, Some(Ending::Failed { .. }))
+    }
+
+    /// It is done, and went on from some failure on the way.
+    pub fn is_partial(&self) -> bool {
+        let has_failure = |step: &StepState| step.outcome.as_ref().and_then(Outcome::failure).is_some();
+        matches!(self.ending, Some(Ending::Done { .. })) && self.steps.values().any(has_failure)
+    }
+
+    /// The models that its steps are waiting for. One stays for a moment after its time, while it is being tried.
+    pub fn waiting(&self, now: Timestamp) -> impl Iterator<Item = &Awaited> {
+        let awaited = self.weather.values().filter_map(|weather| weather.spell.as_ref()?.awaited.as_ref());
+        awaited.filter(move |awaited| self.is_going() && elapsed(awaited.until, now) < Duration::from_secs(1))
     }
 
     /// The steps that have a call or a process in flight, or had when their writer died.

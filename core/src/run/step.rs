@@ -9,8 +9,8 @@ use super::failure::FailedCode;
 use super::gate::{Answer, Gate};
 use super::ids::StepId;
 use super::{
-    CallEnd, CallStart, GateState, Outcome, ProcessEnd, ProcessStart, SkipCode, StepResult, StepStart, ToolEnd, Totals,
-    Verdict,
+    CallEnd, CallStart, Edits, GateState, Outcome, Passing, ProcessEnd, ProcessStart, SkipCode, StepResult, StepStart,
+    ToolEnd, Totals, Verdict,
 };
 use crate::digest::Digest;
 use crate::model::ModelRef;
@@ -21,6 +21,8 @@ pub struct StepState {
     /// `None` for a step that failed before it could be projected.
     pub start: Option<StepStart>,
     pub attempts: Vec<Attempt>,
+    /// How many of the attempts came before it was last told to retry. They use up nothing.
+    pub forgiven: usize,
     pub tool_uses: Vec<ToolUse>,
     pub gate: Option<GateState>,
     pub group: Option<Box<Group>>,
@@ -64,6 +66,16 @@ pub enum Attempt {
 pub struct Call {
     pub start: CallStart,
     pub end: Option<Box<CallEnd>>,
+    /// When it ended; until then, when it began.
+    pub updated: Timestamp,
+    /// It failed as this request had before, while later requests were answered.
+    pub is_singled_out: bool,
+}
+
+impl Call {
+    pub fn passing(&self) -> Option<Passing> {
+        self.end.as_ref()?.verdict.passing()
+    }
 }
 
 impl Attempt {
@@ -130,6 +142,13 @@ impl Attempt {
         if let Self::Process { end, .. } = self { end.as_ref()?.transcript } else { None }
     }
 
+    /// What it left if it was cut short, or else what it began with.
+    pub fn edits(&self) -> impl Iterator<Item = &Edits> {
+        let (start, end) =
+            if let Self::Process { start, end, .. } = self { (Some(start), end.as_ref()) } else { (None, None) };
+        end.and_then(|end| end.edits.as_ref()).into_iter().chain(start.and_then(|start| start.edits.as_ref()))
+    }
+
     pub fn duration_ms(&self) -> u64 {
         match self {
             Self::Skipped { .. } => 0,
@@ -156,6 +175,7 @@ impl StepState {
         Self {
             start: None,
             attempts: Vec::new(),
+            forgiven: 0,
             tool_uses: Vec::new(),
             gate: None,
             group: None,
@@ -163,6 +183,34 @@ impl StepState {
             began: at,
             updated: at,
         }
+    }
+
+    /// The attempts that count against its retries.
+    pub fn tries(&self) -> &[Attempt] {
+        &self.attempts[self.forgiven..]
+    }
+
+    /// The calls that have failed since it last got a reply that it kept, newest first.
+    pub fn failed_calls(&self) -> impl Iterator<Item = &Call> {
+        let calls = self.tries().iter().flat_map(Attempt::calls).rev();
+        let ended = calls.filter_map(|call| Some((call, &call.end.as_ref()?.verdict)));
+        let counted = ended.filter(|(_, verdict)| !verdict.is_lost_or_void());
+        counted.map_while(|(call, verdict)| verdict.rejection().map(|_| call))
+    }
+
+    /// The passing failures of its present request to this model, newest first.
+    pub fn passing_failures(&self, model: &ModelRef) -> Vec<&Call> {
+        let mut failures = Vec::new();
+        for call in
+            self.failed_calls().filter(|call| call.start.model == *model).take_while(|call| call.passing().is_some())
+        {
+            failures.push(call);
+            // An agent on a subscription is one call, which may have done much before it failed.
+            if call.end.as_ref().is_some_and(|end| end.is_answered()) {
+                break;
+            }
+        }
+        failures
     }
 
     pub fn open_call(&self) -> Option<&CallStart> {
@@ -193,8 +241,7 @@ impl StepState {
         let mut events = Vec::from_iter(self.lose_call(id));
         if matches!(self.open_attempt(), Some(Attempt::Process { .. })) {
             let verdict = Verdict::OutcomeUnknown { reason: "Atlas stopped while it ran".to_owned() };
-            let end = ProcessEnd { verdict, transcript: None, duration_ms: 0 };
-            events.push(Event::ProcessFinished { step: id.clone(), end });
+            events.push(Event::ProcessFinished { step: id.clone(), end: ProcessEnd::unreported(verdict) });
         }
         events
     }
@@ -255,6 +302,7 @@ impl StepState {
         let replies = self.calls().filter_map(|call| call.end.as_ref()).flat_map(|end| [end.reply, end.reasoning]);
         let others = [Product::Error, Product::Changes].map(|product| self.product(product));
         let accepted: Vec<Digest> = self.result().iter().flat_map(|result| result.accepted.artifacts()).collect();
+        let edits = self.attempts.iter().flat_map(Attempt::edits);
         shown
             .chain(replies)
             .chain(self.attempts.iter().map(Attempt::transcript))
@@ -263,6 +311,7 @@ impl StepState {
             .chain(others)
             .flatten()
             .chain(accepted)
+            .chain(edits.flat_map(|edits| edits.contents.iter().copied().chain([edits.tree])))
     }
 }
 
@@ -325,8 +374,8 @@ impl StepState {
     }
 
     /// A call that starts while a process runs is that agent's. Any other is an attempt of its own.
-    pub(super) fn start_call(&mut self, start: CallStart) -> Result<(), &'static str> {
-        let call = Call { start, end: None };
+    pub(super) fn start_call(&mut self, at: Timestamp, start: CallStart) -> Result<(), &'static str> {
+        let call = Call { start, end: None, updated: at, is_singled_out: false };
         let has_open_call = self.open_call().is_some();
         match self.attempts.last_mut() {
             Some(Attempt::Process { calls, end: None, .. }) if !has_open_call => calls.push(call),
@@ -335,9 +384,17 @@ impl StepState {
         Ok(())
     }
 
-    pub(super) fn finish_call(&mut self, end: CallEnd) -> Result<(), &'static str> {
-        let open = self.attempts.last_mut().and_then(Attempt::last_call_mut).filter(|call| call.end.is_none());
-        open.ok_or("no call is open")?.end = Some(end.into());
+    pub(super) fn finish_call(
+        &mut self,
+        at: Timestamp,
+        end: CallEnd,
+        is_singled_out: bool,
+    ) -> Result<(), &'static str> {
+        let last = self.attempts.last_mut().and_then(Attempt::last_call_mut);
+        let open = last.filter(|call| call.end.is_none()).ok_or("no call is open")?;
+        open.end = Some(end.into());
+        open.updated = at;
+        open.is_singled_out = is_singled_out;
         Ok(())
     }
 
@@ -351,7 +408,7 @@ impl StepState {
 impl Totals {
     pub fn of<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Self {
         let mut totals = Self::default();
-        for Call { start, end } in calls {
+        for Call { start, end, .. } in calls {
             totals.open(start);
             if let Some(end) = end {
                 totals.settle(start, end);

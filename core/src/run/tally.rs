@@ -22,6 +22,7 @@ pub struct Tally {
     /// The last 20 nodes to have finished without ending the run.
     pub nodes_done: VecDeque<String>,
     totals: Totals,
+    steps_failed: usize,
     open_calls: BTreeMap<StepId, CallStart>,
     /// `None` while the run needs a writer.
     at_rest: Option<Status>,
@@ -35,6 +36,7 @@ impl Tally {
             updated: started,
             nodes_done: VecDeque::new(),
             totals: Totals::default(),
+            steps_failed: 0,
             open_calls: BTreeMap::new(),
             at_rest: None,
         }
@@ -43,7 +45,11 @@ impl Tally {
     pub fn apply(&mut self, at: Timestamp, event: &Event) {
         self.updated = at;
         self.at_rest = None;
+        if matches!(event, Event::StepFinished { outcome, .. } if outcome.failure().is_some()) {
+            self.steps_failed += 1;
+        }
         match event {
+            Event::RunRetried { steps, .. } => self.steps_failed = self.steps_failed.saturating_sub(steps.len()),
             Event::CallStarted { step, start } => {
                 self.totals.open(start);
                 self.open_calls.insert(step.clone(), start.clone());
@@ -67,6 +73,11 @@ impl Tally {
 
     pub fn status(&self, has_writer: bool) -> Status {
         self.at_rest.unwrap_or(if has_writer { Status::Running } else { Status::Interrupted })
+    }
+
+    /// As `RunState::is_partial`.
+    pub fn is_partial(&self) -> bool {
+        self.at_rest == Some(Status::Done) && self.steps_failed > 0
     }
 
     pub fn has_ended(&self) -> bool {

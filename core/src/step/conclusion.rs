@@ -1,13 +1,10 @@
 //! How a step ends, and the artifact that it leaves if no attempt made one.
 
-use atlas_provider_sdk::FailureCode;
 use serde_json::{Value, json};
 
 use super::spec::StepSpec;
 use crate::digest::Digest;
-use crate::run::{
-    Accepted, Attempt, Decision, FailedCode, Outcome, REASON_CHARS_MAX, RunFailure, StepId, StepResult, Verdict,
-};
+use crate::run::{Accepted, Attempt, Decision, FailedCode, Outcome, REASON_CHARS_MAX, RunFailure, StepId, StepResult};
 use crate::workflow::OnError;
 
 /// More than one attempt can add to a `<node>.error`: its reason, escaped, and its other fields.
@@ -83,17 +80,15 @@ impl Conclusion {
     }
 }
 
-/// Crashes and rate limits that were ridden out are left out: they must not change what a later step reads.
+/// Crashes and passing failures that were ridden out are left out: they must not change what a later step reads.
 fn failed_attempts(attempts: &[Attempt]) -> Vec<Value> {
-    let is_passing = |attempt: &Attempt| match attempt.verdict() {
-        Some(Verdict::OutcomeUnknown { .. }) => true,
-        Some(Verdict::Rejected { code, .. }) => *code == FailureCode::RateLimited.into(),
-        _ => false,
+    let is_passing = |attempt: &Attempt| {
+        attempt.verdict().is_some_and(|verdict| verdict.is_lost_or_void() || verdict.passing().is_some())
     };
     let counted: Vec<&Attempt> = attempts.iter().filter(|attempt| !attempt.is_void()).collect();
     let told = counted.iter().enumerate().filter_map(|(index, attempt)| {
         let (code, reason) = attempt.failure()?;
-        let is_last_word = counted.get(index + 1).is_none_or(|next| next.model() != attempt.model());
+        let is_last_word = counted[index + 1..].iter().all(|later| later.model() != attempt.model());
         (is_last_word || !is_passing(attempt))
             .then(|| json!({"model": attempt.model(), "error_type": code, "reason": reason}))
     });
@@ -102,5 +97,5 @@ fn failed_attempts(attempts: &[Attempt]) -> Vec<Value> {
 
 /// The most that a step's `<node>.error` can hold.
 pub fn error_bytes_max(spec: &StepSpec) -> u64 {
-    (2 + spec.chain.len() as u64 * (u64::from(spec.retry) + 1)) * ERROR_BYTES_PER_ATTEMPT_MAX
+    (2 + spec.chain.len() as u64 * (u64::from(spec.retry) + 2)) * ERROR_BYTES_PER_ATTEMPT_MAX
 }

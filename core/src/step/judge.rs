@@ -77,7 +77,14 @@ pub struct Circumstances {
     /// Why Atlas stopped it, if it did.
     pub stop_reason: &'static str,
     /// Why the last request of an agent was not served in full.
-    pub trouble: Option<RunFailure>,
+    pub trouble: Option<Trouble>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Trouble {
+    /// A passing failure, which the step can wait out with no process running.
+    Weather(FailureCode, String),
+    Failure(RunFailure),
 }
 
 pub fn judge_process<E>(
@@ -98,7 +105,7 @@ pub fn judge_process<E>(
         (Launch::Command { argv, .. }, _) => judge_command(spec, argv, task.timeout, &report, &circumstances),
         (Launch::Agent(agent), _) => judge_agent(spec, &agent.work, &report, circumstances, put)?,
     };
-    Ok(ProcessEnd { verdict, transcript: report.transcript, duration_ms: report.duration_ms })
+    Ok(ProcessEnd { verdict, transcript: report.transcript, edits: report.edits, duration_ms: report.duration_ms })
 }
 
 fn judge_command(
@@ -147,7 +154,14 @@ fn judge_agent<E>(
     let stderr = &report.last_words;
     let ending = report.agent.as_ref().map(|agent| agent.ending);
     let is_ours = |trouble: &RunFailure| !matches!(trouble.code, FailedCode::Attempt(_));
-    let (code, reason): (FailedCode, String) = match (&report.exit, &report.agent, circumstances.trouble) {
+    let trouble = match circumstances.trouble {
+        Some(Trouble::Weather(code, reason)) if ending != Some(AgentEnding::Completed) => {
+            return Ok(Verdict::passing_failure(code, &reason, None));
+        }
+        Some(Trouble::Failure(failure)) => Some(failure),
+        Some(Trouble::Weather(..)) | None => None,
+    };
+    let (code, reason): (FailedCode, String) = match (&report.exit, &report.agent, trouble) {
         (ProcessExit::Code(0) | ProcessExit::HungAfterResult, Some(agent), _)
             if ending == Some(AgentEnding::Completed) =>
         {
@@ -179,6 +193,7 @@ fn judge_agent<E>(
         _ if ending == Some(AgentEnding::OutOfBudget) => {
             (FailedCode::BudgetExceeded, "it used up its share of what was left under the cap".to_owned())
         }
+        (_, Some(agent), None) if let Some(verdict) = agent.passing_failure() => return Ok(verdict),
         (_, Some(agent), None) if let AgentEnding::Failed(code) = agent.ending => (code.into(), agent.text.clone()),
         (ProcessExit::Code(code), None, None) => {
             (FailureCode::BadResponse.into(), format!("the agent exited with code {code} and no result: {stderr}"))
@@ -187,8 +202,6 @@ fn judge_agent<E>(
             (FailureCode::BadResponse.into(), format!("the agent reported success, but exited with an error: {stderr}"))
         }
     };
-    // A rate limit is tried again for free, which the turns before it were not.
-    let code = if code == FailureCode::RateLimited.into() { FailureCode::Unavailable.into() } else { code };
     Ok(Verdict::rejected(code, &reason))
 }
 

@@ -7,18 +7,20 @@ use std::time::Duration;
 use atlas_provider_sdk::FailureCode;
 use jiff::Timestamp;
 
-use super::chain::{Try, next_try};
+use super::chain::{Try, tries_left};
 use super::conclusion::{Catch, Conclusion};
 use super::conversation::Conversation;
+use super::patience::{Outlook, Patience, Prospect, Wait};
 use super::reach::readable_outputs;
 use super::spec::StepSpec;
-use super::task::{AgentLaunch, AttemptId, CallTask, Launch, ProcessTask, Prompt, Task, ToolTask};
+use super::task::{AgentLaunch, AttemptId, CallTask, EarlierWork, Launch, ProcessTask, Prompt, Task, ToolTask};
 use super::tool_calls::{ToolAnswer, ToolRequest, ToolStep, next_tool_step};
 use super::work::{CommandWork, Work};
 use crate::model::{Binding, ModelRef};
+use crate::pace::Hindrance;
 use crate::run::{
-    Attempt, Confinement, FailedCode, Gate, GateState, RunFailure, RunState, SkipCode, StepId, StepStart, StepState,
-    Verdict, Workspace,
+    Attempt, Awaited, Confinement, FailedCode, Gate, GateState, RunFailure, RunState, SkipCode, StepId, StepStart,
+    StepState, Verdict, Workspace,
 };
 use crate::workflow::READ_ARTIFACT;
 
@@ -44,6 +46,9 @@ pub struct Facts<'a> {
     pub call_timeout: Duration,
     /// `None` for a model that lacks its key.
     pub health: &'a dyn Fn(&ModelRef) -> Option<ModelHealth>,
+    /// Why this process sends a model nothing just now, and for how much longer.
+    pub closure: &'a dyn Fn(&ModelRef) -> Option<(Hindrance, Duration)>,
+    pub patience: Patience,
     /// What the artifacts say of the step's newest request for tools.
     pub tools: Option<&'a ToolRequest>,
 }
@@ -76,6 +81,8 @@ pub enum Action {
     /// Record the start of a tool call that the step answers itself.
     BeginTool(String),
     FinishTool(ToolAnswer),
+    /// Record what the step is about to wait for.
+    Announce(Awaited),
     /// Hold nothing until then, and ask again.
     Wait(Timestamp),
     /// Leave the step unfinished. Whoever lifts the reason runs it again.
@@ -114,14 +121,23 @@ pub fn next(spec: &StepSpec, id: &StepId, run: &RunState, facts: &Facts<'_>) -> 
     let action = Machine { spec, id, run, step, start, facts }.decide();
     // A halted run still records what is already known, but starts nothing.
     match action {
-        Action::Attempt(_) | Action::Tool(_) | Action::BeginTool(_) | Action::Wait(_) if facts.is_halted => {
+        Action::Attempt(_) | Action::Tool(_) | Action::BeginTool(_) | Action::Announce(_) | Action::Wait(_)
+            if facts.is_halted =>
+        {
             Action::Park(ParkReason::Halted)
         }
         action => action,
     }
 }
 
-impl Machine<'_> {
+/// Whether a step may call this model now. A running agent's gateway asks before each of its calls.
+pub fn prospect(spec: &StepSpec, id: &StepId, run: &RunState, facts: &Facts<'_>, model: &ModelRef) -> Prospect {
+    let Some(step) = run.steps.get(id) else { return Prospect::Ready };
+    let Facts { patience, now, .. } = *facts;
+    Outlook { run, id, step, model, retry: spec.retry, patience, closure: (facts.closure)(model), now }.prospect()
+}
+
+impl<'a> Machine<'a> {
     fn decide(self) -> Action {
         if self.spec.work.is_gate() {
             return self.at_gate();
@@ -139,7 +155,7 @@ impl Machine<'_> {
             return self.fail(RunFailure::new(FailedCode::RunTimeout, "its workflow has passed its guards.timeout_s"));
         }
         match &self.spec.work {
-            Work::Command(command) if is_command_due(self.step.attempts.last()) => {
+            Work::Command(command) if is_command_due(self.step.tries().last()) => {
                 self.attempt_process(self.command_task(command, self.step.attempts.len()))
             }
             Work::Command(_) => self.give_up(),
@@ -163,35 +179,93 @@ impl Machine<'_> {
     }
 
     fn ask_a_model(self) -> Action {
-        let Some(next) = next_try(self.spec, &self.step.attempts) else { return self.give_up() };
+        let tries = tries_left(self.spec, self.step.tries(), self.facts.patience);
+        if tries.is_empty() {
+            return self.give_up();
+        }
         if self.facts.is_interrupted {
             return self.fail(RunFailure::interrupted());
         }
-        if let Some(action) = self.next_tool_call() {
-            return action;
+        self.next_tool_call().unwrap_or_else(|| self.choose_among(&tries))
+    }
+
+    /// The first model that has not been set aside. With none left, whichever will be back soonest.
+    fn choose_among(self, tries: &[Try<'_>]) -> Action {
+        let mut in_reserve = Vec::new();
+        let mut given_up = Vec::new();
+        for (index, next) in tries.iter().enumerate() {
+            let model = &next.binding.model;
+            let Some(health) = (self.facts.health)(model) else { return Action::Park(ParkReason::MissingKey) };
+            let prospect = self.prospect(model);
+            if let Some(code) = self.reason_to_skip(next, &tries[index + 1..], health, &prospect) {
+                return Action::Skip { model: model.clone(), code };
+            }
+            let wait = match prospect {
+                Prospect::Ready => None,
+                Prospect::Wait(wait) => Some(wait),
+                Prospect::Hopeless(failure) => {
+                    given_up.push((model, failure));
+                    continue;
+                }
+            };
+            if !next.is_set_aside && !wait.as_ref().is_some_and(|wait| wait.is_prolonged) {
+                return self.make(next, wait);
+            }
+            in_reserve.push((next, wait));
         }
-        let binding = &self.spec.chain[next.index];
-        let Some(health) = (self.facts.health)(&binding.model) else { return Action::Park(ParkReason::MissingKey) };
-        if let Some(code) = self.reason_to_skip(&next, health) {
-            return Action::Skip { model: binding.model.clone(), code };
+        let soonest = in_reserve.into_iter().min_by_key(|(_, wait)| wait.as_ref().map(|wait| wait.awaited.until));
+        if let Some((next, wait)) = soonest {
+            return self.make(next, wait);
+        }
+        let last_to_fail = self.last_failure().and_then(|(model, _)| model);
+        let told = given_up.into_iter().rfind(|(model, _)| last_to_fail.is_none_or(|last| last == *model));
+        told.map_or_else(|| self.give_up(), |(_, failure)| self.fail(failure))
+    }
+
+    fn prospect(self, model: &ModelRef) -> Prospect {
+        prospect(self.spec, self.id, self.run, self.facts, model)
+    }
+
+    /// The last usable model is never skipped: that could only fail the step.
+    fn reason_to_skip(
+        self,
+        next: &Try<'_>,
+        later: &[Try<'_>],
+        health: ModelHealth,
+        prospect: &Prospect,
+    ) -> Option<SkipCode> {
+        if !self.spec.can_use(next.binding) {
+            return Some(SkipCode::ThinkingUnsupported);
+        }
+        if !next.is_first || !later.iter().any(|other| self.spec.can_use(other.binding)) {
+            return None;
+        }
+        match prospect {
+            _ if health == ModelHealth::BreakerOpen => Some(SkipCode::BreakerOpen),
+            Prospect::Hopeless(_) | Prospect::Wait(Wait { is_prolonged: true, .. }) => Some(SkipCode::NotAnswering),
+            Prospect::Ready | Prospect::Wait(_) => None,
+        }
+    }
+
+    fn make(self, next: &Try<'_>, wait: Option<Wait>) -> Action {
+        if let Some(wait) = wait {
+            return self.wait_out(wait);
         }
         if let Some(until) = self.backoff_end(next.delay) {
             return Action::Wait(until);
         }
-        match self.model_task(binding, next.correction, self.step.attempts.len()) {
+        match self.model_task(next.binding, next.correction.clone(), self.step.attempts.len()) {
             Task::Process(task) => self.attempt_process(*task),
             call @ Task::Call(_) => Action::Attempt(call),
         }
     }
 
-    /// The last usable model is tried even with its breaker open: skipping it could only fail the step.
-    fn reason_to_skip(self, next: &Try, health: ModelHealth) -> Option<SkipCode> {
-        let (binding, later) = self.spec.chain[next.index..].split_first()?;
-        if !self.spec.can_use(binding) {
-            return Some(SkipCode::ThinkingUnsupported);
+    fn wait_out(self, Wait { awaited, is_news, .. }: Wait) -> Action {
+        if is_news {
+            return Action::Announce(awaited);
         }
-        let has_alternative = later.iter().any(|other| self.spec.can_use(other));
-        (next.is_first && has_alternative && health == ModelHealth::BreakerOpen).then_some(SkipCode::BreakerOpen)
+        let deadline = self.facts.time_left.and_then(|left| self.facts.now.checked_add(left).ok());
+        Action::Wait(deadline.map_or(awaited.until, |deadline| deadline.min(awaited.until)))
     }
 
     /// A backoff runs from the failure's own time in the ledger, so it neither restarts nor is skipped after a crash.
@@ -203,13 +277,10 @@ impl Machine<'_> {
 
     /// `None` unless the last reply asked for a tool that has no result yet.
     fn next_tool_call(self) -> Option<Action> {
-        let action = match next_tool_step(self.step, self.facts.tools?)? {
+        let action = match next_tool_step(self.step, self.facts.tools?, self.facts.patience)? {
             ToolStep::Begin(name) => Action::BeginTool(name),
             ToolStep::Answer(answer) => Action::FinishTool(answer),
-            ToolStep::Search(query) => match self.search_task(query, self.step.attempts.len()) {
-                Some(task) => Action::Attempt(task),
-                None => Action::Park(ParkReason::MissingKey),
-            },
+            ToolStep::Search(query) => self.search(query),
             ToolStep::Call { attempt, index, tool, arguments } => {
                 let mut task = ToolTask {
                     attempt: self.attempt_id(attempt),
@@ -235,8 +306,22 @@ impl Machine<'_> {
         Some(action)
     }
 
+    /// A backend that is given up on fails the tool call, and the model goes on without it.
+    fn search(self, query: String) -> Action {
+        let Some(Task::Call(task)) = self.search_task(query, self.step.attempts.len()) else {
+            return Action::Park(ParkReason::MissingKey);
+        };
+        match self.prospect(&task.binding.model) {
+            Prospect::Ready => Action::Attempt(Task::Call(task)),
+            Prospect::Wait(wait) => self.wait_out(wait),
+            Prospect::Hopeless(failure) => Action::FinishTool(ToolAnswer::failed_search(failure.code, &failure.reason)),
+        }
+    }
+
     fn open_search(self, index: usize) -> Option<Task> {
-        let ToolStep::Search(query) = next_tool_step(self.step, self.facts.tools?)? else { return None };
+        let ToolStep::Search(query) = next_tool_step(self.step, self.facts.tools?, self.facts.patience)? else {
+            return None;
+        };
         self.search_task(query, index)
     }
 
@@ -274,6 +359,7 @@ impl Machine<'_> {
                 binding: binding.clone(),
                 projection: self.start.stored_projection(),
                 correction,
+                earlier_work: self.earlier_work(index),
                 output_tokens_max: self.spec.output_cap(binding),
             };
             let has_network = agent.allow_web || binding.is_subscription();
@@ -283,6 +369,25 @@ impl Machine<'_> {
         let conversation = Conversation::fold(self.spec, self.id, self.run, binding, correction);
         let timeout = if self.spec.work.is_search() { SEARCH_TIMEOUT_DEFAULT } else { self.facts.call_timeout };
         self.call_task(binding, Prompt::Conversation(conversation.into()), timeout, index)
+    }
+
+    /// An agent goes on from attempts that were cut short, or that came before a retry. A rejected one starts it afresh.
+    fn earlier_work(self, index: usize) -> EarlierWork {
+        let mut work = EarlierWork::default();
+        for (earlier, attempt) in self.step.attempts.iter().enumerate().take(index).rev() {
+            let Some(verdict) = attempt.verdict() else { continue };
+            if verdict.passing().is_none() && !verdict.is_lost_or_void() && earlier >= self.step.forgiven {
+                break;
+            }
+            if matches!(verdict, Verdict::OutcomeUnknown { .. }) && work.lost.is_none() {
+                work.lost = Some(self.attempt_id(earlier));
+            }
+            work.edits = attempt.edits().next().cloned();
+            if work.edits.is_some() {
+                break;
+            }
+        }
+        work
     }
 
     fn call_task(self, binding: &Binding, prompt: Prompt, default_timeout: Duration, index: usize) -> Task {
@@ -322,23 +427,32 @@ impl Machine<'_> {
         self.spec.timeout.unwrap_or(default).min(self.facts.time_left.unwrap_or(Duration::MAX))
     }
 
+    /// How the newest attempt to fail did, and its model.
+    fn last_failure(self) -> Option<(Option<&'a ModelRef>, RunFailure)> {
+        self.step.tries().iter().rev().find_map(|attempt| {
+            let failure = match (attempt.verdict()?, attempt.model()) {
+                (Verdict::Rejected { code, reason, .. }, Some(model)) => {
+                    RunFailure::new(*code, format!("{model}: {reason}"))
+                }
+                (Verdict::Rejected { code, reason, .. }, None) => RunFailure::new(*code, reason),
+                (Verdict::OutcomeUnknown { reason }, None) => RunFailure::new(
+                    FailedCode::OutcomeUnknown,
+                    format!("{reason}. It could reach the network, so it is not run a second time"),
+                ),
+                _ => return None,
+            };
+            Some((attempt.model(), failure))
+        })
+    }
+
     /// Fails as the last attempt did, once there is none left to make.
     fn give_up(self) -> Action {
-        let last = self.step.attempts.iter().rev().find_map(|attempt| match (attempt.verdict()?, attempt.model()) {
-            (Verdict::Rejected { code, reason, .. }, Some(model)) => Some((*code, format!("{model}: {reason}"))),
-            (Verdict::Rejected { code, reason, .. }, None) => Some((*code, reason.clone())),
-            (Verdict::OutcomeUnknown { reason }, None) => Some((
-                FailedCode::OutcomeUnknown,
-                format!("{reason}. It could reach the network, so it is not run a second time"),
-            )),
-            _ => None,
-        });
-        let (code, reason) = last.unwrap_or((FailureCode::Unavailable.into(), "no model could be tried".to_owned()));
-        self.fail(RunFailure::new(code, reason))
+        let untried = || RunFailure::new(FailureCode::Unavailable.into(), "no model could be tried");
+        self.fail(self.last_failure().map_or_else(untried, |(_, failure)| failure))
     }
 
     fn fail(self, failure: RunFailure) -> Action {
-        Action::Finish(Conclusion::failure(self.spec, self.id, self.facts.catch, failure, &self.step.attempts).into())
+        Action::Finish(Conclusion::failure(self.spec, self.id, self.facts.catch, failure, self.step.tries()).into())
     }
 }
 

@@ -9,8 +9,10 @@ mod check;
 mod conclusion;
 mod conversation;
 mod extract;
+mod feedback;
 pub mod judge;
 pub mod machine;
+mod patience;
 mod projection;
 mod reach;
 mod selection;
@@ -19,11 +21,12 @@ pub mod task;
 mod tool_calls;
 mod work;
 
-pub use chain::{CORRECTION_BYTES_MAX, ModelSign, model_sign, rate_limit_pause};
+pub use chain::{CORRECTION_BYTES_MAX, ModelSign, model_sign};
 pub use check::check_report;
 pub use conclusion::{Catch, Conclusion, error_bytes_max};
 pub use conversation::{ConversationEntry, OfferedTool, ReadArtifacts, ToolCalls, request_bytes};
 pub use extract::{after_thinking, json_candidates};
+pub use patience::{Patience, Prospect, Wait};
 pub use projection::{
     ARTIFACT_BYTES_MAX, Content, Input, Projection, Supplied, Unprojectable, fixed_bytes, frame_bytes_max, project,
 };

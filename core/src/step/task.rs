@@ -14,7 +14,7 @@ use super::conversation::Conversation;
 use super::work::AgentWork;
 use crate::digest::Digest;
 use crate::model::Binding;
-use crate::run::{Baseline, Change, InputRecord, RunFailure, RunId, StepId, StoredText, Workspace};
+use crate::run::{Baseline, Change, Edits, InputRecord, RunFailure, RunId, StepId, StoredText, Verdict, Workspace};
 
 /// Names one try at a step, the same way for every writer of its run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -124,7 +124,16 @@ pub struct AgentLaunch {
     pub projection: StoredText,
     /// Follows the projection, and says why the last report was rejected.
     pub correction: Option<String>,
+    pub earlier_work: EarlierWork,
     pub output_tokens_max: u32,
+}
+
+/// What an agent goes on from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EarlierWork {
+    /// An attempt that a crash ended. If its executor still has its copy, that is newer than `edits`.
+    pub lost: Option<AttemptId>,
+    pub edits: Option<Edits>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -137,6 +146,8 @@ pub struct ProcessReport {
     pub last_words: String,
     /// Present if an agent got as far as its result.
     pub agent: Option<AgentReport>,
+    /// Of an agent that did not finish.
+    pub edits: Option<Edits>,
     pub duration_ms: u64,
 }
 
@@ -170,12 +181,23 @@ pub struct AgentReport {
     pub ending: AgentEnding,
     pub text: String,
     pub usage: Option<Usage>,
+    /// How long until the usage limit that stopped it resets.
+    pub retry_after_ms: Option<u64>,
     /// What it was refused that kept it from its work.
     pub blocked: Vec<String>,
     /// What it was refused that lay outside its folder, or that it got round.
     pub deflected: Vec<String>,
     /// What it left in its copy. Empty unless it says that it finished.
     pub files: Result<AgentFiles, RunFailure>,
+}
+
+impl AgentReport {
+    /// If the vendor's weather ended it.
+    pub fn passing_failure(&self) -> Option<Verdict> {
+        let AgentEnding::Failed(code) = self.ending else { return None };
+        Some(Verdict::passing_failure(code, &self.text, self.retry_after_ms))
+            .filter(|verdict| verdict.passing().is_some())
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

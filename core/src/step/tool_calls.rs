@@ -4,9 +4,10 @@ use atlas_provider_sdk::ToolCall;
 use serde_json::{Map, Value};
 
 use super::conversation::OfferedTool;
+use super::patience::Patience;
 use super::task::ToolReport;
 use crate::digest::Digest;
-use crate::run::{Attempt, StepState, Verdict};
+use crate::run::{Attempt, FailedCode, StepState, Verdict};
 use crate::text::{self, clip, quote};
 use crate::workflow::WEB_SEARCH;
 
@@ -29,6 +30,12 @@ pub enum ToolAnswer {
     Stored(Digest),
 }
 
+impl ToolAnswer {
+    pub(super) fn failed_search(code: FailedCode, reason: &str) -> Self {
+        Self::Words(Err(format!("The search failed with {code}: {reason}")))
+    }
+}
+
 pub(super) enum ToolStep<'a> {
     Begin(String),
     Answer(ToolAnswer),
@@ -43,7 +50,11 @@ pub(super) enum ToolStep<'a> {
 }
 
 /// `None` once every call has its result.
-pub(super) fn next_tool_step<'a>(step: &StepState, request: &'a ToolRequest) -> Option<ToolStep<'a>> {
+pub(super) fn next_tool_step<'a>(
+    step: &StepState,
+    request: &'a ToolRequest,
+    patience: Patience,
+) -> Option<ToolStep<'a>> {
     let index = step.uses_of(request.attempt).filter(|used| used.end.is_some()).count();
     let call = request.calls.get(index)?;
     let begun = step.open_tool_use();
@@ -60,7 +71,7 @@ pub(super) fn next_tool_step<'a>(step: &StepState, request: &'a ToolRequest) -> 
                 .to_owned(),
         ),
         (_, Ok(arguments)) if call.name == WEB_SEARCH => {
-            search(&arguments, begun.and_then(|used| step.attempts.get(used.attempts_before..)?.last()))
+            search(&arguments, begun.and_then(|used| step.attempts.get(used.attempts_before..)?.last()), patience)
         }
         (Some(tool), Ok(arguments)) => {
             return Some(ToolStep::Call { attempt: request.attempt, index, tool, arguments });
@@ -70,7 +81,7 @@ pub(super) fn next_tool_step<'a>(step: &StepState, request: &'a ToolRequest) -> 
 }
 
 /// `made` is the call that this search has made so far. One that was paid for before a crash is not made again.
-fn search<'a>(arguments: &Map<String, Value>, made: Option<&Attempt>) -> ToolStep<'a> {
+fn search<'a>(arguments: &Map<String, Value>, made: Option<&Attempt>, patience: Patience) -> ToolStep<'a> {
     let words = |report| ToolStep::Answer(ToolAnswer::Words(report));
     let query = arguments.get("query").and_then(Value::as_str).map(str::trim);
     let Some(query) = query.filter(|query| (1..=QUERY_CHARS_MAX).contains(&query.chars().count())) else {
@@ -78,8 +89,10 @@ fn search<'a>(arguments: &Map<String, Value>, made: Option<&Attempt>) -> ToolSte
     };
     let end = made.filter(|attempt| !attempt.is_void()).and_then(|attempt| attempt.calls().last()?.end.as_deref());
     match end.map(|end| (&end.verdict, end.reply)) {
-        Some((Verdict::Rejected { code, reason, .. }, _)) => {
-            words(Err(format!("The search failed with {code}: {reason}")))
+        Some((verdict @ Verdict::Rejected { code, reason, .. }, _))
+            if verdict.passing().is_none() || patience.is_none() =>
+        {
+            ToolStep::Answer(ToolAnswer::failed_search(*code, reason))
         }
         Some((Verdict::Relayed, Some(reply))) => ToolStep::Answer(ToolAnswer::Stored(reply)),
         Some((Verdict::Relayed, None)) => words(Ok("[]".to_owned())),

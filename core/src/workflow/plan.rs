@@ -32,6 +32,9 @@ pub struct Plan {
     pub given: BTreeMap<String, Given>,
     pub models: BTreeMap<ModelRef, Binding>,
     pub cap: Option<Cap>,
+    /// The caller's, or else the workflow's, or else the owner's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patience_s: Option<f64>,
     pub reuse: Reuse,
     pub origin: Origin,
     /// Present if the plan has an agent, and the owner has files collected.
@@ -149,6 +152,8 @@ pub struct Origin {
     pub base_models: BTreeMap<String, ModelRef>,
     pub overrides: Overrides,
     pub max_cost_nanousd: Option<NanoUsd>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patience_s: Option<f64>,
     /// The id under which to save the text once the run is done.
     pub persist_as: Option<String>,
     /// What the relative folders in the text were resolved against, if it names any.

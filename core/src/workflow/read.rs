@@ -109,6 +109,9 @@ pub fn limits(fields: &mut Fields<'_>) -> Guards {
         // A limit left blank is a slip, and must not pass for no limit.
         max_cost_usd: fields.present("max_cost_usd").and_then(|usd| usd.positive()),
         timeout_s: fields.present("timeout_s").and_then(|seconds| seconds.positive()),
+        patience_s: fields
+            .optional("patience_s")
+            .and_then(|seconds| seconds.number("a number from 0 up", |number| number >= 0.0)),
         max_parallelism: fields.optional("max_parallelism").and_then(|count| count.integer(1..=100_000)),
     }
 }

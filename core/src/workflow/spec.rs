@@ -241,6 +241,9 @@ pub struct Guards {
     pub max_cost_usd: Option<f64>,
     /// Seconds that the run may spend running.
     pub timeout_s: Option<f64>,
+    /// Seconds that a model may give no good reply before its steps fail. Default 900 for an outage, and 21600 for a rate or usage limit. 0 waits for nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patience_s: Option<f64>,
     /// Calls in flight at once. Default 16.
     #[schemars(range(min = 1))]
     pub max_parallelism: Option<u32>,

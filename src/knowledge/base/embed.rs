@@ -100,11 +100,12 @@ impl Embedder {
         loop {
             let late =
                 |_| Failure::new(FailureCode::Timeout, None.into(), format!("no reply in {} s", TIME_MAX.as_secs()));
-            let _permits = Permits::take(&self.dispatcher, Some(&self.lane), &[]).await?;
+            let permits = Permits::take(&self.dispatcher, Some(&self.lane), &[]).await?;
             let embedded = tokio::time::timeout(limit, self.lane.provider.embed(name, texts)).await;
             match (embedded.map_err(late).flatten(), waits.next()) {
                 (Err(failure), Some(wait)) if failure.code == FailureCode::RateLimited => {
-                    self.lane.pause(failure.retry_after_ms.map_or(wait, Duration::from_millis).min(TIME_MAX));
+                    drop(permits);
+                    tokio::time::sleep(failure.retry_after_ms.map_or(wait, Duration::from_millis).min(TIME_MAX)).await;
                 }
                 (result, _) => return Ok(result),
             }

@@ -11,7 +11,7 @@ mod steps;
 use atlas_core::digest::Digest;
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
-use atlas_core::run::{Ending, Outcome, RunFailure, RunId, RunState, Status, StepId};
+use atlas_core::run::{Awaited, Ending, FailedCode, Outcome, RunFailure, RunId, RunState, Status, StepId};
 use atlas_core::workflow::{Plan, PlanKind, Product};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -26,6 +26,7 @@ use self::steps::NodeReport;
 use super::Views;
 use super::changes::approved_nodes;
 use super::gates::{OpenGate, open_gates};
+use super::waiting::awaiting;
 use crate::error::Result;
 use crate::planner::advice;
 use crate::store::RunFolder;
@@ -41,6 +42,12 @@ const OUTPUT_BYTES_BUDGET: usize = 16_000;
 pub struct Summary {
     pub run_id: RunId,
     pub status: Status,
+    /// It is done, but went on from a failure: see `warnings`.
+    #[serde(skip_serializing_if = "std::ops::Not::not", default)]
+    pub partial: bool,
+    /// The models whose limits or outages it is waiting out. It goes on by itself.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub waiting: Vec<Awaited>,
     /// The workflow's name.
     pub graph: String,
     /// An identical run was already going, and this is it.
@@ -62,9 +69,9 @@ pub struct Summary {
     pub failed_code: Option<String>,
     pub failed_node: Option<String>,
     pub failed_error: Option<String>,
-    /// The command line shows this where a tool shows `next`.
+    /// The command line makes its own advice of this, where a tool shows `next`.
     #[serde(skip)]
-    pub repair: Option<String>,
+    pub failure: Option<RunFailure>,
     /// What would stop this process from resuming the run.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub blockers: Vec<Problem>,
@@ -198,7 +205,14 @@ impl Views {
             )
         });
         let approved_changes = approved_nodes(&plan, state)?;
+        let now = folder.system.now();
+        let waiting: Vec<Awaited> = state.waiting(now).filter(|_| status == Status::Running).cloned().collect();
+        let next = at_gate
+            .or_else(|| Some(while_waiting(&folder.id, waiting.first()?)))
+            .unwrap_or_else(|| next(&folder.id, state, status, &outputs, &blockers, &approved_changes));
         Ok(Summary {
+            partial: state.is_partial(),
+            waiting,
             run_id: folder.id.clone(),
             status,
             graph: state.header.graph.clone(),
@@ -207,8 +221,8 @@ impl Views {
                 .then(|| script::summary(folder, state, &mut omitted, &mut warnings)),
             failed_code: failure.map(|failure| failure.code.to_string()),
             failed_error: failure.map(|failure| format!("{}: {}", failure.code, failure.reason)),
-            repair: failure.map(RunFailure::repair),
-            next: at_gate.unwrap_or_else(|| next(&folder.id, state, status, &outputs, &blockers, &approved_changes)),
+            failure: failure.cloned(),
+            next,
             approved_changes,
             gates: within(PART_BYTES_BUDGET, gates.len(), gates.into_iter(), "gates", &mut omitted),
             approval_url,
@@ -291,6 +305,13 @@ fn outputs(
     outputs.collect()
 }
 
+fn while_waiting(id: &RunId, awaited: &Awaited) -> String {
+    format!(
+        "It is waiting for {}, and goes on by itself; do not start it again. Tell the person if the wait is long, or wait on with atlas_get_run, run_id `{id}` and wait_s 50.",
+        awaiting(awaited)
+    )
+}
+
 fn next(
     id: &RunId,
     state: &RunState,
@@ -323,10 +344,20 @@ fn next(
         Some(Ending::Done { .. }) if outputs.is_empty() => {
             "No node that ended the graph has an output; see `node_details`, and read `<node>.error`.".to_owned()
         }
+        Some(Ending::Done { .. }) if state.is_partial() => {
+            format!("The result in `outputs` is partial: `warnings` says what failed. To do only that again, {again}.")
+        }
         Some(Ending::Done { .. }) => {
             "The result is in `outputs`. atlas_read_artifact gives any node's `.input` and `.output`.".to_owned()
         }
         Some(Ending::Cancelled) => format!("To go on, {again}."),
+        Some(Ending::Failed { failure, .. }) if failure.is_mended_in_place() => {
+            let cap = if failure.code == FailedCode::BudgetExceeded { " and a higher max_cost_usd" } else { "" };
+            format!(
+                "{}, then call atlas_resume_run with retry_failed{cap}; nothing is repeated. To change the workflow, a model or its address instead, {again}.",
+                failure.repair()
+            )
+        }
         Some(Ending::Failed { failure, .. }) => format!("{}, then {again}.", failure.repair()),
     }
 }

@@ -107,6 +107,8 @@ impl Case {
             time_left: None,
             call_timeout: Duration::MAX,
             health: &|_| Some(ModelHealth::Good),
+            closure: &|_| None,
+            patience: Patience::default(),
             tools: self.tools.as_ref(),
         };
         change(&mut facts);
@@ -124,6 +126,7 @@ impl Case {
             Action::FinishTool(ToolAnswer::Words(Err(_))) => "refuse tool".to_owned(),
             Action::Skip { model, .. } => format!("skip {model}"),
             Action::Wait(until) => format!("wait {} ms", until.as_millisecond()),
+            Action::Announce(awaited) => format!("announce {} {} s", awaited.model, awaited.until.as_second()),
             Action::OpenGate(_) => "open gate".to_owned(),
             Action::Finish(conclusion) => match conclusion.outcome {
                 Outcome::Failed { failure } => format!("fail {}", failure.code),
@@ -175,7 +178,7 @@ fn a_step_works_down_its_chain_of_models() {
 
 #[test]
 fn facts_park_end_or_delay_a_step() {
-    let failed = || llm("retry: 1").called("A:m", rejected("unavailable"));
+    let failed = || llm("retry: 1").called("A:m", rejected("bad_response"));
     let at = |milliseconds| move |facts: &mut Facts<'_>| facts.now = Timestamp::from_millisecond(milliseconds).unwrap();
     assert_table([
         (llm("").next_if(|facts| facts.is_reusable = true), "Reuse"),
@@ -187,6 +190,58 @@ fn facts_park_end_or_delay_a_step() {
         (failed().next_if(at(499)), "wait 500 ms"),
         (failed().next_if(at(500)), "call A:m #1"),
         (failed().next_if(at(-3_600_000)), "call A:m #1"),
+    ]);
+}
+
+fn passing(code: &str, kind: &str) -> Value {
+    json!({"verdict": "rejected", "code": code, "reason": "r", "passing": kind})
+}
+
+fn limited_for(seconds: u64) -> Value {
+    json!({"verdict": "rejected", "code": "rate_limited", "reason": "r", "retry_after_ms": seconds * 1000})
+}
+
+fn once_backed_off(facts: &mut Facts<'_>) {
+    facts.now = Timestamp::from_second(11).unwrap();
+}
+
+#[test]
+fn passing_failures_use_up_no_retry_and_mistakes_get_three_tries() {
+    let failed =
+        |case: Case, verdict: Value, times| (0..times).fold(case, |case, _| case.called("A:m", verdict.clone()));
+    let answered = || llm("retry: 1").called("A:m", json!({"verdict": "relayed"}));
+    let down = || passing("unavailable", "outage");
+    let cut = || passing("stream_cut", "cut");
+    let impatient = |facts: &mut Facts<'_>| facts.patience = Patience(Some(Duration::ZERO));
+    assert_table([
+        (failed(llm(""), down(), 2).next_if(once_backed_off), "call A:m #2"),
+        (failed(llm(""), down(), 3).next_if(once_backed_off), "fail unavailable"),
+        (failed(llm("retry: 4"), down(), 4).next_if(once_backed_off), "call A:m #4"),
+        (failed(llm(""), rejected("rate_limited"), 9).next_if(once_backed_off), "call A:m #9"),
+        (failed(answered(), down(), 9).next_if(once_backed_off), "call A:m #10"),
+        (failed(answered(), down(), 9).called("A:m", rejected("empty_output")).next(), "call A:m #11"),
+        (failed(answered(), cut(), 2).next_if(once_backed_off), "call A:m #3"),
+        (failed(answered(), cut(), 3).next_if(once_backed_off), "fail stream_cut"),
+        (failed(llm(""), down(), 1).next_if(impatient), "fail unavailable"),
+        (failed(llm(""), rejected("rate_limited"), 4).next_if(impatient), "fail rate_limited"),
+        (llm("").called("A:m", limited_for(3600)).next_if(impatient), "fail rate_limited"),
+    ]);
+}
+
+#[test]
+fn a_fallback_is_tried_before_any_wait_and_then_whichever_model_is_back_first() {
+    let limited = |seconds| llm("fallback: ['B:m']").called("A:m", limited_for(seconds));
+    let closed = |facts: &mut Facts<'_>| facts.closure = &|_| Some((Hindrance::Limit, Duration::from_secs(5)));
+    assert_table([
+        (llm("").called("A:m", limited_for(3600)).next(), "announce A:m 3600 s"),
+        (llm("").called("A:m", limited_for(86_400)).next(), "fail rate_limited"),
+        (llm("").next_if(closed), "announce A:m 5 s"),
+        (limited(2).next(), "announce A:m 2 s"),
+        (limited(3600).next(), "call B:m #1"),
+        (limited(3600).called("B:m", limited_for(600)).next(), "announce B:m 600 s"),
+        (limited(600).called("B:m", limited_for(3600)).next(), "announce A:m 600 s"),
+        (limited(600).called("B:m", rejected("auth")).next(), "announce A:m 600 s"),
+        (limited(86_400).called("B:m", rejected("auth")).next(), "fail auth"),
     ]);
 }
 
