@@ -1,14 +1,14 @@
 //! The engine's promises, held against what the vendor and the people saw, and not against the ledger alone.
 
-use crate::step::Abort;
-use atlas_core::step::task::AttemptId;
 use std::collections::BTreeMap;
 
 use atlas_core::money::NanoUsd;
 use atlas_core::run::{Decision, Ending, FailedCode, RunState, Status, StepId, Verdict};
+use atlas_core::step::task::AttemptId;
 use atlas_core::workflow::{CLOSING, Plan};
 
 use super::vendor::Vendor;
+use crate::step::Abort;
 use crate::store::RunFolder;
 
 /// What the engine has told people about a run.
@@ -50,7 +50,7 @@ pub fn the_bill_is_within_every_cap(vendor: &Vendor, plan: &Plan, state: &RunSta
         own.map(|(_, cost)| *cost).sum()
     };
     let billed = billed_within(&|_| true);
-    let cap = plan.cap.unwrap().nanousd;
+    let cap = state.cap.or(plan.cap).unwrap().nanousd;
     assert!(billed <= cap, "the vendor billed {} under a cap of {}", billed.0, cap.0);
     assert!(state.totals.known <= billed, "the ledger knows of more than was billed");
     assert!(billed <= state.totals.accounted, "the vendor billed more than the ledger accounts for");
@@ -118,5 +118,27 @@ pub fn no_unsent_call_is_charged(vendor: &Vendor, state: &RunState) {
                 "{attempt_id:?} is charged, and was never sent"
             );
         }
+    }
+}
+
+/// Even across a crash. Only a person's retry may come sooner.
+pub fn every_named_wait_is_kept(state: &RunState) {
+    for (id, step) in &state.steps {
+        let calls: Vec<_> = step.tries().iter().flat_map(|attempt| attempt.calls()).collect();
+        for (index, call) in calls.iter().enumerate() {
+            let Some(asked) = call.end.as_ref().and_then(|end| end.verdict.asked_wait()) else { continue };
+            let next = calls[index + 1..].iter().find(|later| later.start.model == call.start.model);
+            assert!(next.is_none_or(|next| next.updated >= call.updated + asked), "{id} did not wait {asked:?}");
+        }
+    }
+}
+
+pub fn the_weather_failed_nothing(state: &RunState) {
+    use atlas_provider_sdk::FailureCode::{RateLimited, StreamCut, Unavailable};
+    for (id, step) in &state.steps {
+        let failure = step.outcome.as_ref().and_then(|outcome| outcome.failure());
+        let is_weather = failure
+            .is_some_and(|failure| matches!(failure.code, FailedCode::Attempt(RateLimited | Unavailable | StreamCut)));
+        assert!(!is_weather, "{id} failed with {failure:?}");
     }
 }

@@ -8,6 +8,7 @@ mod disk;
 mod moments;
 mod process;
 mod vendor;
+mod weather;
 mod workflows;
 mod world;
 
@@ -20,7 +21,7 @@ use atlas_core::digest::Digest;
 use fastrand::Rng;
 
 use self::workflows::{Fairness, random_job};
-use self::world::{Weather, World};
+use self::world::{Trouble, World};
 
 const SEEDS_DEFAULT: Range<u64> = 0..300;
 
@@ -41,14 +42,14 @@ fn simulate(seed: u64) -> Trace {
         let fairness = if rng.bool() { Fairness::Fair } else { Fairness::Hostile };
         let job = random_job(&mut rng, fairness);
         let mut world = World::new(&mut rng, fairness);
-        let first = world.carry_out(&job, None, Weather::Stormy).await;
+        let first = world.carry_out(&job, None, Trouble::Stormy).await;
         match (fairness, rng.bool()) {
             (Fairness::Fair, true) => {
-                let calm = world.carry_out(&job, None, Weather::Calm).await;
+                let calm = world.carry_out(&job, None, Trouble::Calm).await;
                 checks::same_reads(&first, &calm);
             }
             (_, false) => {
-                let again = world.carry_out(&job, Some(&first), Weather::Stormy).await;
+                let again = world.carry_out(&job, Some(&first), Trouble::Stormy).await;
                 if fairness == Fairness::Fair {
                     checks::same_reads(&first, &again);
                     checks::paid_only_for_new_work(&first, &again);
@@ -95,6 +96,11 @@ fn the_engine_keeps_its_promises_in_every_world() {
         "cancelled",
         "budget_exceeded",
         "max_iterations",
+        "spell of unavailable",
+        "spell of rate_limited",
+        "wait",
+        "retry",
+        "unavailable",
     ];
     for name in expected.into_iter().filter(|_| chosen_seeds().is_none()) {
         assert!(happenings.contains_key(name), "no world had a {name}");

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use atlas_core::digest::Digest;
+use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
 use atlas_core::run::{RunId, StepId};
 use atlas_core::step::request_bytes;
@@ -12,11 +13,13 @@ use atlas_provider_sdk::{Billing, Failure, FailureCode, Reply, Request, Role, St
 use fastrand::Rng;
 use serde_json::json;
 
+use super::weather::Climate;
 use super::workflows::{Fairness, JUDGES, LOOK, MAKES_LIST, MAY_BE_REFUSED, WRITE};
 
 pub struct Vendor {
     rng: Rng,
     fairness: Fairness,
+    pub climates: BTreeMap<ModelRef, Climate>,
     /// What it charged for each request that reached it, whether or not anyone heard the reply.
     pub bill: BTreeMap<AttemptId, NanoUsd>,
     /// Each call of the writing tool, with its arguments.
@@ -37,6 +40,7 @@ impl Vendor {
         Self {
             rng,
             fairness,
+            climates: BTreeMap::new(),
             bill: BTreeMap::new(),
             writes: BTreeSet::new(),
             failed_steps: BTreeSet::new(),
@@ -46,6 +50,11 @@ impl Vendor {
 
     pub fn serve(&mut self, task: &CallTask, request: &Request) -> Served {
         let attempt = &task.attempt;
+        let climate = self.climates.entry(task.binding.model.clone()).or_insert_with(|| Climate::new(&mut self.rng));
+        if let Err(failure) = climate.admit() {
+            self.charge(attempt, NanoUsd::ZERO);
+            return Served { delay: Duration::from_millis(self.rng.u64(..30)), result: Err(failure) };
+        }
         // Up to the most that a tokeniser can make, so that a reservation has no slack to hide in.
         let input_tokens = request_bytes(request) / self.rng.u64(1..4);
         let usage = Usage::new(input_tokens, self.rng.u64(1..=request.max_output_tokens.into()));
@@ -79,10 +88,14 @@ impl Vendor {
             is_billed = false;
         }
         let cost = task.binding.price.filter(|_| is_billed).map_or(NanoUsd::ZERO, |price| price.cost(&usage));
+        self.charge(attempt, cost);
+        Served { delay, result }
+    }
+
+    fn charge(&mut self, attempt: &AttemptId, cost: NanoUsd) {
         if self.bill.insert(attempt.clone(), cost).is_some() {
             self.complaints.push(format!("{attempt:?} was sent twice, so its reservation was not on disk"));
         }
-        Served { delay, result }
     }
 
     pub fn write(&mut self, attempt: &AttemptId, arguments: String) {

@@ -19,11 +19,13 @@ pub const JUDGES: &str = "(judges)";
 pub const LOOK: &str = "desk__look";
 pub const WRITE: &str = "desk__write";
 
+pub const AMPLE_CAP: NanoUsd = NanoUsd(10_000_000_000);
+
 const DEPTH_MAX: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fairness {
-    /// Whatever fails for a time gets through in the end, so the result may not depend on timing.
+    /// Whatever fails for a time gets through in the end, and a cap that binds is raised, so the result may not depend on timing.
     Fair,
     /// Caps bind, time runs out, outages last, and people cancel.
     Hostile,
@@ -81,7 +83,9 @@ pub fn random_job(rng: &mut Rng, fairness: Fairness) -> Job {
         is_untrusted: false,
     };
     // A call reserves about a tenth of a cent.
-    let cap = NanoUsd(if fairness == Fairness::Hostile { rng.u64(500_000..12_000_000) } else { 10_000_000_000 });
+    let is_tight = fairness == Fairness::Hostile || rng.u32(..4) == 0;
+    let cap = if is_tight { NanoUsd(rng.u64(500_000..12_000_000)) } else { AMPLE_CAP };
+    let patience_s = rng.choice([None, None, Some(0.0), Some(5.0)]).flatten().filter(|_| fairness == Fairness::Hostile);
     let mut plan = Plan {
         closing: closing_node(&workflow),
         workflow,
@@ -89,6 +93,7 @@ pub fn random_job(rng: &mut Rng, fairness: Fairness) -> Job {
         given: [(TASK.to_owned(), given)].into(),
         models: ["A:m", "B:m"].into_iter().map(|model| binding(model, rng.u32(1..5))).collect(),
         cap: Some(Cap { nanousd: cap, set_by: CapSource::Call }),
+        patience_s,
         ..Plan::default()
     };
     plan.origin.source = sha256;
@@ -183,7 +188,8 @@ impl Builder<'_> {
         node["retry"] = json!(if self.fairness == Fairness::Fair { 2 } else { self.rng.u32(..3) });
         let [model, other] = if self.rng.bool() { ["A:m", "B:m"] } else { ["B:m", "A:m"] };
         node["model"] = json!(model);
-        if self.one_in(3) {
+        // An error names the models that were tried, and which those are depends on the weather.
+        if self.one_in(3) && (manner != MAY_BE_REFUSED || self.fairness == Fairness::Hostile) {
             node["fallback"] = json!([other]);
         }
         node

@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use atlas_core::digest::Digest;
+use atlas_core::money::NanoUsd;
 use atlas_core::problem::Code;
-use atlas_core::run::{Channel, Decision, Ending, FailedCode, Gate, RunId, RunState, Status, StepId};
+use atlas_core::run::{Channel, Decision, Ending, FailedCode, Gate, RunId, RunState, Status, StepId, Weather};
 use atlas_core::text::variant_name;
-use atlas_core::workflow::{ApprovalMode, Plan};
+use atlas_core::workflow::{ApprovalMode, Cap, Plan};
 use fastrand::Rng;
 use tokio::time::Instant;
 
@@ -16,7 +17,8 @@ use super::checks::{self, Acknowledged};
 use super::disk::{Machine, Mishap};
 use super::process::{Process, RemoteCalls};
 use super::vendor::Vendor;
-use super::workflows::{Fairness, Job};
+use super::weather::Climate;
+use super::workflows::{AMPLE_CAP, Fairness, Job};
 use crate::blocking::locked;
 use crate::engine::{CancelArgs, DecideArgs, Environment, NewRun, Program};
 use crate::error::Result;
@@ -26,7 +28,7 @@ use crate::step::Breakdown;
 const PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Weather {
+pub enum Trouble {
     /// Only the vendor misbehaves.
     Calm,
     Stormy,
@@ -40,6 +42,8 @@ pub struct World {
     remote: Option<RemoteCalls>,
     processes: [Option<Arc<Process>>; 2],
     mishaps_left: u32,
+    spells_left: u32,
+    retries_left: u32,
 }
 
 impl World {
@@ -50,6 +54,8 @@ impl World {
             remote: (rng.u32(..4) == 0).then(RemoteCalls::default),
             processes: [None, None],
             mishaps_left: 0,
+            spells_left: 0,
+            retries_left: 0,
             rng: rng.fork(),
             fairness,
         }
@@ -62,8 +68,11 @@ impl World {
     }
 
     /// Runs a job to its end, cuts the power, and checks what is left.
-    pub async fn carry_out(&mut self, job: &Job, earlier: Option<&RunState>, weather: Weather) -> RunState {
-        self.mishaps_left = if weather == Weather::Stormy { self.rng.u32(1..7) } else { 0 };
+    pub async fn carry_out(&mut self, job: &Job, earlier: Option<&RunState>, trouble: Trouble) -> RunState {
+        self.mishaps_left = if trouble == Trouble::Stormy { self.rng.u32(1..7) } else { 0 };
+        self.spells_left = u32::from(trouble == Trouble::Stormy && self.rng.bool());
+        self.retries_left = self.rng.u32(..3);
+        locked(&self.vendor).climates.values_mut().for_each(Climate::end_spell);
         let mut plan = job.plan.clone();
         plan.reuse.runs.extend(earlier.map(|state| state.header.run_id.to_string()));
         let run_id = loop {
@@ -93,6 +102,10 @@ impl World {
         checks::the_bill_is_within_every_cap(&locked(&self.vendor), &plan, &state);
         checks::no_finished_call_is_repeated(&locked(&self.vendor), &state);
         checks::no_unsent_call_is_charged(&locked(&self.vendor), &state);
+        checks::every_named_wait_is_kept(&state);
+        if self.fairness == Fairness::Fair {
+            checks::the_weather_failed_nothing(&state);
+        }
         self.note_ending(&state);
         state
     }
@@ -147,7 +160,17 @@ impl World {
         let gates: Vec<(StepId, Gate)> = follower
             .with_state(|state| state.open_gates().map(|(id, _, open)| (id.clone(), open.gate.clone())).collect());
         let may_cancel = self.fairness == Fairness::Hostile && self.rng.u32(..40) == 0;
+        follower.with_state(|state| self.watch_the_weather(state));
         match (status, self.rng.choice(gates)) {
+            (Status::Failed, _) if follower.with_state(|state| self.wants_retry(state)) => {
+                // The steps that are retried are no longer finished.
+                told.steps_finished = 0;
+                let raised =
+                    if self.fairness == Fairness::Fair { AMPLE_CAP } else { NanoUsd(self.rng.u64(..5_000_000)) };
+                let raise = move |plan: &Plan| Ok(plan.cap.map(|cap| Cap { nanousd: cap.nanousd + raised, ..cap }));
+                engine.retry_failed(&folder, raise).await?;
+                locked(&self.machine).note("retry");
+            }
             (Status::Done | Status::Failed | Status::Cancelled, _) => told.ending = Some(status),
             _ if may_cancel => {
                 let cancelled = engine.cancel(CancelArgs { run_id: run_id.to_string(), reason: None }).await?;
@@ -176,6 +199,27 @@ impl World {
             (Status::Running | Status::Paused, None) => {}
         }
         Ok(())
+    }
+
+    /// A model that has never answered is taken for a mistake, so a fair spell waits for its first answer.
+    fn watch_the_weather(&mut self, state: &RunState) {
+        if state.weather.values().any(|weather| weather.spell.as_ref().is_some_and(|spell| spell.awaited.is_some())) {
+            locked(&self.machine).note("wait");
+        }
+        let is_due = |(_, weather): &(_, &Weather)| weather.has_answered() || self.fairness == Fairness::Hostile;
+        let models: Vec<_> = state.weather.iter().filter(is_due).map(|(model, _)| model).collect();
+        let Some(model) = self.rng.choice(models).filter(|_| self.spells_left > 0) else { return };
+        self.spells_left -= 1;
+        if let Some(climate) = locked(&self.vendor).climates.get_mut(model) {
+            locked(&self.machine).note(&format!("spell of {}", climate.begin_spell(&mut self.rng)));
+        }
+    }
+
+    fn wants_retry(&mut self, state: &RunState) -> bool {
+        if self.fairness == Fairness::Fair {
+            return state.fatal_failure().is_some_and(|(_, failure)| failure.code == FailedCode::BudgetExceeded);
+        }
+        self.retries_left.checked_sub(1).map(|left| self.retries_left = left).is_some()
     }
 
     fn decision(&mut self, plan: &Plan, gate: &StepId) -> Decision {
