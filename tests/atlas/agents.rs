@@ -86,6 +86,45 @@ fn a_retry_starts_from_a_fresh_copy_and_is_told_what_was_wrong() {
     assert_eq!((&run["status"], failures(&run, "code")), (&json!("done"), json!(["binary_change"])));
 }
 
+const ONLY_WHAT_IS_LEFT: &str =
+    r#"case "$prompt" in *"already in the folder: a.txt"*) cat a.txt > b.txt; say; exit;; esac; echo two >> a.txt"#;
+
+#[test]
+fn an_agent_goes_on_from_its_edits_after_a_kill_and_not_from_a_copy_of_before_a_restart() {
+    for has_restarted in [false, true] {
+        let bench = with_agent("");
+        let edited = bench.path("edited");
+        bench.agent_does(&format!(
+            "{ONLY_WHAT_IS_LEFT}; [ -e {0} ] && {{ say; exit; }}; echo $PWD > {0}; sleep 600",
+            edited.display()
+        ));
+        bench.write("w.yaml", coder(""));
+        let running = bench.spawn(&["run", "w.yaml", "t"]);
+        wait_until("it has edited", || std::fs::read_to_string(&edited).is_ok_and(|copy| copy.ends_with('\n')));
+        drop(running);
+        if has_restarted {
+            std::fs::write(format!("{}/../boot", bench.read("edited").trim()), "another").unwrap();
+        }
+        let run = bench.cli_json(&["resume", &bench.run_ids()[0]]);
+        let diff = bench.cli(&["cat", id(&run), "code.diff"]).stdout;
+        assert_eq!((diff == BOTH_CHANGES, diff.contains("+two")), (!has_restarted, true), "{diff}");
+        bench.assert_verified(id(&run));
+    }
+}
+
+#[test]
+fn a_retried_agent_goes_on_from_its_edits_in_the_folder_as_it_was_frozen() {
+    let bench = with_agent(&format!(r#"{ONLY_WHAT_IS_LEFT}; say ',"is_error":true,"api_error_status":402'; exit 1"#));
+    bench.write("project/kept.txt", "as it was");
+    let mut mcp = bench.mcp();
+    let run = mcp.run(&coder(""));
+    assert_eq!(run["failed_code"], "out_of_credit");
+    bench.write("project/kept.txt", "changed since");
+    let run = mcp.ok("resume_run", json!({"run_id": id(&run), "retry_failed": true}));
+    assert_eq!(mcp.read(&run, "code.diff"), BOTH_CHANGES);
+    assert!(!bench.path(&format!("runs/{}/work", id(&run))).exists());
+}
+
 const LOOP: &str = "
 name: loop
 entry: code

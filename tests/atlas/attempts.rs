@@ -143,11 +143,11 @@ fn a_retry_tells_the_model_what_was_wrong() {
 }
 
 #[test]
-fn only_failures_that_could_go_differently_are_retried() {
+fn with_no_patience_only_failures_that_could_go_differently_are_retried() {
     let bench = Bench::new(|seen| Reply::error(seen.model.parse().unwrap(), "no"));
     let mut mcp = bench.mcp();
     for (status, retry, requests) in [(500, 2, 3), (400, 2, 1), (401, 2, 1), (402, 2, 1), (429, 0, 4), (429, 9, 4)] {
-        let run = mcp.run(&single(&format!("model: 'A:{status}', retry: {retry}")));
+        let run = mcp.run(&(single(&format!("model: 'A:{status}', retry: {retry}")) + "guards: {patience_s: 0}"));
         assert_eq!(
             (bench.vendor.take().len(), &run["totals"]["accounted_cost_usd"]),
             (requests, &json!(0.0)),

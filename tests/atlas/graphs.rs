@@ -148,12 +148,12 @@ fn on_error_continues_or_branches() {
         CHAIN.replace("prompt: a", "prompt: a, on_error: continue").replace("consumes: [a.", "consumes_optional: [a.");
     let run = mcp.run(&going_on);
     assert_eq!((&run["status"], &run["node_details"]["a"]["error_class"]), (&json!("done"), &json!("unavailable")));
-    assert_has(&bench.vendor.take()[1].prompt, "a failed");
+    assert_has(&bench.vendor.take()[3].prompt, "a failed");
     assert_has(&run["warnings"], "a@1: it failed");
 
     let rescue = "  - {id: rescue, type: llm, prompt: rescue, consumes: [a.error]}\nedges: [{from: a, when: __failed__, to: rescue}, ";
     let run = mcp.run(&CHAIN.replace("prompt: a", "prompt: a, on_error: branch").replace("edges: [", rescue));
-    assert_eq!(bench.vendor.tags(), ["a", "rescue"]);
+    assert_eq!(bench.vendor.tags(), ["a", "a", "a", "rescue"]);
     let error: Value = serde_json::from_str(&mcp.read(&run, "a.error")).unwrap();
     assert_eq!(error["attempts"], json!([{"model": "A:m", "error_type": "unavailable", "reason": "HTTP 500: down"}]));
     assert_has(&bench.vendor.prompts("rescue")[0], "HTTP 500: down");

@@ -40,6 +40,7 @@ mod reach;
 mod real_agents;
 mod rehearsal;
 mod report;
+mod retries;
 mod reuse;
 #[cfg(target_os = "linux")]
 mod sandbox;
@@ -52,3 +53,4 @@ mod teams;
 mod telemetry;
 mod tools;
 mod vendors;
+mod weather;

@@ -127,6 +127,77 @@ fn a_vendors_refusal_is_named_and_a_passing_outage_is_ridden_out() {
     assert_eq!(pluck(&bench.vendor.seen().pop().unwrap().body["tools"], "name"), json!(["Glob", "Grep", "Read"]));
 }
 
+/// One edit, then `refusal` until `reset`, and then a second edit if the agent is told of the first.
+fn edits_across(refusal: fn(u64) -> Reply) -> impl Fn(&Seen) -> Reply {
+    let reset = std::sync::OnceLock::new();
+    move |seen| {
+        let now = jiff::Timestamp::now().as_second() as u64;
+        match (seen.prompt.contains("already in the folder: a.txt"), seen.turn()) {
+            (false, 0) => bash("echo two >> a.txt"),
+            _ if now < *reset.get_or_init(|| now + 6) => refusal(reset.get().copied().unwrap()),
+            (true, 0) | (false, 1) => bash("cat a.txt > b.txt"),
+            _ => Reply::text("Done."),
+        }
+    }
+}
+
+fn added_lines(bench: &Bench, run: &Value) -> Vec<String> {
+    let diff = bench.cli(&["cat", id(run), "code.diff"]).stdout;
+    diff.lines().filter(|line| line.starts_with('+')).map(str::to_owned).collect()
+}
+
+#[test]
+#[ignore = "needs the Claude CLI and bubblewrap"]
+fn a_subscriptions_usage_limit_is_waited_for_and_the_edits_before_it_are_kept() {
+    let bench = real(edits_across(|reset| {
+        let headers = [("status", "rejected"), ("reset", &reset.to_string()), ("representative-claim", "five_hour")]
+            .map(|(name, value)| format!("anthropic-ratelimit-unified-{name}: {value}\r\n"));
+        Reply::raw(
+            429,
+            &headers.concat(),
+            json!({"type": "error", "error": {"type": "rate_limit_error", "message": "Limit"}}),
+        )
+    }));
+    let cli = required("ATLAS_TEST_CLAUDE").canonicalize().unwrap();
+    let vendor = bench.vendor.url.trim_end_matches("/v1");
+    let program = bench.script("bin/claude", &format!("ANTHROPIC_BASE_URL={vendor} exec {} \"$@\"", cli.display()));
+    let agents = json!({"runner": "local_cli", "sandbox": "required", "cli": {"command": program}, "readable_paths": [cli.parent()]});
+    bench.configure("agents.json", agents);
+    bench.configure("providers.json", json!({"providers": [{"id": "Claude", "command": program}]}));
+    bench.write("w.yaml", coder("model: 'Claude:sonnet'"));
+
+    let mut command = bench.command(&["run", "w.yaml", "t", "--json"]);
+    let finished = Finished::from(command.env("CLAUDE_CODE_OAUTH_TOKEN", "made-up").output().unwrap());
+    let run = finished.json();
+    assert_eq!(
+        (&run["status"], failures(&run, "code")),
+        (&json!("done"), json!(["rate_limited"])),
+        "{}",
+        finished.stderr
+    );
+    assert_has(&finished.stderr, "waiting for Claude:sonnet (rate_limited)");
+    assert_eq!(added_lines(&bench, &run), ["+++ b/a.txt", "+two", "+++ b/b.txt", "+one", "+two"]);
+    assert_eq!((bench.vendor.seen().len(), &run["totals"]["actual_cost_unknown_count"]), (4, &json!(0)));
+    bench.assert_verified(id(&run));
+}
+
+#[test]
+#[ignore = "needs the Claude CLI and bubblewrap"]
+fn an_agent_is_kept_through_a_short_outage_and_gives_up_its_slot_for_a_long_limit() {
+    let bench = real(edits_across(|_| Reply::error(529, "overloaded")));
+    let run = bench.mcp().run(&coder(""));
+    assert_eq!(added_lines(&bench, &run), ["+++ b/a.txt", "+two", "+++ b/b.txt", "+one", "+two"], "{run}");
+    assert_eq!(bench.events_of(id(&run), "process_started").len(), 1);
+
+    let bench = real(edits_across(|_| Reply::raw(429, "Retry-After: 3600\r\n", "")));
+    let mut mcp = bench.mcp();
+    let started = mcp.ok("run_workflow", json!({"yaml": coder(""), "task": "t", "wait": false}));
+    assert_eq!(crate::weather::once_waiting(&bench, id(&started))["waiting"][0]["reason"], "rate_limited");
+    let stopped = &bench.events_of(id(&started), "process_finished")[0];
+    assert_eq!((&stopped["code"], stopped["edits"]["contents"].as_array().unwrap().len()), (&json!("rate_limited"), 1));
+    mcp.ok("cancel_run", json!({"run_id": id(&started)}));
+}
+
 /// Pass one mends one of the demo's two faults. Pass two mends the other, if it is told of it.
 fn mends_the_demo(seen: &Seen) -> Reply {
     let (old, new) = if seen.prompt.contains("FAIL: test_half_a_cent") {

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn searching(script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Bench {
+pub fn searching(script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Bench {
     let bench = Bench::new(script);
     bench.write(
         "config/.env",
@@ -14,7 +14,7 @@ fn searching(script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Bench {
     bench
 }
 
-fn found() -> Reply {
+pub fn found() -> Reply {
     let urls = [
         "https://docs.example.com/a",
         "https://notexample.com/",

@@ -67,6 +67,10 @@ impl Gate {
     pub fn open(&self) {
         self.0.store(true, SeqCst);
     }
+
+    pub fn is_open(&self) -> bool {
+        self.0.load(SeqCst)
+    }
 }
 
 #[derive(Clone, Default)]
