@@ -63,7 +63,7 @@ impl ActiveStep {
     }
 
     pub fn patience(&self) -> Patience {
-        self.step.scope.patience().unwrap_or(self.context.patience)
+        self.step.scope.patience(self.context.patience)
     }
 
     fn with_facts<T>(&self, ask: impl FnOnce(&RunState, &Facts<'_>) -> T) -> T {

@@ -84,9 +84,9 @@ impl Scope {
         left.min()
     }
 
-    /// That of the innermost sub-workflow to have one.
-    pub(super) fn patience(&self) -> Option<Patience> {
-        self.limits.iter().find_map(|limits| limits.patience).map(|time| Patience(Some(time)))
+    /// The least that the run or any of the sub-workflows has set.
+    pub(super) fn patience(&self, of_run: Patience) -> Patience {
+        Patience(self.limits.iter().filter_map(|limits| limits.patience).chain(of_run.0).min())
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = Pool> {

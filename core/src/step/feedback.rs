@@ -15,7 +15,11 @@ impl<'a> Feedback<'a> {
     pub fn of_failure(failure: &'a Failure) -> Self {
         let asked = failure.retry_after_ms.map(Duration::from_millis);
         match Passing::of(failure) {
-            Some(Passing::Limit) => Self::Refused { quotas: &failure.quotas, measure: failure.measure, asked },
+            Some(Passing::Limit) => {
+                let (quotas, measure) =
+                    failure.limit.as_ref().map_or((&[][..], None), |limit| (&limit.quotas, limit.measure));
+                Self::Refused { quotas, measure, asked }
+            }
             Some(Passing::Outage | Passing::Cut) => Self::Failed { asked },
             None => Self::Void,
         }

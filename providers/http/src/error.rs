@@ -1,6 +1,6 @@
 //! Turning transport errors, error statuses and error objects into classified failures.
 
-use atlas_provider_sdk::{Billing, Failure, FailureCode, describe_error};
+use atlas_provider_sdk::{Billing, Failure, FailureCode, LimitMet, describe_error};
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
@@ -54,11 +54,13 @@ pub(crate) fn from_status(status: StatusCode, headers: &HeaderMap, body: &[u8]) 
     let words = body.to_lowercase();
     failure.retry_after_ms = limits::retry_after_ms(headers, &words);
     if failure.code == FailureCode::RateLimited {
-        failure.measure = limits::measure(&words);
-        failure.quotas = limits::quotas(headers);
-        if limits::shows_never_fits(failure.measure, &failure.quotas) {
+        let mut limit = LimitMet::default();
+        limit.measure = limits::measure(&words);
+        limit.quotas = limits::quotas(headers);
+        if limits::shows_never_fits(limit.measure, &limit.quotas) {
             failure.code = FailureCode::RequestTooLarge;
         }
+        failure.limit = Some(limit.into());
     }
     failure
 }

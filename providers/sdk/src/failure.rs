@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Measure, Quota, Usage};
+use crate::{LimitMet, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{code}: {reason}")]
@@ -20,24 +20,14 @@ pub struct Failure {
     /// Whatever text arrived before the failure, kept as evidence.
     #[serde(default)]
     pub partial_text: String,
-    /// For `rate_limited`: what the limit counts, if the vendor said.
+    /// For `rate_limited`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub measure: Option<Measure>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub quotas: Vec<Quota>,
+    pub limit: Option<Box<LimitMet>>,
 }
 
 impl Failure {
     pub fn new(code: FailureCode, billing: Billing, reason: impl Into<String>) -> Self {
-        Self {
-            code,
-            reason: reason.into(),
-            billing,
-            retry_after_ms: None,
-            partial_text: String::new(),
-            measure: None,
-            quotas: Vec::new(),
-        }
+        Self { code, reason: reason.into(), billing, retry_after_ms: None, partial_text: String::new(), limit: None }
     }
 }
 

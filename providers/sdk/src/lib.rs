@@ -21,7 +21,7 @@ pub use module::{
     ANY_MODEL, Connection, Description, LongInput, ModelInfo, Module, NotReady, OutputCapField, Rates,
     StructuredOutput, Transport,
 };
-pub use quota::{Measure, Quota};
+pub use quota::{LimitMet, Measure, Quota};
 pub use thinking::{Thinking, ThinkingKind};
 
 /// The most text, answer and reasoning together, that a provider may gather for one reply.

@@ -30,3 +30,12 @@ impl Quota {
         Self { measure, limit, remaining, reset_ms }
     }
 }
+
+/// What a vendor says of the limit by which it refused a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LimitMet {
+    pub measure: Option<Measure>,
+    pub quotas: Vec<Quota>,
+}
