@@ -14,4 +14,4 @@ mod system;
 
 pub use owner::{BlockingSupervised, Pipes, Supervised, command};
 pub use supervisor::{Input, NOT_STARTED, STARVED, SUPERVISE, arguments, supervise};
-pub use system::{detach, is_exhaustion, own_program};
+pub use system::{detach, is_exhaustion, is_out_of_files, own_program};

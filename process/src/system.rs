@@ -25,12 +25,16 @@ pub fn own_program() -> io::Result<std::path::PathBuf> {
 /// Whether the machine is out of disk space, open files, processes or memory. The same act may work later.
 pub fn is_exhaustion(error: &io::Error) -> bool {
     use io::ErrorKind::{OutOfMemory, QuotaExceeded, StorageFull, WouldBlock};
-    #[cfg(unix)]
-    let is_out_of_files = {
-        use rustix::io::Errno;
-        matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
-    };
-    #[cfg(not(unix))]
-    let is_out_of_files = false;
-    is_out_of_files || matches!(error.kind(), OutOfMemory | QuotaExceeded | StorageFull | WouldBlock)
+    is_out_of_files(error) || matches!(error.kind(), OutOfMemory | QuotaExceeded | StorageFull | WouldBlock)
+}
+
+#[cfg(unix)]
+pub fn is_out_of_files(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
+
+#[cfg(not(unix))]
+pub fn is_out_of_files(_error: &io::Error) -> bool {
+    false
 }

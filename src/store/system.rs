@@ -5,6 +5,7 @@ use std::io::Seek;
 use std::io::{self, Read, SeekFrom, Write};
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -13,6 +14,8 @@ use crate::platform;
 
 /// Each sync may wait for a slow disk, but needs next to no memory.
 const SYNC_THREADS_MAX: usize = 64;
+const OPEN_TRIES: u32 = 50;
+const OPEN_RETRY_DELAY: Duration = Duration::from_millis(10);
 
 /// Released when it is dropped, or when its process dies.
 pub type Lock = Box<dyn Send + Sync>;
@@ -67,6 +70,17 @@ impl Log for File {
     }
 }
 
+/// Programs that are being started can take the last open files for a moment. That must not lose a finished result.
+fn opening<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for _ in 1..OPEN_TRIES {
+        match open() {
+            Err(error) if atlas_process::is_out_of_files(&error) => std::thread::sleep(OPEN_RETRY_DELAY),
+            result => return result,
+        }
+    }
+    open()
+}
+
 impl System for RealSystem {
     fn now(&self) -> Timestamp {
         Timestamp::now()
@@ -81,7 +95,7 @@ impl System for RealSystem {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Box<dyn Iterator<Item = String>>> {
-        Ok(Box::new(std::fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().into_string().ok())))
+        Ok(Box::new(opening(|| std::fs::read_dir(folder))?.flatten().filter_map(|entry| entry.file_name().into_string().ok())))
     }
 
     fn size(&self, file: &Path) -> io::Result<u64> {
@@ -89,7 +103,7 @@ impl System for RealSystem {
     }
 
     fn read_from(&self, file: &Path, offset: u64) -> io::Result<Box<dyn Read>> {
-        let mut file = File::open(file)?;
+        let mut file = opening(|| File::open(file))?;
         if offset > 0 {
             file.seek(SeekFrom::Start(offset))?;
         }
@@ -97,7 +111,8 @@ impl System for RealSystem {
     }
 
     fn replace(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
-        let mut new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+        let create = |path: &Path| opening(|| platform::for_owner_only(File::options().write(true).create_new(true)).open(path));
+        let mut new = tempfile::Builder::new().make_in(file.parent().unwrap_or(file), create)?;
         new.write_all(bytes)?;
         new.persist(file)?;
         Ok(())
@@ -120,18 +135,18 @@ impl System for RealSystem {
     }
 
     fn check_room(&self, folder: &Path, bytes: usize) -> io::Result<()> {
-        let mut file = tempfile::tempfile_in(folder)?;
+        let mut file = opening(|| tempfile::tempfile_in(folder))?;
         file.write_all(&vec![1; bytes])?;
         file.sync_data()
     }
 
     fn sync_file(&self, file: &Path) -> io::Result<()> {
         // Only Windows needs the right to write in order to sync.
-        File::options().read(true).write(cfg!(windows)).open(file)?.sync_data()
+        opening(|| File::options().read(true).write(cfg!(windows)).open(file))?.sync_data()
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        platform::sync_folder(folder)
+        opening(|| platform::sync_folder(folder))
     }
 
     /// Syncs have threads of their own, so that a commit never waits behind copies of workspaces.
@@ -159,6 +174,6 @@ impl System for RealSystem {
     }
 
     fn has_writer(&self, folder: &Path) -> io::Result<bool> {
-        lock::has_writer(folder)
+        opening(|| lock::has_writer(folder))
     }
 }
