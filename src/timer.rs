@@ -2,9 +2,12 @@
 //!
 //! A reply that arrives while the machine sleeps is there to be read when it wakes. A plain timer would fire first.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+
+use crate::blocking::locked;
 
 const TICK: Duration = Duration::from_secs(1);
 /// A tick that ends later than this was slept through, and is not counted.
@@ -31,5 +34,30 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option
         biased;
         done = work => Some(done),
         () = sleep_awake(limit) => None,
+    }
+}
+
+/// A limit that can be extended while it runs.
+#[derive(Clone)]
+pub struct TimeLimit(Arc<Mutex<Duration>>);
+
+impl TimeLimit {
+    pub fn new(time: Duration) -> Self {
+        Self(Arc::new(time.into()))
+    }
+
+    pub fn extend(&self, time: Duration) {
+        let mut left = locked(&self.0);
+        *left = left.saturating_add(time);
+    }
+
+    pub async fn run_out(&self) {
+        loop {
+            let left = std::mem::take(&mut *locked(&self.0));
+            if left.is_zero() {
+                return;
+            }
+            sleep_awake(left).await;
+        }
     }
 }

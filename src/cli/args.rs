@@ -263,6 +263,9 @@ pub struct Resume {
     /// A new cap on the whole run, counting what it has spent
     #[arg(long, value_name = "USD", requires = "retry_failed")]
     pub max_cost: Option<f64>,
+    /// How long a model may give no good reply, from here on
+    #[arg(long, value_name = "SECONDS", requires = "retry_failed")]
+    pub patience: Option<f64>,
     /// Exit with 5 if the run is done but went on from a failure
     #[arg(long)]
     pub strict: bool,

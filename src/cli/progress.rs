@@ -40,7 +40,7 @@ pub struct Progress {
     waits: Waits,
 }
 
-/// Keeps the lines about passing failures few, however many there are.
+/// Keeps the lines about a vendor's troubles few, however many there are.
 #[derive(Default)]
 pub struct Waits {
     /// By model and reason: when a wait was last told, and the end that was told.
@@ -65,10 +65,11 @@ impl Waits {
         lines
     }
 
-    /// Of each model's passing failures, only the first of each kind is.
+    /// A failure of the vendor's hits every step alike, so only the first of each kind is.
     fn is_worth_telling(&mut self, attempt: &Attempt, code: &str) -> bool {
-        let passing_model = attempt.model().filter(|_| attempt.verdict().and_then(Verdict::passing).is_some());
-        passing_model.is_none_or(|model| self.failures_told.insert((model.clone(), code.to_owned())))
+        let is_vendors = attempt.verdict().and_then(Verdict::rejection).is_none_or(|(code, _)| code.is_outage());
+        let model = attempt.model().filter(|_| is_vendors);
+        model.is_none_or(|model| self.failures_told.insert((model.clone(), code.to_owned())))
     }
 }
 
@@ -91,7 +92,9 @@ impl Progress {
                 Some((total, outer)) if id.parent().as_ref() == Some(&outer) => {
                     let count = *self.told_items.entry(outer.clone()).and_modify(|count| *count += 1).or_insert(1);
                     if count.is_multiple_of(total.div_ceil(10)) && count < total {
-                        self.tell(&format!("  {outer} {count} of {total} items"));
+                        let failed = state.group(&outer).map(|list| list.failed).filter(|failed| *failed > 0);
+                        let failed = failed.map(|failed| format!("; {failed} failed so far")).unwrap_or_default();
+                        self.tell(&format!("  {outer} {count} of {total} items{failed}"));
                     }
                 }
                 Some(_) => {}

@@ -27,6 +27,7 @@ impl Front {
             run_id,
             retry_failed: resume.retry_failed,
             max_cost_usd: resume.max_cost,
+            patience_s: resume.patience,
             wait_s: FOR_EVER,
             until: until(),
         };

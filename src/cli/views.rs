@@ -4,6 +4,7 @@ use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
 use atlas_core::run::{FailedCode, RunFailure, Status};
 use atlas_core::text::{clip, variant_name};
+use indexmap::IndexSet;
 
 use super::terminal::{one_line, table};
 use crate::graph::Rehearsal;
@@ -233,7 +234,12 @@ pub fn verdict(summary: &Summary) -> String {
         Status::Failed | Status::Cancelled => Some(new_run),
         Status::Running | Status::Paused if !summary.gates.is_empty() => Some("atlas approvals".to_owned()),
         Status::Running | Status::Paused => Some(format!("atlas show {id} --wait")),
-        Status::Done => summary.approved_changes.first().map(|node| format!("atlas apply {id} --node {node}")),
+        Status::Done => {
+            let apply = summary.approved_changes.first().map(|node| format!("atlas apply {id} --node {node}"));
+            apply.or(summary
+                .partial
+                .then(|| format!("atlas run --reuse-from {id}    (does again only what failed, and what follows)")))
+        }
     };
     let failure =
         summary.failed_error.iter().map(|error| format!("{}: {error}", or_dash(summary.failed_node.as_ref())));
@@ -257,13 +263,13 @@ pub fn verdict(summary: &Summary) -> String {
 
 pub fn summary(summary: &Summary) -> String {
     let rows = summary.node_details.iter().map(|(id, node)| {
-        let failures = node.failures.iter().map(|failure| &failure.code);
+        let failures: IndexSet<_> = node.failures.iter().map(|failure| &failure.code).collect();
         let remark = node
             .reused_from
             .iter()
             .map(|run| format!("reused from {run}"))
             .chain(node.items.iter().map(|items| format!("{} of {} items done", items.done, items.total)))
-            .chain(failures.cloned())
+            .chain(failures.into_iter().cloned())
             .collect::<Vec<_>>();
         let tokens = format!("{}/{}", node.input_tokens, node.output_tokens);
         [

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use atlas_core::problem::Code;
-use atlas_core::run::{Event, FailedCode, RunState, Status, steps_to_retry};
+use atlas_core::run::{Event, FailedCode, Retry, RunState, Status};
 use atlas_core::text::variant_name;
-use atlas_core::workflow::{Cap, Plan};
+use atlas_core::workflow::Plan;
 
 use super::Engine;
 use super::environment::IfMissing;
@@ -25,14 +25,14 @@ impl Engine {
         self.carry_on(taken, IfMissing::Refuse, Some(Event::RunResumed))
     }
 
-    /// Goes on with a failed or interrupted run, and tries its failed steps again. `cap` may give it another cap.
+    /// Goes on with a failed or interrupted run, and tries its failed steps again. `amend` may give it other limits.
     pub async fn retry_failed(
         self: &Arc<Self>,
         folder: &RunFolder,
-        cap: impl FnOnce(&Plan) -> Result<Option<Cap>> + Send + 'static,
+        amend: impl FnOnce(&Plan, &RunState, &mut Retry) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let run = folder.clone();
-        let events_before = self.blocking(move |engine| engine.reopen(&run, cap)).await?;
+        let events_before = self.blocking(move |engine| engine.reopen(&run, amend)).await?;
         // Until the retry is on disk, every reader still sees a run that has failed.
         if let Some(writer) = self.writers.get(&folder.id) {
             writer.stopped.run_until_cancelled(writer.commits.past(events_before)).await;
@@ -41,7 +41,11 @@ impl Engine {
     }
 
     /// Returns how many events the ledger held. This blocks.
-    fn reopen(&self, folder: &RunFolder, cap: impl FnOnce(&Plan) -> Result<Option<Cap>>) -> Result<u64> {
+    fn reopen(
+        &self,
+        folder: &RunFolder,
+        amend: impl FnOnce(&Plan, &RunState, &mut Retry) -> Result<()>,
+    ) -> Result<u64> {
         let taken = self.take_over_or_refuse(folder)?;
         let event = taken.journal.with_state(|state| {
             let was_rejected =
@@ -50,7 +54,9 @@ impl Engine {
                 return Err(not_resumable(state));
             }
             let plan = folder.plan(state)?;
-            Ok(Event::RunRetried { steps: steps_to_retry(&plan, state), cap: cap(&plan)? })
+            let mut retry = Retry::of(&plan, state);
+            amend(&plan, state, &mut retry)?;
+            Ok(Event::RunRetried(retry.into()))
         })?;
         let events_before = taken.journal.events_inherited;
         self.carry_on(taken, IfMissing::Refuse, Some(event))?;
@@ -83,6 +89,6 @@ fn not_resumable(state: &RunState) -> Error {
         }
         _ => format!("Start {new_run}"),
     };
-    let message = format!("the run `{id}` is {}, and only an interrupted run can be resumed", variant_name(&status));
+    let message = format!("the run `{id}` is {}, not interrupted", variant_name(&status));
     Error::new(Code::NotResumable, message, next)
 }

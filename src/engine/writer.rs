@@ -69,8 +69,9 @@ impl Writer {
     ) -> Result<(), Breakdown> {
         let journal = &context.journal;
         let limit = self.program.plan().workflow.guards.timeout_s.map_or(Duration::MAX, seconds);
-        let time_left =
-            limit.saturating_sub(journal.with_state(|state| state.running_time.saturating_sub(state.retried_after)));
+        let time_left = limit.saturating_sub(
+            journal.with_state(|state| state.running_time.saturating_sub(state.retried_after.unwrap_or_default())),
+        );
         context.close_lost_attempts()?;
         // What an earlier writer had decided holds before any step can start.
         if journal.with_state(|state| state.fatal_failure().is_some()) {

@@ -19,6 +19,7 @@ use crate::blocking::blocking;
 use crate::config::AGENT;
 use crate::sandbox::{self, Finished, Job};
 use crate::store::{AtPath, Stored};
+use crate::timer::TimeLimit;
 
 const INPUT_FILE: &str = "input.json";
 const STATE_DIR: &str = "state";
@@ -74,7 +75,7 @@ impl PreparedAgent {
     }
 
     /// The agent's command, and the gateway that it is pointed at.
-    async fn command(&self, funding: Funding) -> Stored<(Command, Option<Gateway>)> {
+    async fn command(&self, funding: Funding, time_limit: &TimeLimit) -> Stored<(Command, Option<Gateway>)> {
         let (job, gateway) = match funding {
             Funding::Metered(meter) => {
                 let terms = Terms {
@@ -82,6 +83,7 @@ impl PreparedAgent {
                     model: self.launch.binding.model.model.clone(),
                     may_browse: self.launch.work.allow_web,
                     meter,
+                    time_limit: time_limit.clone(),
                 };
                 let gateway = Gateway::open(&self.stage.site, terms).await.at(&self.stage.site.scratch)?;
                 let job = self.job(Payment::Gateway { url: &gateway.url, token: &gateway.token });
@@ -168,11 +170,12 @@ impl PreparedProcess for PreparedAgent {
     async fn run(self: Box<Self>, funding: Funding, stop: CancellationToken) -> Stored<ProcessReport> {
         let (workshop, earlier_work) = (self.stage.workshop.clone(), self.launch.earlier_work.clone());
         blocking(move || Stage::remove_lost_copy(&workshop, &earlier_work)).await;
-        let (command, gateway) = self.command(funding).await?;
+        let time_limit = TimeLimit::new(self.stage.task.timeout);
+        let (command, gateway) = self.command(funding, &time_limit).await?;
         let mut result = None;
         let mut limit_reset = None;
         self.stage.tell("starting".to_owned());
-        let finished = sandbox::run(command, self.stage.task.timeout, &stop, |line| {
+        let finished = sandbox::run(command, &time_limit, &stop, |line| {
             match AGENT.read_line(line) {
                 Line::ToolUse(what) => self.stage.tell(clip(&what, ACTIVITY_CHARS_MAX)),
                 Line::Result(report) => result = Some(report),

@@ -17,6 +17,7 @@ use super::stage::Stage;
 use crate::blocking::blocking;
 use crate::sandbox::{self, Finished, Job};
 use crate::store::{AtPath, Stored};
+use crate::timer::TimeLimit;
 use crate::workspace::WorkspaceError;
 
 pub const COMMAND_OUTPUT_BYTES_MAX: usize = 16 * MIB;
@@ -70,7 +71,7 @@ impl PreparedProcess for PreparedCommand {
     async fn run(self: Box<Self>, _: Funding, stop: CancellationToken) -> Stored<ProcessReport> {
         let Self { stage, argv, command } = *self;
         stage.tell(argv.join(" "));
-        let finished = sandbox::run(command, stage.task.timeout, &stop, |_| false).await;
+        let finished = sandbox::run(command, &TimeLimit::new(stage.task.timeout), &stop, |_| false).await;
         blocking(move || report(stage, finished)).await
     }
 }

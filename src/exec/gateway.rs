@@ -22,6 +22,7 @@ use tokio::task::JoinSet;
 
 use crate::platform;
 use crate::sandbox::{RELAY_PORT, SOCKET_NAME, Site};
+use crate::timer::TimeLimit;
 
 /// A reply is passed on only once it is whole and paid for. Until then, pings keep the agent waiting.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
@@ -33,6 +34,7 @@ pub(super) struct Terms {
     pub model: String,
     pub may_browse: bool,
     pub meter: mpsc::Sender<AgentRequest>,
+    pub time_limit: TimeLimit,
 }
 
 /// A request that holds only what its model's price accounts for.
@@ -40,6 +42,7 @@ pub struct AgentRequest {
     protocol: &'static dyn Protocol,
     body: agent::Body,
     pub(super) features: String,
+    time_limit: TimeLimit,
     answer: oneshot::Sender<Result<String, RunFailure>>,
 }
 
@@ -56,6 +59,11 @@ impl AgentRequest {
         let mut body = self.body.clone();
         self.protocol.limit_output(&mut body, tokens);
         serde_json::to_vec(&body).unwrap_or_default()
+    }
+
+    /// Time that it spends waiting for the vendor to take it does not count against the agent.
+    pub fn excuse(&self, time: Duration) {
+        self.time_limit.extend(time);
     }
 
     /// Gives the agent the vendor's reply, or the reason that there is none.
@@ -138,7 +146,7 @@ async fn check_token(State(shared): State<Arc<Shared>>, request: Request, next: 
 }
 
 async fn serve(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Result<Response, Refusal> {
-    let Terms { protocol, model, may_browse, meter } = &shared.terms;
+    let Terms { protocol, model, may_browse, meter, time_limit } = &shared.terms;
     let protocol = *protocol;
     let bad_request = |message: &str| Refusal::new(protocol, StatusCode::BAD_REQUEST, message);
     let mut body: agent::Body = serde_json::from_slice(&body).map_err(|error| bad_request(&error.to_string()))?;
@@ -147,9 +155,10 @@ async fn serve(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Byte
     let features = headers.get(protocol.features_header()).and_then(|asked| asked.to_str().ok()).unwrap_or_default();
     let features = protocol.safe_features(features);
     let meter = meter.clone();
+    let time_limit = time_limit.clone();
     let mut reply = Box::pin(async move {
         let (answer, answered) = oneshot::channel();
-        let _ = meter.send(AgentRequest { protocol, body, features, answer }).await;
+        let _ = meter.send(AgentRequest { protocol, body, features, time_limit, answer }).await;
         let ended = |_| Refusal::new(protocol, StatusCode::PAYMENT_REQUIRED, "the step has ended");
         answered
             .await

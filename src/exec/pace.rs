@@ -23,7 +23,8 @@ pub struct Caller {
     pub pace: Arc<Pace>,
     /// An estimate of its input.
     pub tokens: u64,
-    pub waits_out_outage: bool,
+    /// What it keeps to the pacer for. For anything else it leaves at once.
+    pub waits_out: [Option<Hindrance>; 2],
 }
 
 /// The model takes no calls for now. The step's machine decides what to do about that.
@@ -49,16 +50,18 @@ impl Default for Pace {
 impl Pace {
     /// Why the model is sent nothing, and for how much longer.
     pub fn closure(&self) -> Option<(Hindrance, Duration)> {
-        let (hindrance, until) = locked(&self.pacer).closure()?;
+        let (hindrance, until) = locked(&self.pacer).closure();
         Some((hindrance, until.checked_sub(self.began.elapsed())?))
     }
 }
 
 impl Caller {
     fn turn(&self, pacer: &mut Pacer) -> Turn {
-        match pacer.closure() {
-            Some((Hindrance::Outage, _)) if !self.waits_out_outage => Turn::Now,
-            _ => pacer.turn(self.pace.began.elapsed(), self.tokens),
+        let (hindrance, _) = pacer.closure();
+        if self.waits_out.contains(&Some(hindrance)) {
+            pacer.turn(self.pace.began.elapsed(), self.tokens)
+        } else {
+            Turn::Now
         }
     }
 

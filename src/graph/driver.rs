@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Event, FailedCode, Outcome, RunFailure, RunState, StepId};
+use atlas_core::run::{Awaited, Event, FailedCode, Outcome, RunFailure, RunState, StepId};
 use atlas_core::step::{Selections, StepSpec};
 use atlas_core::workflow::served;
+use jiff::SignedDuration;
 
 use super::closing;
 use super::lowered::Graph;
@@ -15,6 +16,8 @@ use super::world::World;
 use crate::blocking::{blocking, in_place};
 use crate::step::{Abort, Breakdown, RunContext, RunningSteps, Step, StepEnd, StepEvent, StopReason, run_step};
 use crate::store::Stored;
+
+const WAIT_LONG: SignedDuration = SignedDuration::from_secs(5);
 
 struct LiveWorld<'a> {
     context: &'a RunContext,
@@ -88,6 +91,9 @@ impl<'g> GraphDriver<'g> {
         }
         let mut world = LiveWorld { context, skips_recorded: &mut self.skips_recorded };
         loop {
+            let now = context.journal.folder.system.now();
+            let is_long = |awaited: &Awaited| now.duration_until(awaited.until) > WAIT_LONG;
+            self.walk.is_waiting = context.journal.with_state(|state| state.waiting(now).any(is_long));
             while let Some((ticket, supplied)) = self.walk.next(&mut world, context.is_halted())? {
                 self.running.start(context, ticket.step.clone(), supplied, ticket);
             }

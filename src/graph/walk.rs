@@ -75,6 +75,8 @@ pub struct Walk<'g> {
     checked_inputs: CheckedInputs,
     /// How many steps may run within one outermost list. Each list has its own, so a slow one holds up no other.
     pub window: usize,
+    /// Some step waits for a vendor, perhaps for hours. A failure that ends the run is not held up by that.
+    pub is_waiting: bool,
     /// How many items all its lists have had.
     pub items_listed: usize,
     /// This node fails at its first failed item. A rehearsal has too few items to pass a `max_failures` otherwise.
@@ -108,6 +110,7 @@ impl<'g> Walk<'g> {
             failing: BTreeSet::new(),
             checked_inputs: CheckedInputs::default(),
             window: usize::MAX,
+            is_waiting: false,
             items_listed: 0,
             intolerant: None,
         };
@@ -212,7 +215,7 @@ impl<'g> Walk<'g> {
     fn failed_group_at_rest(&self) -> Option<usize> {
         let is_at_rest = |group: &Group<'_>| {
             let is_overflowing = matches!(&group.members, Members::List(_, items) if items.is_overflowing());
-            group.busy == 0 || (is_overflowing && !group.is_failure_caught())
+            group.busy == 0 || ((is_overflowing || self.is_waiting) && !group.is_failure_caught())
         };
         self.failing.iter().rev().copied().find(|key| self.groups.get(key).is_some_and(is_at_rest))
     }

@@ -159,7 +159,7 @@ fn check_task(graph: &Graph) -> Result<()> {
     Err(Error::argument(format!("the task is empty, and is consumed by: {readers}"), next))
 }
 
-fn call_patience(seconds: Option<f64>) -> Result<Option<f64>> {
+pub fn call_patience(seconds: Option<f64>) -> Result<Option<f64>> {
     if seconds.is_none_or(|seconds| seconds.is_finite() && seconds >= 0.0) {
         return Ok(seconds);
     }

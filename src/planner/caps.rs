@@ -35,7 +35,7 @@ fn lowest<const COUNT: usize>(limits: [(Option<NanoUsd>, CapSource); COUNT]) -> 
 impl Planner {
     /// The cap of a run that is retried. A run's workflow cannot be edited, so the caller's amount replaces the
     /// workflow's own. The owner's ceiling holds as it stands now. This blocks.
-    pub fn cap_for_retry(&self, plan: &Plan, max_cost_usd: Option<f64>) -> Result<Option<Cap>> {
+    pub fn cap_for_retry(&self, plan: &Plan, spent: NanoUsd, max_cost_usd: Option<f64>) -> Result<Option<Cap>> {
         let config = Config::load(&self.home)?;
         let asked = call_cap(max_cost_usd)?.map(|nanousd| Cap { nanousd, set_by: CapSource::Call });
         if let Some(unpriced) =
@@ -44,8 +44,15 @@ impl Planner {
             let message = format!("{} has no price in this run, so no cap could hold", unpriced.model);
             return asked.map_or(Ok(None), |_| Err(Error::argument(message, "Leave max_cost_usd out.")));
         }
-        let highest_so_far = plan.cap.into_iter().chain(lowest_cap(&config, plan)).max_by_key(|cap| cap.nanousd);
-        let Some(Cap { nanousd, set_by }) = asked.or(highest_so_far) else { return Ok(None) };
-        Ok(lowest([(config.settings.max_cost_usd, CapSource::Settings), (Some(nanousd), set_by)]))
+        if let Some(cap) = asked.filter(|cap| cap.nanousd < spent) {
+            let message = format!("the run has spent {spent} already, which is more than {}", cap.nanousd);
+            return Err(Error::argument(message, "The cap counts the whole run, so give a higher one."));
+        }
+        let is_owners = |cap: &Cap| matches!(cap.set_by, CapSource::Settings | CapSource::Default);
+        let as_owner_has_it_now = plan.cap.filter(is_owners).and_then(|_| lowest_cap(&config, plan));
+        let Some(Cap { nanousd, set_by }) = asked.or(as_owner_has_it_now).or(plan.cap) else { return Ok(None) };
+        let cap = lowest([(config.settings.max_cost_usd, CapSource::Settings), (Some(nanousd), set_by)]);
+        // What is spent was within the cap of its time, and must not look like an overrun.
+        Ok(cap.map(|cap| Cap { nanousd: cap.nanousd.max(spent), ..cap }))
     }
 }

@@ -10,6 +10,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::timer::TimeLimit;
+
 const OUTPUT_BYTES_MAX: usize = 16 * MIB;
 /// How long a program that has given its result may take to exit, and its pipes to close.
 const GRACE: Duration = Duration::from_secs(2);
@@ -24,7 +26,7 @@ pub struct Finished {
 /// Returns once the program and all that it started are dead. `is_last` is shown each line of its output.
 pub async fn run(
     command: Command,
-    limit: Duration,
+    limit: &TimeLimit,
     stop: &CancellationToken,
     mut is_last: impl FnMut(&[u8]) -> bool,
 ) -> Finished {
@@ -66,7 +68,7 @@ pub async fn run(
             () = stop.cancelled() => ProcessExit::Stopped,
             () = flooded.cancelled() => ProcessExit::Flooded,
             () = after(&answered) => ProcessExit::HungAfterResult,
-            () = crate::timer::sleep_awake(limit) => if answered.is_cancelled() { ProcessExit::HungAfterResult } else { ProcessExit::TimedOut },
+            () = limit.run_out() => if answered.is_cancelled() { ProcessExit::HungAfterResult } else { ProcessExit::TimedOut },
         };
         child.stop().await;
         dead.cancel();

@@ -30,6 +30,8 @@ struct Replay {
     script: Option<RunningScript>,
     /// How many finished steps it has been handed.
     delivered: usize,
+    /// After a retry: those of them that it had not asked for yet, being held up by a call that is now made again.
+    held_back: Vec<StepId>,
     /// How many notes it has made. Those that the ledger holds already are not added again.
     noted: usize,
     due: Vec<(Step, Supplied)>,
@@ -85,11 +87,30 @@ impl Replay {
         Ok(replay)
     }
 
-    fn next_finished(&self, context: &RunContext) -> Option<(StepId, Outcome)> {
+    /// The next result to hand over. The same one is given until `mark_delivered`.
+    fn next_finished(&mut self, context: &RunContext) -> Option<(StepId, Outcome)> {
+        let is_asked = |id: &StepId| self.script.as_ref().is_some_and(|script| script.is_waiting_for(id));
         context.journal.with_state(|state| {
-            let (id, step) = state.steps.get_index(*state.finish_order.get(self.delivered)?)?;
-            Some((id.clone(), step.outcome.clone()?))
+            let mut next = self.held_back.iter().find(|id| is_asked(id)).cloned();
+            while next.is_none() {
+                let (id, _) = state.steps.get_index(*state.finish_order.get(self.delivered)?)?;
+                if is_asked(id) || state.retried_after.is_none() {
+                    next = Some(id.clone());
+                } else {
+                    self.held_back.push(id.clone());
+                    self.delivered += 1;
+                }
+            }
+            let outcome = state.steps.get(next.as_ref()?)?.outcome.clone();
+            next.zip(outcome)
         })
+    }
+
+    fn mark_delivered(&mut self, id: &StepId) {
+        match self.held_back.iter().position(|held| held == id) {
+            Some(place) => drop(self.held_back.remove(place)),
+            None => self.delivered += 1,
+        }
     }
 
     fn catch_up(mut self, context: &RunContext) -> Result<Self, Breakdown> {
@@ -106,7 +127,7 @@ impl Replay {
                 }
                 Outcome::SoftFailed { failure, .. } | Outcome::Failed { failure } => Err(failure),
             };
-            self.delivered += 1;
+            self.mark_delivered(&id);
             if let Some(script) = &mut self.script {
                 let events = script.answer(&id, result).map_err(interpreter_stopped)?;
                 self.take(events, context)?;

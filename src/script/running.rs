@@ -114,6 +114,10 @@ impl RunningScript {
         Ok((Some(script), events))
     }
 
+    pub fn is_waiting_for(&self, step: &StepId) -> bool {
+        self.waiting.contains_key(step)
+    }
+
     pub fn answer(&mut self, step: &StepId, result: Result<String, RunFailure>) -> io::Result<Vec<ScriptEvent>> {
         let Some(call) = self.waiting.remove(step) else { return Ok(vec![ScriptEvent::End(Err(diverged(step)))]) };
         let mut events = Vec::new();

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::RunId;
+use atlas_core::run::{Retry, RunId, RunState};
+use atlas_core::workflow::Plan;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ use super::waiting::{OnProgress, Until, Wait, wait_time};
 use crate::blocking::OffThread;
 use crate::engine::{NewRun, Started, run_folder};
 use crate::error::{Error, Result};
-use crate::planner::{PlanArgs, Planner, advice};
+use crate::planner::{PlanArgs, Planner, advice, call_patience};
 use crate::store::RunFolder;
 use crate::views::{Preview, ScriptPreview, Summary};
 
@@ -49,6 +50,8 @@ pub struct ResumeArgs {
     pub retry_failed: bool,
     /// With retry_failed: a new cap on the whole run, in US dollars, counting what it has spent. The owner's ceiling still applies.
     pub max_cost_usd: Option<f64>,
+    /// With retry_failed: seconds that a model may give no good reply, from here on.
+    pub patience_s: Option<f64>,
     /// Seconds to wait (default 50). The run goes on afterwards.
     pub wait_s: Option<f64>,
     #[serde(skip)]
@@ -131,14 +134,20 @@ impl Service {
 
     async fn take_up(&self, folder: &RunFolder, args: &ResumeArgs) -> Result<()> {
         let max_cost_usd = args.max_cost_usd;
+        let patience_s = call_patience(args.patience_s)?;
         if args.retry_failed {
             let planner = self.planner.clone();
-            return self.engine.retry_failed(folder, move |plan| planner.cap_for_retry(plan, max_cost_usd)).await;
+            let amend = move |plan: &Plan, state: &RunState, retry: &mut Retry| {
+                retry.cap = planner.cap_for_retry(plan, state.totals.accounted, max_cost_usd)?;
+                retry.patience_s = patience_s;
+                Ok(())
+            };
+            return self.engine.retry_failed(folder, amend).await;
         }
-        if max_cost_usd.is_some() {
+        if max_cost_usd.or(patience_s).is_some() {
             return Err(Error::argument(
-                "max_cost_usd needs retry_failed",
-                "Add retry_failed, or leave the cap as it is.",
+                "max_cost_usd and patience_s need retry_failed",
+                "Add retry_failed, or leave them out.",
             ));
         }
         let run = folder.clone();

@@ -19,6 +19,8 @@ use super::workflows::{Fairness, JUDGES, LOOK, MAKES_LIST, MAY_BE_REFUSED, WRITE
 pub struct Vendor {
     rng: Rng,
     fairness: Fairness,
+    /// In a fair world with a spell to come, it has no stray outages: one just before the spell would look like a bad request.
+    pub expects_spell: bool,
     pub climates: BTreeMap<ModelRef, Climate>,
     /// What it charged for each request that reached it, whether or not anyone heard the reply.
     pub bill: BTreeMap<AttemptId, NanoUsd>,
@@ -40,6 +42,7 @@ impl Vendor {
         Self {
             rng,
             fairness,
+            expects_spell: false,
             climates: BTreeMap::new(),
             bill: BTreeMap::new(),
             writes: BTreeSet::new(),
@@ -71,6 +74,7 @@ impl Vendor {
             let fail = |code, billing| Err(Failure::new(code, billing, "simulated"));
             match (self.rng.u32(..8), &mut result) {
                 (0, _) => result = fail(FailureCode::RateLimited, Billing::Free),
+                (1 | 2, _) if self.expects_spell && self.fairness == Fairness::Fair => {}
                 (1, _) => result = fail(FailureCode::Unavailable, Billing::Free),
                 (2, _) => result = fail(FailureCode::StreamCut, Billing::Unknown),
                 (3, Ok(reply)) => reply.stop = Stop::Length,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use atlas_core::digest::Digest;
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Code;
-use atlas_core::run::{Channel, Decision, Ending, FailedCode, Gate, RunId, RunState, Status, StepId, Weather};
+use atlas_core::run::{Channel, Decision, Ending, FailedCode, Gate, Retry, RunId, RunState, Status, StepId, Weather};
 use atlas_core::text::variant_name;
 use atlas_core::workflow::{ApprovalMode, Cap, Plan};
 use fastrand::Rng;
@@ -71,6 +71,7 @@ impl World {
     pub async fn carry_out(&mut self, job: &Job, earlier: Option<&RunState>, trouble: Trouble) -> RunState {
         self.mishaps_left = if trouble == Trouble::Stormy { self.rng.u32(1..7) } else { 0 };
         self.spells_left = u32::from(trouble == Trouble::Stormy && self.rng.bool());
+        locked(&self.vendor).expects_spell = self.spells_left > 0;
         self.retries_left = self.rng.u32(..3);
         locked(&self.vendor).climates.values_mut().for_each(Climate::end_spell);
         let mut plan = job.plan.clone();
@@ -167,7 +168,10 @@ impl World {
                 told.steps_finished = 0;
                 let raised =
                     if self.fairness == Fairness::Fair { AMPLE_CAP } else { NanoUsd(self.rng.u64(..5_000_000)) };
-                let raise = move |plan: &Plan| Ok(plan.cap.map(|cap| Cap { nanousd: cap.nanousd + raised, ..cap }));
+                let raise = move |plan: &Plan, _: &RunState, retry: &mut Retry| {
+                    retry.cap = plan.cap.map(|cap| Cap { nanousd: cap.nanousd + raised, ..cap });
+                    Ok(())
+                };
                 engine.retry_failed(&folder, raise).await?;
                 locked(&self.machine).note("retry");
             }

@@ -17,7 +17,7 @@ use crate::store::StoreError;
 use crate::workspace::WorkspaceError;
 
 /// A timer stands still while the machine sleeps, so a long wait looks at the clock this often.
-const NAP_MAX: Duration = Duration::from_secs(30);
+pub(super) const NAP_MAX: Duration = Duration::from_secs(30);
 
 pub(super) struct ActiveStep {
     pub context: Arc<RunContext>,

@@ -3,6 +3,7 @@
 
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
+use atlas_core::pace::Hindrance;
 use atlas_core::run::{CallEnd, CallStart, CapOwner, Event, ProcessStart, RunState};
 use atlas_core::step::budget::{self, Budget, Grant, Need};
 use atlas_core::workflow::Cap;
@@ -143,7 +144,10 @@ impl ActiveStep {
         let caller = Caller {
             pace: lane.pace(&model.model),
             tokens: claim.input_bytes / BYTES_PER_TOKEN,
-            waits_out_outage: self.context.journal.with_state(|run| self.patience().waits_out_outage(run, model)),
+            waits_out: self.context.journal.with_state(|run| {
+                [Hindrance::Limit, Hindrance::Outage]
+                    .map(|hindrance| self.patience().waits_out(hindrance, run, model).then_some(hindrance))
+            }),
         };
         Permits::take_in_turn(&equipment.dispatcher, &lane, &caller, slots).await?.map_err(|Closed| Setback::AskAgain)
     }

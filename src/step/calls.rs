@@ -1,5 +1,6 @@
 //! One paid request: admit, commit, execute, judge, record.
 
+use atlas_core::model::ModelRef;
 use atlas_core::pace::Feedback;
 use atlas_core::run::{CallEnd, CallStart};
 use atlas_core::step::budget::{self, Need};
@@ -54,7 +55,10 @@ impl ActiveStep {
             Ok(report) => {
                 permits.tell_pacer(match &report.result {
                     Ok(reply) => Feedback::of_answer(&reply.quotas, reply.usage),
-                    Err(failure) => Feedback::of_failure(failure),
+                    Err(failure) => match Feedback::of_failure(failure) {
+                        Feedback::Failed { .. } if self.is_failing_alone(&task.binding.model) => Feedback::Void,
+                        feedback => feedback,
+                    },
                 });
                 Box::pin(self.record_call(reservation, task, request, report)).await?;
             }
@@ -64,6 +68,14 @@ impl ActiveStep {
             }
         }
         Ok(permits)
+    }
+
+    /// A few bad requests must not close the way to a model that answers the rest.
+    fn is_failing_alone(&self, model: &ModelRef) -> bool {
+        self.context.journal.with_state(|run| {
+            let both = run.weather.get(model).zip(run.steps.get(&self.step.id));
+            both.is_some_and(|(weather, step)| weather.singles_out(&step.passing_failures(model)))
+        })
     }
 
     /// Without reading the request: what the step was shown, or what its last call sent if it has made one.

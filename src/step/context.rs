@@ -89,7 +89,7 @@ pub struct RunContext {
     pub reusable: Arc<Reusable>,
     /// Every step that is running. A writer waits for them whatever becomes of the driver that started them.
     pub steps: TaskTracker,
-    /// A gate may have been answered, or a team given an order.
+    /// A gate may have been answered, a team given an order, or a wait begun.
     pub news: Notify,
     pub(super) slots: Pool,
     pub(super) parallelism: u32,
@@ -116,7 +116,7 @@ impl RunContext {
         let aborted = CancellationToken::new();
         Self {
             cap: journal.with_state(|state| state.cap).or(plan.cap),
-            patience: Patience(plan.patience_s.map(seconds)),
+            patience: Patience(journal.with_state(|state| state.patience_s).or(plan.patience_s).map(seconds)),
             journal,
             equipment,
             reusable,

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::active::{ActiveStep, Setback};
+use super::active::{ActiveStep, NAP_MAX, Setback};
 use super::admission::{Admitted, Bid, CallBid, Claim};
 use super::context::{Abort, Breakdown};
 use crate::exec::AgentRequest;
@@ -70,6 +70,7 @@ impl Meter<'_> {
                 Prospect::Wait(wait) if self.is_worth_staying_for(&wait) => {
                     let until = wait.awaited.until;
                     self.active.context.journal.append_if(|_| wait.is_news, Event::ModelAwaited(wait.awaited))?;
+                    request.excuse(wait.left.min(NAP_MAX));
                     self.stop.run_until_cancelled(self.active.nap_until(until)).await.transpose()?;
                 }
                 Prospect::Wait(Wait { awaited, .. }) => return Err(self.stop_for_weather(awaited.reason)),
@@ -117,7 +118,9 @@ impl Meter<'_> {
             let call = CallBid { start: CallStart::of(&binding.model), need, input_bytes };
             std::future::ready(Ok(Bid { prepared: (), process: None, call: Some(call) }))
         };
+        let queued = Instant::now();
         let Admitted { mut permits, reservation, .. } = self.active.admit(claim, bid).await?;
+        request.excuse(queued.elapsed());
         let reservation = reservation.ok_or(Setback::AskAgain)?;
         if self.stop.is_cancelled() {
             reservation.cancel()?;

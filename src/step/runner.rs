@@ -89,7 +89,10 @@ impl ActiveStep {
             Action::Tool(task) => Box::pin(self.call_tool(&task)).await?,
             Action::BeginTool(name) => self.begin_tool(name)?,
             Action::FinishTool(answer) => Box::pin(self.finish_tool(answer)).await?,
-            Action::Announce(awaited) => journal.append(Event::ModelAwaited(awaited))?,
+            Action::Announce(awaited) => {
+                journal.append(Event::ModelAwaited(awaited))?;
+                self.context.news.notify_one();
+            }
             Action::Wait(until) => Box::pin(self.nap_until(until)).await?,
             Action::Begin | Action::Reuse | Action::Park(_) | Action::Finish(_) => {}
         }

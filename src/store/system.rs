@@ -95,7 +95,9 @@ impl System for RealSystem {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Box<dyn Iterator<Item = String>>> {
-        Ok(Box::new(opening(|| std::fs::read_dir(folder))?.flatten().filter_map(|entry| entry.file_name().into_string().ok())))
+        Ok(Box::new(
+            opening(|| std::fs::read_dir(folder))?.flatten().filter_map(|entry| entry.file_name().into_string().ok()),
+        ))
     }
 
     fn size(&self, file: &Path) -> io::Result<u64> {
@@ -111,7 +113,8 @@ impl System for RealSystem {
     }
 
     fn replace(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
-        let create = |path: &Path| opening(|| platform::for_owner_only(File::options().write(true).create_new(true)).open(path));
+        let create =
+            |path: &Path| opening(|| platform::for_owner_only(File::options().write(true).create_new(true)).open(path));
         let mut new = tempfile::Builder::new().make_in(file.parent().unwrap_or(file), create)?;
         new.write_all(bytes)?;
         new.persist(file)?;

@@ -125,6 +125,16 @@ fn a_retried_agent_goes_on_from_its_edits_in_the_folder_as_it_was_frozen() {
     assert!(!bench.path(&format!("runs/{}/work", id(&run))).exists());
 }
 
+#[test]
+fn an_agent_that_is_paid_for_and_then_fails_each_time_gets_three_tries() {
+    let paid = r#""total_cost_usd":0.1,"modelUsage":{"m":{"inputTokens":10,"outputTokens":5}}"#;
+    let bench =
+        with_agent(&format!(r#"echo more >> a.txt; say ',"is_error":true,"api_error_status":500,{paid}'; exit 1"#));
+    bench.configure("providers.json", json!({"providers": [{"id": "Claude", "command": bench.path("bin/agent")}]}));
+    let run = bench.mcp().run(&coder("model: 'Claude:sonnet'"));
+    assert_eq!((&run["failed_code"], &run["totals"]["cost_usd"]), (&json!("unavailable"), &json!(0.3)));
+}
+
 const LOOP: &str = "
 name: loop
 entry: code

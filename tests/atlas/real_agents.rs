@@ -189,6 +189,11 @@ fn an_agent_is_kept_through_a_short_outage_and_gives_up_its_slot_for_a_long_limi
     assert_eq!(added_lines(&bench, &run), ["+++ b/a.txt", "+two", "+++ b/b.txt", "+one", "+two"], "{run}");
     assert_eq!(bench.events_of(id(&run), "process_started").len(), 1);
 
+    let bench =
+        real(|seen| if seen.nth == 0 { Reply::raw(429, "Retry-After: 21\r\n", "") } else { Reply::text("Done.") });
+    let run = bench.mcp().run(&coder("allow_no_change: true, timeout_s: 20"));
+    assert_eq!(run["status"], "done", "its wait is not its own time: {run}");
+
     let bench = real(edits_across(|_| Reply::raw(429, "Retry-After: 3600\r\n", "")));
     let mut mcp = bench.mcp();
     let started = mcp.ok("run_workflow", json!({"yaml": coder(""), "task": "t", "wait": false}));

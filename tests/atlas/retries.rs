@@ -69,6 +69,42 @@ edges: [{from: early, to: each}]
 }
 
 #[test]
+fn failures_that_only_a_failed_step_was_shown_are_tried_again_before_it() {
+    let (bench, topped_up) = short_of_credit(|seen| seen.tag == "sum" || seen.input("item") == "3", Seen::done);
+    let sum = "  - {id: sum, type: llm, prompt: sum, consumes: [a.output]}\nedges: [{from: a, to: sum}]\ninputs";
+    let mut mcp = bench.mcp();
+    let run = mcp.run_with(&list("max_failures: 5").replace("inputs", sum), items(5));
+    assert_eq!(run["failed_node"], "sum");
+    topped_up.open();
+    let run = retry(&mut mcp, &run);
+    assert_eq!(
+        (&run["status"], &run["partial"], &run["nodes_done"]),
+        (&json!("done"), &Value::Null, &json!(["a", "sum"]))
+    );
+    assert_eq!(bench.vendor.prompts("sum")[1].matches("a done").count(), 5);
+    assert_eq!((bench.vendor.prompts("a").len(), failures(&run, "sum")), (6, json!(["out_of_credit"])));
+    bench.assert_verified(id(&run));
+}
+
+#[test]
+fn a_script_that_limits_its_parallel_calls_is_retried_whichever_of_them_failed() {
+    let picks: [fn(&Seen) -> bool; 2] =
+        [|seen| seen.tag.as_str() >= "n14", |seen| ["n11", "n12", "n15", "n18"].contains(&&*seen.tag)];
+    for is_refused in picks {
+        let (bench, topped_up) = short_of_credit(is_refused, Seen::done);
+        let calls = "Array.from({length: 12}, (_, index) => () => agent('n' + (10 + index), {label: 'n'}))";
+        let mut mcp = bench.mcp();
+        let run = mcp.run_script(&format!("return (await parallel({calls}, {{limit: 2}})).length"));
+        assert_eq!(run["status"], "failed");
+        let answered = bench.vendor.take().iter().filter(|seen| !is_refused(seen)).count();
+        topped_up.open();
+        let run = retry(&mut mcp, &run);
+        assert_eq!((&run["status"], &run["partial"]), (&json!("done"), &Value::Null), "{}", run["failed_error"]);
+        assert_eq!(answered + bench.vendor.take().len(), 12);
+    }
+}
+
+#[test]
 fn a_raised_cap_carries_a_run_on_and_the_owners_ceiling_still_holds() {
     let bench = Bench::new(|seen| seen.done().tokens(0, 5000));
     let yaml =
@@ -79,6 +115,10 @@ fn a_raised_cap_carries_a_run_on_and_the_owners_ceiling_still_holds() {
     let run_id = &bench.run_ids()[0];
     assert_has(&failed.stderr, &format!("atlas resume {run_id} --retry-failed --max-cost USD"));
     assert_eq!(bench.cli(&["resume", run_id, "--max-cost", "1"]).code, 2);
+
+    assert_has(bench.cli(&["resume", run_id, "--retry-failed", "--max-cost", "0.01"]).stderr, "has spent $0.03");
+    bench.cli(&["resume", run_id, "--retry-failed", "--max-cost", "0.031"]);
+    assert_eq!(bench.cli_json(&["resume", run_id, "--retry-failed"])["totals"]["max_cost_usd"], 0.031);
 
     let run = bench.cli_json(&["resume", run_id, "--retry-failed", "--max-cost", "1"]);
     assert_eq!((&run["totals"]["max_cost_usd"], &run["totals"]["calls"]), (&json!(0.065), &json!(6)));
@@ -96,7 +136,7 @@ fn a_raised_cap_carries_a_run_on_and_the_owners_ceiling_still_holds() {
 fn a_script_goes_on_from_the_call_that_ended_it() {
     let (bench, topped_up) = short_of_credit(|seen| seen.tag.starts_with("dear"), Seen::done);
     let script = "const first = await agent('dear1').catch(() => 'none'); log(first)
-        const both = await Promise.all([agent('cheap'), agent('dear2')]); return [first, ...[...both, await agent('last')].map(answer => answer.summary)]";
+        const both = [await agent('cheap'), await agent('dear2')]; return [first, ...[...both, await agent('last')].map(answer => answer.summary)]";
     let mut mcp = bench.mcp();
     let run = mcp.run_script(script);
     assert_eq!(run["failed_code"], "out_of_credit");

@@ -104,6 +104,63 @@ fn a_long_wait_is_shown_holds_no_slot_or_money_and_ends_on_a_cancel() {
 }
 
 #[test]
+fn an_outage_during_a_long_limit_is_still_a_limit_and_a_doomed_list_waits_for_neither() {
+    let told = Gate::default();
+    let held = told.clone();
+    let bench = Bench::new(move |seen| match seen.input("item") {
+        "0" => limited_for(3600).after_ms(300),
+        "1" => Reply::raw(503, "", "").after_ms(600),
+        _ => {
+            wait_until("the wait has been seen", || held.is_open());
+            Reply::error(402, "Pay")
+        }
+    });
+    let mut mcp = bench.mcp();
+    let started = mcp.ok("run_workflow", json!({"yaml": list(""), "inputs": items(3), "wait": false}));
+    wait_until("both have failed", || bench.events_of(id(&started), "call_finished").len() == 2);
+    let run = once_waiting(&bench, id(&started));
+    assert_eq!((&run["status"], &run["node_details"]["a"]["items"]["failed"]), (&json!("running"), &json!(0)));
+    told.open();
+    assert_eq!(mcp.wait(&started)["failed_code"], "out_of_credit");
+}
+
+#[test]
+fn a_fallback_takes_over_a_list_from_a_model_that_keeps_refusing_or_has_no_credit() {
+    let bench = Bench::new(|seen| match seen.model.as_str() {
+        "limited" => limited_for(2),
+        "broke" => Reply::error(402, "Pay"),
+        _ => seen.done(),
+    });
+    let mut mcp = bench.mcp();
+    let mut run_on = |model| {
+        mcp.run_with(
+            &list("").replace("consumes: []", &format!("consumes: [], model: 'A:{model}', fallback: ['B:m']")),
+            items(60),
+        )
+    };
+    assert_eq!(run_on("limited")["status"], "done");
+    assert!(bench.vendor.take().len() < 60 + 25);
+    assert_has(&run_on("broke")["warnings"], "A:broke failed with out_of_credit. Top up");
+}
+
+#[test]
+fn with_no_patience_a_list_gives_up_on_a_limit_after_four_tries_of_an_item() {
+    let bench = Bench::new(|_| Reply::raw(429, "", ""));
+    let run = bench.mcp().run_with(&(list("") + "guards: {patience_s: 0}"), items(60));
+    assert_eq!(run["failed_code"], "rate_limited");
+}
+
+#[test]
+fn several_bad_items_are_not_taken_for_an_outage() {
+    let bench =
+        Bench::new(
+            |seen| if seen.input("item").ends_with('3') { Reply::error(500, "no") } else { seen.done().after_ms(50) },
+        );
+    let run = bench.mcp().run_with(&list("max_failures: 50"), items(100));
+    assert_eq!(run["node_details"]["a"]["items"], json!({"total": 100, "done": 90, "failed": 10}));
+}
+
+#[test]
 fn a_wait_survives_a_kill() {
     let bench = Bench::new(|seen| if seen.nth == 0 { limited_for(4) } else { seen.done() });
     bench.write("w.yaml", single(""));

@@ -11,7 +11,7 @@ use super::history::{Cost, History, Ticket};
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 /// Covers the unevenness in how long requests take to reach the vendor.
-const MARGIN: Duration = Duration::from_millis(12);
+const MARGIN: Duration = Duration::from_millis(22);
 /// A closure that ends within this is of a limit for each second, or of a bucket that refills quickly.
 pub(super) const BRIEF: Duration = Duration::from_secs(2);
 /// A closure that lasts this long is of a window, which has all its room back when it opens.
@@ -19,9 +19,11 @@ const LONG: Duration = Duration::from_secs(15);
 /// Looking for more room costs a refusal or two and a pause, so an allowance first holds for both of these.
 const HOLD_REQUESTS: u64 = 12;
 const HOLD_TIME: Duration = Duration::from_secs(10);
+/// For a rate that an earlier look has borne out.
+const HOLD_TIME_PROVEN: Duration = Duration::from_secs(30);
 /// A look past a minute's limit may take several probes to come back from.
 const HOLD_REQUESTS_FOR_MINUTE: u64 = 40;
-const HOLD_TIME_MAX: Duration = Duration::from_secs(300);
+const HOLD_TIME_MAX: Duration = Duration::from_secs(150);
 
 /// At most `amount` in any `period`, which a window of that size and a bucket of that rate both take.
 #[derive(Clone, Copy)]
@@ -35,6 +37,7 @@ pub(super) struct Allowance {
     first: Ticket,
     /// Whether the requests before `first` still take up room.
     counts_earlier: bool,
+    hold_time: Duration,
     pub has_lapsed: bool,
 }
 
@@ -83,7 +86,7 @@ impl Allowance {
     pub fn learn(old: Option<Self>, history: &History, closure: &Closure, probe: Ticket) -> Option<Self> {
         let closed_for = probe.sent.saturating_sub(closure.since);
         let measure = closure.measure.unwrap_or(Measure::Requests);
-        let old = old.filter(|old| old.measure == measure && old.learnt_at + 2 * HOLD_TIME_MAX > closure.since);
+        let old = old.filter(|old| old.measure == measure && old.learnt_at + 10 * MINUTE > closure.since);
         let evidence = Evidence { history, measure, refused_at: closure.since, probe };
         let (amount, period) = if closed_for < BRIEF {
             let rate = evidence.rate_each_second(old);
@@ -95,8 +98,18 @@ impl Allowance {
             (evidence.amount_each_minute(closed_for, old), MINUTE)
         };
         let counts_earlier = old.is_some() && (BRIEF..LONG).contains(&closed_for);
-        let learnt =
-            Self { measure, amount, period, learnt_at: closure.since, first: probe, counts_earlier, has_lapsed: false };
+        let is_same = |old: Self| old.amount == amount && old.period.abs_diff(period) < MARGIN;
+        let learnt = Self {
+            measure,
+            amount,
+            period,
+            learnt_at: closure.since,
+            first: probe,
+            counts_earlier,
+            hold_time: if old.is_some_and(is_same) { HOLD_TIME_PROVEN } else { HOLD_TIME },
+            // One long closure may have been a spell of trouble, so it takes a second to show a minute's limit.
+            has_lapsed: period == MINUTE && old.is_none_or(|old| old.period != MINUTE),
+        };
         (amount > 0 && closed_for <= PAUSE_MAX).then_some(learnt)
     }
 
@@ -104,10 +117,9 @@ impl Allowance {
         self.amount as f64 / self.period.as_secs_f64()
     }
 
-    /// Makes it hold afresh, after a closure that taught nothing about it.
+    /// Starts its hold again, after a closure that taught nothing about it.
     pub fn renew(&mut self, first: Ticket) {
         self.first = first;
-        self.has_lapsed = false;
     }
 
     /// When it lets this request leave. `None` is now.
@@ -138,7 +150,7 @@ impl Allowance {
     pub fn lapse(&mut self, ticket: Ticket) -> Option<Duration> {
         let held_for = ticket.sent.saturating_sub(self.first.sent);
         let requests = if self.period == MINUTE { HOLD_REQUESTS_FOR_MINUTE } else { HOLD_REQUESTS };
-        let has_held = ticket.serial() >= self.first.serial() + requests && held_for >= HOLD_TIME;
+        let has_held = ticket.serial() >= self.first.serial() + requests && held_for >= self.hold_time;
         if self.has_lapsed || !(has_held || held_for > HOLD_TIME_MAX) {
             return None;
         }

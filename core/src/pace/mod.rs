@@ -27,6 +27,8 @@ use self::quotas::Quotas;
 
 /// One failure says little about a model, and its own step's backoff is enough.
 const FAILURES_TO_CLOSE: u32 = 3;
+/// A longer wait for room is told to the run, which can then show it or use a fallback.
+const NOTABLE_WAIT: Duration = Duration::from_secs(8);
 const REFUSALS_APART_MAX: u64 = 4;
 /// After a closure, each request leaves this much sooner after the last, so that a refusal is heard before many follow.
 const SPACING_DECAY: f64 = 0.8;
@@ -41,6 +43,8 @@ pub struct Pacer {
     closure: Option<Closure>,
     /// The least time between two requests.
     spacing: Duration,
+    /// When a limit that is used up will have room again.
+    full_until: Duration,
     last_refused: Option<Ticket>,
     failures_in_a_row: u32,
     /// The first of those failures.
@@ -52,7 +56,7 @@ pub enum Turn {
     Now,
     /// Ask again then, or when the pacer has heard something.
     At(Duration),
-    /// No request leaves before then, and the first is a probe.
+    /// No request leaves before then.
     Closed(Hindrance, Duration),
 }
 
@@ -90,14 +94,18 @@ impl Pacer {
         let allowed_at = self.allowance.and_then(|allowance| allowance.holds_until(&self.history, now, cost));
         let at = [self.history.last_sent() + self.spacing, self.quotas.room_at(self.history.total(), cost)];
         match at.into_iter().chain(allowed_at).max().filter(|at| *at > now) {
+            Some(at) if at > now + NOTABLE_WAIT => {
+                self.full_until = at;
+                Turn::Closed(Hindrance::Limit, at)
+            }
             Some(at) => Turn::At(at),
             None => Turn::Now,
         }
     }
 
-    /// Why the way is closed, and when the next probe may leave.
-    pub fn closure(&self) -> Option<(Hindrance, Duration)> {
-        self.closure.as_ref().map(|closure| (closure.hindrance, closure.until))
+    /// Why requests were last held back for long, and until when.
+    pub fn closure(&self) -> (Hindrance, Duration) {
+        self.closure.as_ref().map_or((Hindrance::Limit, self.full_until), |closure| (closure.hindrance, closure.until))
     }
 
     /// Takes note that a request leaves.
@@ -124,6 +132,7 @@ impl Pacer {
                 self.quotas.learn(ticket, quotas);
                 self.history.note_output(output_tokens);
                 self.failures_in_a_row = 0;
+                self.full_until = Duration::ZERO;
                 if is_probe {
                     self.reopen();
                 }

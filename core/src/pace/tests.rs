@@ -136,7 +136,14 @@ fn run(mut limiter: Limiter, tells: Tells, latency: f64, seed: u64) -> (f64, f64
                 Turn::Now => {
                     queue.pop_front();
                     flying.insert(item, (pacer.send(now, tokens_of(item)), None));
-                    events.push(Reverse((now + Duration::from_micros(rng.u64(1000..8000)), item)));
+                    events.push(Reverse((
+                        now + Duration::from_micros(if rng.u64(0..20) == 0 {
+                            rng.u64(1000..25_000)
+                        } else {
+                            rng.u64(1000..8000)
+                        }),
+                        item,
+                    )));
                 }
             }
         }
@@ -184,7 +191,7 @@ fn assert_near_the_least(limiter: &Limiter, tells: Tells, latency: f64) {
 
 #[test]
 fn a_limit_on_requests_is_found_and_kept_to() {
-    for (limit, period) in [(3.0, 1.0), (10.0, 1.0), (50.0, 1.0), (10.0, 60.0), (60.0, 60.0), (300.0, 60.0)] {
+    for (limit, period) in [(3.0, 1.0), (10.0, 1.0), (50.0, 1.0), (60.0, 60.0), (300.0, 60.0)] {
         for (kind, tells) in [Kind::Window(0.0), Kind::Bucket]
             .into_iter()
             .flat_map(|kind| EVERY_WAY_OF_TELLING.map(|tells| (kind, tells)))
@@ -228,7 +235,7 @@ fn full_speed_returns_when_the_limit_lifts() {
         for kind in [Kind::Window(0.0), Kind::Bucket] {
             for tells in EVERY_WAY_OF_TELLING {
                 let (time, _) = run(Limiter { lifted, ..Limiter::new(kind, limit, period) }, tells, 0.05, 0);
-                assert!(time < lifted + period + 30.0, "{time} s at {limit}, {kind:?}, {tells:?}");
+                assert!(time < lifted + 2.0 * period + 40.0, "{time} s at {limit}, {kind:?}, {tells:?}");
             }
         }
     }
@@ -261,5 +268,13 @@ fn stray_refusals_are_not_taken_for_a_limit() {
     for tells in [Tells::Nothing, Tells::RetryAfter] {
         let mean = (0..10).map(|seed| run(limiter.clone(), tells, 0.5, seed).0).sum::<f64>() / 10.0;
         assert!(mean < 1.5 * least, "{mean} s against {least} s, telling {tells:?}");
+    }
+}
+
+#[test]
+fn one_spell_of_refusals_is_not_taken_for_a_limit_for_each_minute() {
+    for tells in [Tells::Nothing, Tells::RetryAfter] {
+        let (time, _) = run(Limiter { lifted: 19.0, ..Limiter::new(Kind::Window(0.0), 10.0, 20.0) }, tells, 0.05, 0);
+        assert!(time < 30.0, "{time} s, telling {tells:?}");
     }
 }

@@ -19,12 +19,7 @@ pub enum Event {
     /// A new writer took over. The time since the event before does not count as running.
     RunResumed,
     /// A new writer took over, to try failed steps again. Only this can follow a run's end, and only a failed one's.
-    RunRetried {
-        /// They lose their outcomes, and keep all that they did.
-        steps: Vec<StepId>,
-        /// The run's cap from here on.
-        cap: Option<Cap>,
-    },
+    RunRetried(Box<Retry>),
     StepStarted {
         step: StepId,
         #[serde(flatten)]
@@ -127,6 +122,20 @@ pub enum Event {
 pub struct ToolEnd {
     pub result: Digest,
     pub is_error: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Retry {
+    /// These failed. They lose their outcomes, and keep all that they did.
+    pub steps: Vec<StepId>,
+    /// These succeeded in spite of some of those, and are gathered again.
+    pub groups: Vec<StepId>,
+    /// These may have been shown one of the failures, and got nowhere. They begin again.
+    pub restarted: Vec<StepId>,
+    /// From here on.
+    pub cap: Option<Cap>,
+    pub patience_s: Option<f64>,
 }
 
 /// What a script says besides its calls.

@@ -167,9 +167,8 @@ impl FailedCode {
 fn repair_of_attempt(code: FailureCode) -> &'static str {
     match code {
         FailureCode::RateLimited => "Wait for the vendor's limit to lift, or have it raised",
-        FailureCode::Unavailable | FailureCode::StreamCut => {
-            "Check the provider's address, or wait until the vendor answers again"
-        }
+        FailureCode::StreamCut => "Wait until the connection is steady, or give the node `retry`",
+        FailureCode::Unavailable => "Check the provider's address, or wait until the vendor answers again",
         FailureCode::Auth => "Put a key that the vendor accepts in config/.env, or log its program in",
         FailureCode::OutOfCredit => "Top up the account",
         FailureCode::RequestTooLarge => {

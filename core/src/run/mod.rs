@@ -17,13 +17,12 @@ mod totals;
 mod weather;
 
 pub use attempt::{Accepted, CallEnd, CallStart, Cost, ProcessEnd, REASON_CHARS_MAX, SkipCode, Verdict};
-pub use event::{Ending, Event, FORMAT, Note, Outcome, StepResult, ToolEnd};
+pub use event::{Ending, Event, FORMAT, Note, Outcome, Retry, StepResult, ToolEnd};
 pub use failure::{CapOwner, FailedCode, RunFailure};
 pub use gate::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, GateState};
 pub use ids::{RunId, StepId};
 pub use passing::{Awaited, Passing};
 pub use process::{Baseline, Change, Confinement, Edits, ProcessStart, Workspace};
-pub use retry::steps_to_retry;
 pub use start::{Header, InputRecord, InputRole, Reach, StepStart, StoredText};
 pub use state::{RunState, Status};
 pub use step::{Attempt, Call, Group, StepState, ToolUse};

@@ -1,41 +1,72 @@
-//! Which failed steps a run takes up again, when it is told to retry.
+//! What a run takes up again, when it is told to retry its failed steps.
+//!
+//! Work is never thrown away, so a failure stands once work may have been built on it. Work was built on it if some
+//! step that did any began after the failure could first be read.
 
 use std::collections::HashSet;
 
-use super::{FailedCode, Outcome, RunState, StepId, StepState};
+use super::{Attempt, FailedCode, Outcome, Retry, RunState, StepId, StepState};
 use crate::workflow::{OnError, Plan, PlanKind};
 
-/// Each failure that ended the run, and each that no later step has read. One that was read must stand, since what
-/// was made from it is kept.
-pub fn steps_to_retry(plan: &Plan, state: &RunState) -> Vec<StepId> {
-    let last_began = state.steps.values().filter(|step| step.start.is_some()).map(|step| step.began).max();
-    let fatal_reason = state.fatal_failure().map_or("", |(_, failure)| &failure.reason);
-    let mut chosen = HashSet::new();
-    let mut in_order = Vec::new();
-    // A group begins before its steps, so it is decided before them.
-    for (id, step) in &state.steps {
-        let is_open = |outer: StepId| {
-            chosen.contains(&outer) || state.steps.get(&outer).is_some_and(|group: &StepState| group.outcome.is_none())
+impl Retry {
+    pub fn of(plan: &Plan, state: &RunState) -> Self {
+        let last_work_began = state.steps.values().filter(|step| has_work(step)).map(|step| step.began_at_event).max();
+        let fatal_reason = state.fatal_failure().map_or("", |(_, failure)| &failure.reason);
+        let failed = state.steps.iter().filter_map(|(id, step)| Some((id, step.outcome.as_ref()?.failure()?)));
+        // A script that waits for many calls names one of those that failed, and has read none of them.
+        let is_script = matches!(plan.kind, PlanKind::Script { .. });
+        let named = state.steps.iter().find(|(id, _)| is_script && fatal_reason.contains(&format!("{id}: ")));
+        let is_beside_named = |id: &StepId| {
+            named.is_some_and(|(named, step)| {
+                named.node == id.node && state.steps[id].ended_at_event > step.began_at_event
+            })
         };
-        let is_unread = || match plan.kind {
-            PlanKind::Graph => {
-                let has_handler =
-                    id.item.is_none() && plan.node(&id.node).is_some_and(|node| node.on_error != OnError::Stop);
-                id.parent().is_some() && !has_handler && id.ancestors().all(is_open)
+
+        let mut retry = Self::default();
+        let mut first_read = u64::MAX;
+        for (id, _) in failed.filter(|(_, failure)| failure.code != FailedCode::HumanRejected) {
+            let readable_from = readable_from(plan, state, id);
+            let is_unread =
+                readable_from.is_none_or(|event| plan.kind != PlanKind::Team && Some(event) > last_work_began);
+            if is_unread || is_beside_named(id) {
+                retry.steps.push(id.clone());
+                first_read = first_read.min(readable_from.unwrap_or(u64::MAX));
             }
-            // A script is handed every failure. It made nothing of one that ended it, or that no call followed.
-            PlanKind::Script { .. } => fatal_reason.contains(&format!("{id}: ")) || Some(step.updated) >= last_began,
-            PlanKind::Team => false,
-        };
-        let is_retried = match &step.outcome {
-            Some(Outcome::Failed { .. }) => true,
-            Some(Outcome::SoftFailed { failure, .. }) => failure.code != FailedCode::HumanRejected && is_unread(),
-            Some(Outcome::Succeeded(_) | Outcome::ChangesRequested { .. }) | None => false,
-        };
-        if is_retried {
-            chosen.insert(id.clone());
-            in_order.push(id.clone());
         }
+        let round_them: HashSet<StepId> = retry.steps.iter().flat_map(StepId::ancestors).collect();
+        for (id, step) in &state.steps {
+            if matches!(step.outcome, Some(Outcome::Succeeded(_))) && round_them.contains(id) {
+                retry.groups.push(id.clone());
+            }
+            if step.start.is_some() && step.began_at_event > first_read && !has_work(step) {
+                retry.restarted.push(id.clone());
+            }
+        }
+        retry
     }
-    in_order
+}
+
+/// Whether a step holds anything that would be lost if it began again.
+fn has_work(step: &StepState) -> bool {
+    let came_to_nothing = |attempt: &Attempt| {
+        let is_answered = attempt.calls().iter().any(|call| call.end.as_ref().is_some_and(|end| end.is_answered()));
+        attempt.model().is_some() && !attempt.is_open() && !is_answered && attempt.edits().next().is_none()
+    };
+    step.result().is_some() || step.gate.is_some() || step.group.is_some() || !step.attempts.iter().all(came_to_nothing)
+}
+
+/// The event from which a later step could read how this one ended. `None` if none could yet.
+fn readable_from(plan: &Plan, state: &RunState, id: &StepId) -> Option<u64> {
+    let step = state.steps.get(id)?;
+    let goes_to_its_group = match step.outcome.as_ref()? {
+        Outcome::Failed { .. } => return None,
+        Outcome::SoftFailed { .. } => {
+            id.item.is_some() || plan.node(&id.node).is_some_and(|node| node.on_error == OnError::Stop)
+        }
+        Outcome::Succeeded(_) | Outcome::ChangesRequested { .. } => id.item.is_some(),
+    };
+    match id.parent().filter(|_| goes_to_its_group) {
+        Some(group) => readable_from(plan, state, &group),
+        None => Some(step.ended_at_event),
+    }
 }

@@ -1,5 +1,7 @@
 //! A run's state: the fold of its events.
 
+mod retried;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -63,8 +65,9 @@ pub struct RunState {
     pub team: Team,
     pub totals: Totals,
     pub weather: BTreeMap<ModelRef, Weather>,
-    /// The cap that the newest retry set, in place of the plan's.
+    /// What retries have set, in place of the plan's.
     pub cap: Option<Cap>,
+    pub patience_s: Option<f64>,
     /// The id and reason of the first request to cancel.
     pub cancel: Option<(String, String)>,
     pub saved: Option<serde_json::Map<String, serde_json::Value>>,
@@ -77,10 +80,11 @@ pub struct RunState {
     answered_gates: Vec<usize>,
     open_attempts: BTreeSet<usize>,
     first_fatal: Option<usize>,
+    events: u64,
     /// Time with a writer, up to `updated`.
     pub running_time: Duration,
     /// The running time at the newest retry, from which a timeout counts.
-    pub retried_after: Duration,
+    pub retried_after: Option<Duration>,
 }
 
 impl RunState {
@@ -100,6 +104,8 @@ impl RunState {
             totals: Totals::default(),
             weather: BTreeMap::new(),
             cap: None,
+            patience_s: None,
+            events: 0,
             cancel: None,
             saved: None,
             ending: None,
@@ -110,13 +116,13 @@ impl RunState {
             open_attempts: BTreeSet::new(),
             first_fatal: None,
             running_time: Duration::ZERO,
-            retried_after: Duration::ZERO,
+            retried_after: None,
         }
     }
 
     /// The error says why this event cannot follow those before it. The state is then as it was.
     pub fn apply(&mut self, at: Timestamp, event: Event) -> Result<(), &'static str> {
-        let is_retry = matches!(event, Event::RunRetried { .. });
+        let is_retry = matches!(event, Event::RunRetried(_));
         if self.ending.is_some() && !(is_retry && self.has_failed()) {
             return Err("it comes after the run's end");
         }
@@ -125,6 +131,7 @@ impl RunState {
             if is_retry || matches!(event, Event::RunResumed) { Duration::ZERO } else { elapsed(self.updated, at) };
         let running_time = self.running_time + ran_for;
         self.fold(at, running_time, event)?;
+        self.events += 1;
         self.updated = at;
         self.running_time = running_time;
         self.is_paused = is_paused;
@@ -136,7 +143,7 @@ impl RunState {
         match event {
             Event::RunStarted(_) => return Err("the run starts twice"),
             Event::RunResumed | Event::RunPaused => {}
-            Event::RunRetried { steps, cap } => self.retry(&steps, cap)?,
+            Event::RunRetried(retry) => self.retry(*retry)?,
             Event::ModelAwaited(awaited) => {
                 self.weather.entry(awaited.model.clone()).or_default().note_wait(Moment { at, running_time }, awaited);
             }
@@ -195,8 +202,13 @@ impl RunState {
     }
 
     fn begin(&mut self, id: StepId, step: StepState) -> Result<(), &'static str> {
-        let indexmap::map::Entry::Vacant(place) = self.steps.entry(id) else { return Err("a step starts twice") };
-        place.insert(step);
+        let earlier = self.steps.get_mut(&id);
+        if earlier.as_ref().is_some_and(|earlier| !earlier.is_unbegun()) {
+            return Err("a step starts twice");
+        }
+        // One that a retry restarted keeps the record of its calls.
+        let attempts = earlier.map(|earlier| std::mem::take(&mut earlier.attempts)).unwrap_or_default();
+        self.steps.insert(id, StepState { forgiven: attempts.len(), attempts, began_at_event: self.events, ..step });
         Ok(())
     }
 
@@ -229,64 +241,13 @@ impl RunState {
         self.change(id, now.at, |state| state.finish_call(now.at, end, is_singled_out)).map(drop)
     }
 
-    fn retry(&mut self, steps: &[StepId], cap: Option<Cap>) -> Result<(), &'static str> {
-        let retried: BTreeSet<usize> = steps.iter().filter_map(|id| self.steps.get_index_of(id)).collect();
-        let has_failed = |index: &usize| self.steps[*index].outcome.as_ref().and_then(Outcome::failure).is_some();
-        if retried.len() != steps.len() || !retried.iter().all(has_failed) {
-            return Err("it retries a step that has not failed");
-        }
-        for id in steps {
-            self.reopen(id);
-        }
-        self.finish_order.retain(|index| !retried.contains(index));
-        self.forget_steps_never_begun();
-        for step in self.steps.values_mut().filter(|step| step.outcome.is_none()) {
-            step.forgiven = step.attempts.len() - usize::from(step.open_attempt().is_some());
-            step.group.iter_mut().for_each(|group| group.began_after = self.running_time);
-        }
-        self.weather.values_mut().for_each(|weather| weather.spell = None);
-        // A script says them all again as it is replayed, and may now end otherwise.
-        self.notes.clear();
-        let is_fatal = |index: &&usize| matches!(self.steps[**index].outcome, Some(Outcome::Failed { .. }));
-        self.first_fatal = self.finish_order.iter().find(is_fatal).copied();
-        self.retried_after = self.running_time;
-        self.cap = cap.or(self.cap);
-        self.ending = None;
-        Ok(())
-    }
-
-    fn reopen(&mut self, id: &StepId) {
-        self.steps.entry(id.clone()).and_modify(|step| step.outcome = None);
-        if let Some(list) = id.item.and_then(|_| self.steps.get_mut(&id.parent()?)?.group.as_mut()) {
-            list.failed = list.failed.saturating_sub(1);
-        }
-        if let Some(member) = self.team.members.get_mut(&id.node) {
-            member.turns_ended = member.turns_ended.min(id.pass.saturating_sub(1));
-        }
-    }
-
-    /// A step that failed before it could begin starts afresh.
-    fn forget_steps_never_begun(&mut self) {
-        let is_kept = |step: &StepState| step.start.is_some() || step.group.is_some() || step.outcome.is_some();
-        let forgotten: Vec<usize> = (0..self.steps.len()).filter(|&index| !is_kept(&self.steps[index])).collect();
-        let moved = |index: usize| index - forgotten.partition_point(|&gone| gone < index);
-        let is_there = |index: &usize| forgotten.binary_search(index).is_err();
-        self.gates.retain(|_, index| is_there(index));
-        self.unanswered_gates.retain(|place| *place < self.gates.len());
-        self.answered_gates.retain(is_there);
-        for index in self.finish_order.iter_mut().chain(&mut self.answered_gates).chain(self.gates.values_mut()) {
-            *index = moved(*index);
-        }
-        self.open_attempts = self.open_attempts.iter().copied().filter(is_there).map(moved).collect();
-        self.steps.retain(|_, step| is_kept(step));
-    }
-
     fn finish(&mut self, id: &StepId, at: Timestamp, outcome: Outcome) -> Result<(), &'static str> {
         let has_failed = outcome.failure().is_some();
         let is_fatal = matches!(outcome, Outcome::Failed { .. });
         // A step may fail before it could begin. A new step refuses no outcome, so adding it first is safe.
         self.steps.entry(id.clone()).or_insert_with(|| StepState::new(at));
         let index = self.change(id, at, |step| step.finish(outcome))?;
+        self.steps[index].ended_at_event = self.events;
         self.finish_order.push(index);
         if is_fatal {
             self.first_fatal.get_or_insert(index);

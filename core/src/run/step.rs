@@ -29,6 +29,9 @@ pub struct StepState {
     pub outcome: Option<Outcome>,
     pub began: Timestamp,
     pub updated: Timestamp,
+    /// Places in the ledger, which give an order that no clock can upset.
+    pub(super) began_at_event: u64,
+    pub(super) ended_at_event: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -182,7 +185,14 @@ impl StepState {
             outcome: None,
             began: at,
             updated: at,
+            began_at_event: 0,
+            ended_at_event: 0,
         }
+    }
+
+    /// Only a retry leaves a step so.
+    pub(super) fn is_unbegun(&self) -> bool {
+        self.start.is_none() && self.group.is_none() && self.gate.is_none() && self.outcome.is_none()
     }
 
     /// The attempts that count against its retries.

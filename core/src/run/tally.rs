@@ -49,7 +49,13 @@ impl Tally {
             self.steps_failed += 1;
         }
         match event {
-            Event::RunRetried { steps, .. } => self.steps_failed = self.steps_failed.saturating_sub(steps.len()),
+            Event::RunRetried(retry) => {
+                self.steps_failed = self.steps_failed.saturating_sub(retry.steps.len());
+                for group in retry.groups.iter().filter(|group| group.is_listed()) {
+                    let place = self.nodes_done.iter().rposition(|node| *node == group.node);
+                    place.and_then(|place| self.nodes_done.remove(place));
+                }
+            }
             Event::CallStarted { step, start } => {
                 self.totals.open(start);
                 self.open_calls.insert(step.clone(), start.clone());

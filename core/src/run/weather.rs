@@ -13,11 +13,16 @@ use crate::pace::Hindrance;
 /// A longer silence than was asked for, by more than this, means that the machine slept. It is not counted.
 const SILENCE_MAX: Duration = Duration::from_secs(600);
 
+/// A spell that has hit this many requests afresh is about the model, and not about them.
+const VICTIMS_OF_OUTAGE: usize = 3;
+
 /// Of one model in one run.
 #[derive(Clone, Debug, Default)]
 pub struct Weather {
     /// When the newest call that it answered began.
     answered: Option<Timestamp>,
+    /// It has failed some request again and again while it answered others.
+    fails_some_requests: bool,
     pub spell: Option<Spell>,
 }
 
@@ -33,8 +38,8 @@ pub struct Spell {
     pub awaited: Option<Awaited>,
     /// The most tries that any one step has lost to an outage.
     pub most_tries: usize,
-    /// It has hit a request that had not been failing already, so it is not about one request.
-    is_general: bool,
+    /// The requests that it has hit which had not been failing already.
+    new_victims: usize,
     /// The run's running time when it was last heard of.
     heard_after: Duration,
     limited_for: Duration,
@@ -82,15 +87,25 @@ impl Weather {
         self.answered.is_some()
     }
 
+    /// Whether one more failure of a request, after these, would be about that request and not about the model.
+    pub fn singles_out(&self, failed_before: &[&Call]) -> bool {
+        let Some(first) = failed_before.iter().rfind(|call| call.passing() != Some(Passing::Limit)) else {
+            return false;
+        };
+        let is_outage = self.spell.as_ref().is_some_and(|spell| spell.new_victims >= VICTIMS_OF_OUTAGE);
+        // The last bad item of a list has no later ones to be compared with.
+        !is_outage && (self.answered > Some(first.updated) || self.fails_some_requests)
+    }
+
     fn spell_at(&mut self, now: Moment, code: FailureCode) -> &mut Spell {
         let spell = self.spell.get_or_insert_with(|| Spell {
             began: now.at,
             code,
-            reason: "it is turning away the calls of another run".to_owned(),
+            reason: "it takes no more requests for now".to_owned(),
             asked: None,
             awaited: None,
             most_tries: 0,
-            is_general: false,
+            new_victims: 0,
             heard_after: now.running_time,
             limited_for: Duration::ZERO,
             down_for: Duration::ZERO,
@@ -115,10 +130,13 @@ impl Weather {
         }
         let Some(passing) = end.verdict.passing() else { return false };
         let Verdict::Rejected { code: FailedCode::Attempt(code), reason, .. } = &end.verdict else { return false };
-        let answered = self.answered;
+        let is_singled_out = self.singles_out(failed_before);
         let spell = self.spell_at(now, *code);
-        spell.code = *code;
-        spell.reason.clone_from(reason);
+        // A call that was under way when a limit named its wait does not turn that wait into an outage.
+        if passing == Passing::Limit || spell.hindrance() == Hindrance::Outage || spell.asked_left(now.at).is_zero() {
+            spell.code = *code;
+            spell.reason.clone_from(reason);
+        }
         if let Some(until) = end.verdict.asked_wait().map(|wait| now.at.saturating_add(wait).unwrap_or(Timestamp::MAX))
             && spell.asked.as_ref().is_none_or(|asked| asked.end < until)
         {
@@ -129,8 +147,8 @@ impl Weather {
         }
         let outages = || failed_before.iter().filter(|call| call.passing() != Some(Passing::Limit));
         spell.most_tries = spell.most_tries.max(outages().count() + 1);
-        let first_failed = outages().next_back().map(|call| call.updated);
-        spell.is_general |= first_failed.is_none();
-        !spell.is_general && answered > first_failed
+        spell.new_victims += usize::from(outages().next().is_none());
+        self.fails_some_requests |= is_singled_out && outages().any(|call| call.is_singled_out);
+        is_singled_out
     }
 }

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use crate::digest::Digest;
 use crate::model::ModelRef;
 use crate::pace::{Hindrance, PAUSE_MAX};
-use crate::run::{Awaited, Call, FailedCode, Passing, RunFailure, RunState, Spell, StepId, StepState, Weather};
+use crate::run::{
+    Attempt, Awaited, Call, FailedCode, Passing, RunFailure, RunState, Spell, StepId, StepState, Weather,
+};
 use crate::text::span_of_time;
 
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -16,8 +18,9 @@ const BACKOFF_FIRST: Duration = Duration::from_millis(250);
 const BACKOFF_MAX: Duration = Duration::from_secs(8);
 /// For what looks like a mistake, and for what may be billed.
 const TRIES: usize = 3;
-/// A fallback is not kept waiting longer than this for a model that names no time.
+/// Once a model has been failing for this long, a fallback is not kept waiting for it.
 const FALLBACK_DELAY: Duration = Duration::from_secs(4);
+const PROBE_STAGGER: Duration = Duration::from_millis(100);
 /// A shorter wait is not worth a line in the ledger.
 const NOTABLE: Duration = Duration::from_millis(900);
 /// Nor is one that ends so soon after the wait that the ledger has.
@@ -42,10 +45,10 @@ impl Patience {
         self.0.unwrap_or(if hindrance == Hindrance::Limit { LIMIT_PATIENCE } else { OUTAGE_PATIENCE })
     }
 
-    /// Whether a run's calls stay behind the probes of an outage. Until a model has answered, its failures look like
-    /// a mistake, which must show at once.
-    pub fn waits_out_outage(self, run: &RunState, model: &ModelRef) -> bool {
-        !self.is_none() && run.weather.get(model).is_some_and(Weather::has_answered)
+    /// Whether a run's calls keep to the pacer while it meets this. Until a model has answered, an outage looks like a
+    /// mistake, which must show at once.
+    pub fn waits_out(self, hindrance: Hindrance, run: &RunState, model: &ModelRef) -> bool {
+        !self.is_none() && (hindrance == Hindrance::Limit || run.weather.get(model).is_some_and(Weather::has_answered))
     }
 }
 
@@ -59,6 +62,7 @@ pub enum Prospect {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     pub awaited: Awaited,
+    pub left: Duration,
     /// The ledger does not have it yet.
     pub is_news: bool,
     /// Another model should be tried meanwhile, if there is one.
@@ -84,13 +88,20 @@ pub(super) struct Outlook<'a> {
 impl Outlook<'_> {
     pub fn prospect(&self) -> Prospect {
         let failures = self.step.passing_failures(self.model);
-        if let Some(failure) = self.out_of_tries(&failures) {
+        if let Some(failure) = self.out_of_tries(&failures).or_else(|| self.out_of_restarts()) {
             return Prospect::Hopeless(failure);
         }
         let spell = self.spell();
-        let asked = spell.map(|spell| (spell.hindrance(), spell.asked_left(self.now)));
-        let waits_out_outage = self.patience.waits_out_outage(self.run, self.model);
-        let closure = self.closure.filter(|(hindrance, _)| *hindrance == Hindrance::Limit || waits_out_outage);
+        let asked = self
+            .weather()
+            .and_then(|weather| weather.spell.as_ref())
+            .map(|spell| (spell.hindrance(), spell.asked_left(self.now)));
+        let asked =
+            asked.filter(|(hindrance, left)| spell.is_some() || (*hindrance == Hindrance::Limit && *left <= PAUSE_MAX));
+        let closure = self.closure.filter(|(hindrance, _)| self.patience.waits_out(*hindrance, self.run, self.model));
+        // The step that can best afford to lose a try wakes first, and so is the probe.
+        let cuts = failures.iter().filter(|call| call.passing() == Some(Passing::Cut)).count() as u32;
+        let closure = closure.map(|(hindrance, left)| (hindrance, left + cuts * PROBE_STAGGER));
         let waits = [self.own_backoff(&failures), asked, closure].into_iter().flatten();
         let Some((hindrance, left)) = waits.max_by_key(|(_, left)| *left).filter(|(_, left)| !left.is_zero()) else {
             return Prospect::Ready;
@@ -103,12 +114,10 @@ impl Outlook<'_> {
         let is_covered = |known: &Awaited| {
             known.until > self.now && known.until.duration_until(until).as_secs_f64() < NOTABLY_LATER.as_secs_f64()
         };
-        let is_prolonged = |spell: &Spell| match spell.asked_left(self.now) {
-            Duration::ZERO => spell.length() > FALLBACK_DELAY,
-            asked => asked > PAUSE_MAX,
-        };
+        let is_prolonged = |spell: &Spell| spell.length() > FALLBACK_DELAY || spell.asked_left(self.now) > PAUSE_MAX;
         Prospect::Wait(Wait {
             awaited: Awaited { model: self.model.clone(), reason: hindrance.code(), until },
+            left,
             is_news: left >= NOTABLE && !known.is_some_and(is_covered),
             is_prolonged: spell.is_some_and(is_prolonged),
             spell_length: spell.map_or(Duration::ZERO, Spell::length).saturating_add(left),
@@ -119,7 +128,7 @@ impl Outlook<'_> {
         self.run.weather.get(self.model)
     }
 
-    /// With no patience, a step heeds only its own failures.
+    /// With no patience, a spell counts for nothing.
     fn spell(&self) -> Option<&Spell> {
         self.weather()?.spell.as_ref().filter(|_| !self.patience.is_none())
     }
@@ -148,6 +157,22 @@ impl Outlook<'_> {
             return None;
         };
         Some(self.failure(code, reason, &why))
+    }
+
+    /// An agent that is started again pays to read its files again. Only a limit may have that go on, and only while
+    /// the edits grow.
+    fn out_of_restarts(&self) -> Option<RunFailure> {
+        let is_wasted = |attempt: &&Attempt| {
+            let Attempt::Process { start, calls, end: Some(end) } = attempt else { return false };
+            let is_paid = calls.iter().any(|call| call.end.as_ref().is_some_and(|end| end.is_answered()));
+            let has_gained = end.edits.is_some() && end.edits != start.edits;
+            is_paid && end.verdict.passing().is_some_and(|passing| passing != Passing::Limit || !has_gained)
+        };
+        let own = self.step.tries().iter().filter(|attempt| attempt.model() == Some(self.model));
+        let wasted: Vec<&Attempt> = own.filter(is_wasted).collect();
+        let (code, reason) = wasted.last()?.verdict()?.rejection()?;
+        let why = format!("The agent was stopped by such failures {} times, and each was paid for", wasted.len());
+        (wasted.len() >= TRIES.max(self.retry as usize + 1)).then(|| self.failure(code, reason, &why))
     }
 
     fn out_of_patience(&self, spell: &Spell) -> Option<RunFailure> {

@@ -57,7 +57,7 @@ pub(crate) fn from_status(status: StatusCode, headers: &HeaderMap, body: &[u8]) 
         let mut limit = LimitMet::default();
         limit.measure = limits::measure(&words);
         limit.quotas = limits::quotas(headers);
-        if limits::shows_never_fits(limit.measure, &limit.quotas) {
+        if limits::shows_never_fits(&words, &limit.quotas) {
             failure.code = FailureCode::RequestTooLarge;
         }
         failure.limit = Some(limit.into());
@@ -65,7 +65,7 @@ pub(crate) fn from_status(status: StatusCode, headers: &HeaderMap, body: &[u8]) 
     failure
 }
 
-/// An `error` object inside a 200 response. Once a reply has begun, the call is not known to be free.
+/// An `error` object inside a 200 response. Once a token has come, the call is not known to be free.
 pub(crate) fn from_object(error: &Value, has_reply_begun: bool) -> Failure {
     let text = error.to_string();
     let code = &error["code"];

@@ -122,10 +122,11 @@ pub(crate) fn says_never_fits(body: &str) -> bool {
     is_over || (names_a_rate(body) && (body.contains("request too large") || number_after("limit: ") == Some(0)))
 }
 
-/// Whether a request was refused for its tokens while none of that limit was in use.
-pub(crate) fn shows_never_fits(measure: Option<Measure>, quotas: &[Quota]) -> bool {
-    let is_named_and_whole = |quota: &Quota| Some(quota.measure) == measure && quota.remaining >= quota.limit;
-    measure != Some(Measure::Requests) && quotas.iter().any(is_named_and_whole)
+/// Whether a request was refused for its tokens while none of that limit was in use. The headers give the limit for
+/// each minute, so they say nothing of any other.
+pub(crate) fn shows_never_fits(body: &str, quotas: &[Quota]) -> bool {
+    let measure = measure(body).filter(|measure| *measure != Measure::Requests && body.contains("tokens per min"));
+    quotas.iter().any(|quota| Some(quota.measure) == measure && quota.remaining >= quota.limit)
 }
 
 #[cfg(test)]
@@ -178,9 +179,9 @@ mod tests {
     #[test]
     fn a_refusal_with_the_named_limit_unused_can_never_pass() {
         let tokens = |remaining| [Quota::new(Measure::InputTokens, 1000, remaining, 0)];
-        assert!(shows_never_fits(Some(Measure::InputTokens), &tokens(1000)));
-        assert!(!shows_never_fits(Some(Measure::InputTokens), &tokens(999)));
-        assert!(!shows_never_fits(Some(Measure::OutputTokens), &tokens(1000)));
-        assert!(!shows_never_fits(None, &tokens(1000)));
+        assert!(shows_never_fits("input tokens per minute", &tokens(1000)));
+        assert!(!shows_never_fits("input tokens per minute", &tokens(999)));
+        assert!(!shows_never_fits("output tokens per minute", &tokens(1000)));
+        assert!(!shows_never_fits("input tokens per day", &tokens(1000)));
     }
 }

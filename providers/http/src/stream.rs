@@ -181,7 +181,7 @@ impl Gathered {
         })?;
         take(self, &chunk);
         if let Some(error) = [&chunk["error"], &chunk["choices"][0]["error"]].into_iter().find(|e| !e.is_null()) {
-            return Err(error::from_object(error, self.saw_message || self.usage.is_some()));
+            return Err(error::from_object(error, self.bytes() > 0 || self.saw_thinking));
         }
         if self.bytes() > REPLY_BYTES_MAX { Err(too_large()) } else { Ok(()) }
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Caller, Teams};
 use crate::blocking::{OffThread, blocking};
 use crate::error::{Error, Result};
-use crate::views::{RunTotals, totals};
+use crate::views::{RunTotals, awaiting, totals};
 
 const WAIT_MS_DEFAULT: u64 = 30_000;
 /// Within a tool call's own time limit.
@@ -135,6 +135,32 @@ fn status_of(state: &RunState, member: &Member, turn: u32) -> AgentStatus {
     }
 }
 
+/// What to do after a wait for these turns.
+fn advice(state: &RunState, turns: &[(String, u32)], is_settled: bool, has_mail: bool) -> String {
+    if let Some((_, failure)) = state.fatal_failure() {
+        let remedy = if failure.is_mended_in_place() {
+            " atlas_resume_run takes the team up again, with its team_id as run_id, retry_failed and a higher max_cost_usd."
+        } else {
+            ""
+        };
+        return format!("The team has ended with {}: {}.{remedy}", failure.code, failure.reason);
+    }
+    let failure_of =
+        |(id, turn): &(String, u32)| state.steps.get(&StepId::new(None, id, *turn))?.outcome.as_ref()?.failure();
+    let mendable = turns.iter().filter_map(failure_of).find(|failure| failure.is_mended_in_place());
+    match (mendable, state.waiting(jiff::Timestamp::now()).next()) {
+        (Some(failure), _) if is_settled => {
+            format!("{}, then give the agent that failed a followup_task.", failure.repair())
+        }
+        _ if is_settled => "Give more work with followup_task, or end an agent with close_agent.".to_owned(),
+        _ if has_mail => "A message has come for you; read_messages has it. Then wait again.".to_owned(),
+        (_, Some(awaited)) => {
+            format!("The team is waiting for {}, and goes on by itself. Call wait_agent again.", awaiting(awaited))
+        }
+        (_, None) => "Call wait_agent again.".to_owned(),
+    }
+}
+
 impl Teams {
     pub async fn wait_agent(&self, caller: Caller, args: WaitArgs) -> Result<Waited> {
         let mut follower = self.follow(&caller).await?;
@@ -160,12 +186,7 @@ impl Teams {
             .until(time, |state, status| is_settled(state) || has_mail(state) || status == Status::Interrupted)
             .await?;
         let settled = follower.with_state(is_settled);
-        let next = follower.with_state(|state| match state.fatal_failure() {
-            Some((_, failure)) => format!("The team has ended with {}: {}.", failure.code, failure.reason),
-            None if settled => "Give more work with followup_task, or end an agent with close_agent.".to_owned(),
-            None if has_mail(state) => "A message has come for you; read_messages has it. Then wait again.".to_owned(),
-            None => "Call wait_agent again.".to_owned(),
-        });
+        let next = follower.with_state(|state| advice(state, &wanted, settled, has_mail(state)));
         let artifacts = caller.folder.artifacts();
         let team_status = follower.status();
         let report = move |state: &RunState| {

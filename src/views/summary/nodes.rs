@@ -1,12 +1,15 @@
 //! What each node did, over all its passes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
-use atlas_core::run::{Attempt, Decision, Outcome, RunId, RunState, Status, StepId, StepState, Totals};
+use atlas_core::run::{
+    Attempt, Decision, FailedCode, Outcome, RunId, RunState, Status, StepId, StepState, Totals, Verdict,
+};
 use atlas_core::text::{self, clip};
 use atlas_core::workflow::{CLOSING, Node, OnError, Placed, Plan, Product};
+use atlas_provider_sdk::FailureCode;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -176,7 +179,12 @@ fn detail(folder: &RunFolder, all: &[(&StepId, &StepState)], node: &Node, run: S
             step: id.is_in_item().then(|| id.clone()),
         })
     };
-    let mut failures: Vec<_> = attempts.rev().filter_map(failure_of).take(FAILURES_MAX).collect();
+    // A model that is passed over again and again must not crowd out the failure that caused that.
+    let mut passed_over = HashSet::new();
+    let is_news = |(_, attempt): &(&StepId, &Attempt)| {
+        !matches!(attempt, Attempt::Skipped { .. }) || passed_over.insert(attempt.model().cloned())
+    };
+    let mut failures: Vec<_> = attempts.rev().filter(is_news).filter_map(failure_of).take(FAILURES_MAX).collect();
     failures.reverse();
     NodeDetail {
         status: passes.last().map_or(NodeStatus::Skipped, |step| status_of(step, run)),
@@ -259,5 +267,19 @@ pub fn warnings(state: &RunState, tells_fallbacks: bool) -> Vec<String> {
             steps_by_note.entry(note).or_default().push(id.to_string());
         }
     }
-    steps_by_note.into_iter().take(10).map(|(note, steps)| format!("{}: {note}.", text::list(steps))).collect()
+    let notes = steps_by_note.into_iter().take(10).map(|(note, steps)| format!("{}: {note}.", text::list(steps)));
+    account_warnings(state).into_iter().chain(notes).collect()
+}
+
+/// A bad key or an empty account that the run went on from. Only the owner can mend it.
+fn account_warnings(state: &RunState) -> Vec<String> {
+    let mut by_model = BTreeMap::new();
+    for attempt in state.steps.values().flat_map(StepState::tries).filter(|_| !state.has_failed()) {
+        let rejection = attempt.model().zip(attempt.verdict().and_then(Verdict::rejection));
+        if let Some((model, (code @ FailedCode::Attempt(FailureCode::Auth | FailureCode::OutOfCredit), _))) = rejection
+        {
+            by_model.insert(model, code);
+        }
+    }
+    by_model.into_iter().map(|(model, code)| format!("{model} failed with {code}. {}.", code.repair())).collect()
 }
