@@ -1,7 +1,7 @@
 """A job of 500 items at default settings, against rate limits, an outage and broken connections.
 
 It prints the time over the least that the weather allows, and the refused requests for each item, beside the official
-OpenAI Python SDK with its own retries at the same concurrency. The cases run side by side, for about twelve minutes.
+OpenAI Python SDK with its own retries at the same concurrency. The cases run side by side, for about ten minutes.
 Usage: weather.py [WORDS]    Only the cases whose names hold these words.
 """
 
@@ -11,9 +11,9 @@ import json
 import sys
 import tempfile
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
-import openai
 from client import ATLAS
 from vendor import listen
 from weather_vendor import Limit, Record, Weather, connection_for
@@ -66,21 +66,12 @@ async def with_atlas(port: int) -> int:
 
 
 async def with_sdk(port: int) -> int:
-    slots = asyncio.Semaphore(CONCURRENCY)
-    http = openai.DefaultAsyncHttpxClient(trust_env=False)
-    async with openai.AsyncOpenAI(base_url=f"http://127.0.0.1:{port}", api_key="none", http_client=http) as client:
-
-        async def is_done(item: str) -> bool:
-            async with slots:
-                try:
-                    stream = await client.chat.completions.create(
-                        model="m", messages=[{"role": "user", "content": f"Sum this up.\n\n{item}"}], stream=True
-                    )
-                    return bool([chunk async for chunk in stream])
-                except openai.OpenAIError:
-                    return False
-
-        return sum(await asyncio.gather(*map(is_done, ITEMS)))
+    """In a process of its own, so that its work cannot stall the vendors."""
+    command = [Path(__file__).with_name("weather_sdk.py"), str(port), str(CONCURRENCY)]
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(sys.executable, "-B", *map(str, command), stdin=pipe, stdout=pipe)
+    output, _ = await process.communicate(json.dumps(ITEMS).encode())
+    return int(output)
 
 
 @dataclass
@@ -112,14 +103,14 @@ def has_missed(weather: Weather, result: Result) -> bool:
 
 async def main() -> int:
     chosen = {name: weather for name, weather in cases().items() if " ".join(sys.argv[1:]) in name}
-    # The SDK runs in this process, so it begins once Atlas's quickest cases are over.
+    # The SDK takes much more of the processor, so it begins once Atlas's quickest cases are over.
     sdk_begins_s = STAGGER_S * len(chosen) + 15
     pairs = [
         asyncio.gather(measure(weather, True, STAGGER_S * index), measure(weather, False, sdk_begins_s + STAGGER_S * index))
         for index, weather in enumerate(chosen.values())
     ]
     results = await asyncio.gather(*pairs)
-    print(f"OpenAI SDK {openai.__version__}\n")
+    print(f"OpenAI SDK {version('openai')}\n")
     print("| Weather | Least time | Atlas: done | time | refused | SDK: done | time | refused |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name, (atlas, sdk) in zip(chosen, results, strict=True):

@@ -16,14 +16,24 @@ const MARGIN: Duration = Duration::from_millis(22);
 pub(super) const BRIEF: Duration = Duration::from_secs(2);
 /// A closure that lasts this long is of a window, which has all its room back when it opens.
 const LONG: Duration = Duration::from_secs(15);
-/// Looking for more room costs a refusal or two and a pause, so an allowance first holds for both of these.
-const HOLD_REQUESTS: u64 = 12;
-const HOLD_TIME: Duration = Duration::from_secs(10);
-/// For a rate that an earlier look has borne out.
-const HOLD_TIME_PROVEN: Duration = Duration::from_secs(30);
-/// A look past a minute's limit may take several probes to come back from.
-const HOLD_REQUESTS_FOR_MINUTE: u64 = 40;
+const SPACING_IN_MINUTE: Duration = Duration::from_millis(150);
 const HOLD_TIME_MAX: Duration = Duration::from_secs(150);
+
+/// Looking for more room costs a refusal or two and a pause, so an allowance first holds for both of these.
+#[derive(Clone, Copy)]
+struct Hold {
+    requests: u64,
+    time: Duration,
+}
+
+impl Hold {
+    /// One long closure may have been a spell of trouble, so it takes a second to show a minute's limit.
+    const NONE: Self = Self { requests: 0, time: Duration::ZERO };
+    const NEW: Self = Self { requests: 12, time: Duration::from_secs(12) };
+    /// For a limit that an earlier look has borne out.
+    const PROVEN: Self = Self { requests: 30, time: Duration::from_secs(30) };
+    const PROVEN_MINUTE: Self = Self { requests: 30, time: Duration::from_secs(90) };
+}
 
 /// At most `amount` in any `period`, which a window of that size and a bucket of that rate both take.
 #[derive(Clone, Copy)]
@@ -37,7 +47,11 @@ pub(super) struct Allowance {
     first: Ticket,
     /// Whether the requests before `first` still take up room.
     counts_earlier: bool,
-    hold_time: Duration,
+    hold: Hold,
+    /// Of those before it.
+    highest_rate: f64,
+    /// It has met one refusal after holding well, which may have been chance.
+    has_slipped: bool,
     pub has_lapsed: bool,
 }
 
@@ -77,6 +91,11 @@ impl Evidence<'_> {
         }
         // The old rate drew no refusal while it held. The mean is a little lower for the pause that it includes.
         let mean = taken / cycle.as_secs_f64();
+        // A hiccup may have lowered it, and one look gains too little to show in the mean.
+        let regained = (self.taken_within(SECOND) as f64).min(old.highest_rate).min(1.5 * old.rate());
+        if regained > old.rate() + 0.5 {
+            return mean.max(regained);
+        }
         if mean < 1.05 * old.rate() { old.rate() } else { mean }
     }
 }
@@ -88,6 +107,11 @@ impl Allowance {
         let measure = closure.measure.unwrap_or(Measure::Requests);
         let old = old.filter(|old| old.measure == measure && old.learnt_at + 10 * MINUTE > closure.since);
         let evidence = Evidence { history, measure, refused_at: closure.since, probe };
+        let has_held_well =
+            |old: &Self| !old.has_lapsed && !old.has_slipped && closure.since > old.first.sent + 2 * old.period;
+        if let Some(old) = old.filter(has_held_well).filter(|_| closed_for < BRIEF) {
+            return Some(Self { learnt_at: closure.since, first: probe, has_slipped: true, ..old });
+        }
         let (amount, period) = if closed_for < BRIEF {
             let rate = evidence.rate_each_second(old);
             // Requests are whole, so the period bends to fit some number of them.
@@ -98,17 +122,25 @@ impl Allowance {
             (evidence.amount_each_minute(closed_for, old), MINUTE)
         };
         let counts_earlier = old.is_some() && (BRIEF..LONG).contains(&closed_for);
-        let is_same = |old: Self| old.amount == amount && old.period.abs_diff(period) < MARGIN;
+        let hold = match old {
+            Some(old) if old.period == MINUTE && period == MINUTE => Hold::PROVEN_MINUTE,
+            _ if period == MINUTE => Hold::NONE,
+            Some(old) if old.amount == amount && old.period.abs_diff(period) < MARGIN => Hold::PROVEN,
+            _ => Hold::NEW,
+        };
+        let learnt_at = closure.since;
+        let highest_rate = old.map_or(0.0, |old| old.highest_rate.max(old.rate()));
         let learnt = Self {
             measure,
             amount,
             period,
-            learnt_at: closure.since,
+            learnt_at,
             first: probe,
             counts_earlier,
-            hold_time: if old.is_some_and(is_same) { HOLD_TIME_PROVEN } else { HOLD_TIME },
-            // One long closure may have been a spell of trouble, so it takes a second to show a minute's limit.
-            has_lapsed: period == MINUTE && old.is_none_or(|old| old.period != MINUTE),
+            hold,
+            highest_rate,
+            has_slipped: false,
+            has_lapsed: false,
         };
         (amount > 0 && closed_for <= PAUSE_MAX).then_some(learnt)
     }
@@ -122,9 +154,11 @@ impl Allowance {
         self.first = first;
     }
 
-    /// When it lets this request leave. `None` is now.
+    /// When to ask again for this request. `None` if it may leave now.
     pub fn holds_until(&self, history: &History, now: Duration, cost: Cost) -> Option<Duration> {
-        if self.has_lapsed { None } else { self.room_at(history, now, cost) }
+        let room_at = self.room_at(history, now, cost).filter(|_| !self.has_lapsed)?;
+        let may_lapse_at = self.first.sent + self.hold.time;
+        Some(if may_lapse_at > now { room_at.min(may_lapse_at) } else { room_at })
     }
 
     /// If a look for more room has just been refused: how long a limit for each minute will stay full.
@@ -146,17 +180,15 @@ impl Allowance {
         Some(in_the_way?.sent + span)
     }
 
-    /// Once it has held for long enough it lapses, and gives the spacing from which the pace then rises.
-    pub fn lapse(&mut self, ticket: Ticket) -> Option<Duration> {
-        let held_for = ticket.sent.saturating_sub(self.first.sent);
-        let requests = if self.period == MINUTE { HOLD_REQUESTS_FOR_MINUTE } else { HOLD_REQUESTS };
-        let has_held = ticket.serial() >= self.first.serial() + requests && held_for >= self.hold_time;
-        if self.has_lapsed || !(has_held || held_for > HOLD_TIME_MAX) {
-            return None;
-        }
-        self.has_lapsed = true;
+    /// For when it is in the way. Once it has held for long enough it lapses, and gives the spacing from which the
+    /// pace then rises.
+    pub fn lapse(&mut self, history: &History, now: Duration, cost: Cost) -> Option<Duration> {
+        let held_for = now.saturating_sub(self.first.sent);
+        let requests = history.total().requests - self.first.serial();
+        let has_held = requests >= self.hold.requests && held_for >= self.hold.time;
+        self.has_lapsed = has_held || held_for > HOLD_TIME_MAX;
+        let even = self.period.mul_f64((cost.by(self.measure) as f64 / self.amount as f64).min(1.0));
         // The rest of a minute's window is there to be used at once.
-        let even = self.period.mul_f64((ticket.cost.by(self.measure) as f64 / self.amount as f64).min(1.0));
-        Some(if self.period == MINUTE { Duration::ZERO } else { even })
+        self.has_lapsed.then_some(if self.period == MINUTE { SPACING_IN_MINUTE } else { even })
     }
 }

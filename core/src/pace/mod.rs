@@ -21,8 +21,8 @@ use atlas_provider_sdk::{Measure, Quota};
 use self::allowance::{Allowance, BRIEF};
 use self::closure::Closure;
 pub use self::closure::{Hindrance, PAUSE_MAX};
-use self::history::History;
 pub use self::history::Ticket;
+use self::history::{Cost, History};
 use self::quotas::Quotas;
 
 /// One failure says little about a model, and its own step's backoff is enough.
@@ -32,7 +32,7 @@ const NOTABLE_WAIT: Duration = Duration::from_secs(8);
 const REFUSALS_APART_MAX: u64 = 4;
 /// After a closure, each request leaves this much sooner after the last, so that a refusal is heard before many follow.
 const SPACING_DECAY: f64 = 0.8;
-const SPACING_FIRST: Duration = Duration::from_millis(40);
+const SPACING_FIRST: Duration = Duration::from_millis(20);
 const SPACING_LEAST: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Pacer {
             None => {}
         }
         let cost = self.history.cost_of(tokens);
-        let allowed_at = self.allowance.and_then(|allowance| allowance.holds_until(&self.history, now, cost));
+        let allowed_at = self.allowance_holds_until(now, cost);
         let at = [self.history.last_sent() + self.spacing, self.quotas.room_at(self.history.total(), cost)];
         match at.into_iter().chain(allowed_at).max().filter(|at| *at > now) {
             Some(at) if at > now + NOTABLE_WAIT => {
@@ -101,6 +101,14 @@ impl Pacer {
             Some(at) => Turn::At(at),
             None => Turn::Now,
         }
+    }
+
+    fn allowance_holds_until(&mut self, now: Duration, cost: Cost) -> Option<Duration> {
+        let allowance = self.allowance.as_mut()?;
+        let until = allowance.holds_until(&self.history, now, cost)?;
+        let Some(spacing) = allowance.lapse(&self.history, now, cost) else { return Some(until) };
+        self.spacing = spacing.max(SPACING_FIRST);
+        None
     }
 
     /// Why requests were last held back for long, and until when.
@@ -116,9 +124,6 @@ impl Pacer {
         }
         let decayed = self.spacing.mul_f64(SPACING_DECAY);
         self.spacing = if decayed < SPACING_LEAST { Duration::ZERO } else { decayed };
-        if let Some(spacing) = self.allowance.as_mut().and_then(|allowance| allowance.lapse(ticket)) {
-            self.spacing = spacing.max(SPACING_FIRST);
-        }
         ticket
     }
 

@@ -30,6 +30,8 @@ struct Limiter {
     lifted: f64,
     /// It also refuses one request in this many, whatever the pace.
     whim: Option<u64>,
+    /// Now and then requests are held up on their way, and arrive together.
+    has_stalls: bool,
     level: f64,
     updated: f64,
     log: VecDeque<(f64, f64)>,
@@ -45,6 +47,7 @@ impl Limiter {
             period,
             lifted: f64::MAX,
             whim: None,
+            has_stalls: false,
             level: limit,
             updated: 0.0,
             log: VecDeque::new(),
@@ -128,6 +131,7 @@ fn run(mut limiter: Limiter, tells: Tells, latency: f64, seed: u64) -> (f64, f64
     let mut events = BinaryHeap::new();
     let mut now = Duration::ZERO;
     let mut refusals = 0;
+    let mut stalled_until = Duration::ZERO;
     loop {
         let mut wake = None;
         while let Some(&item) = queue.front().filter(|_| flying.len() < IN_FLIGHT && wake.is_none()) {
@@ -136,14 +140,12 @@ fn run(mut limiter: Limiter, tells: Tells, latency: f64, seed: u64) -> (f64, f64
                 Turn::Now => {
                     queue.pop_front();
                     flying.insert(item, (pacer.send(now, tokens_of(item)), None));
-                    events.push(Reverse((
-                        now + Duration::from_micros(if rng.u64(0..20) == 0 {
-                            rng.u64(1000..25_000)
-                        } else {
-                            rng.u64(1000..8000)
-                        }),
-                        item,
-                    )));
+                    let longest = if rng.u64(0..20) == 0 { 25_000 } else { 8000 };
+                    if limiter.has_stalls && rng.u64(0..40) == 0 {
+                        stalled_until = now + Duration::from_millis(rng.u64(50..400));
+                    }
+                    let arrives = now.max(stalled_until) + Duration::from_micros(rng.u64(1000..longest));
+                    events.push(Reverse((arrives, item)));
                 }
             }
         }
@@ -191,7 +193,7 @@ fn assert_near_the_least(limiter: &Limiter, tells: Tells, latency: f64) {
 
 #[test]
 fn a_limit_on_requests_is_found_and_kept_to() {
-    for (limit, period) in [(3.0, 1.0), (10.0, 1.0), (50.0, 1.0), (60.0, 60.0), (300.0, 60.0)] {
+    for (limit, period) in [(3.0, 1.0), (10.0, 1.0), (50.0, 1.0), (10.0, 60.0), (60.0, 60.0), (300.0, 60.0)] {
         for (kind, tells) in [Kind::Window(0.0), Kind::Bucket]
             .into_iter()
             .flat_map(|kind| EVERY_WAY_OF_TELLING.map(|tells| (kind, tells)))
@@ -231,11 +233,11 @@ fn headers_spare_most_refusals() {
 
 #[test]
 fn full_speed_returns_when_the_limit_lifts() {
-    for (limit, period, lifted) in [(3.0, 1.0, 20.0), (60.0, 60.0, 70.0)] {
+    for (limit, period, lifted, noticed_within) in [(3.0, 1.0, 20.0, 35.0), (60.0, 60.0, 70.0, 155.0)] {
         for kind in [Kind::Window(0.0), Kind::Bucket] {
             for tells in EVERY_WAY_OF_TELLING {
                 let (time, _) = run(Limiter { lifted, ..Limiter::new(kind, limit, period) }, tells, 0.05, 0);
-                assert!(time < lifted + 2.0 * period + 40.0, "{time} s at {limit}, {kind:?}, {tells:?}");
+                assert!(time < lifted + noticed_within, "{time} s at {limit}, {kind:?}, {tells:?}");
             }
         }
     }
@@ -276,5 +278,14 @@ fn one_spell_of_refusals_is_not_taken_for_a_limit_for_each_minute() {
     for tells in [Tells::Nothing, Tells::RetryAfter] {
         let (time, _) = run(Limiter { lifted: 19.0, ..Limiter::new(Kind::Window(0.0), 10.0, 20.0) }, tells, 0.05, 0);
         assert!(time < 30.0, "{time} s, telling {tells:?}");
+    }
+}
+
+#[test]
+fn requests_that_arrive_in_a_bunch_do_not_lower_the_pace_for_good() {
+    for kind in [Kind::Window(0.0), Kind::Bucket] {
+        let limiter = Limiter { has_stalls: true, ..Limiter::new(kind, 3.0, 1.0) };
+        assert_near_the_least(&limiter, Tells::Nothing, 0.1);
+        assert_near_the_least(&limiter, Tells::RetryAfter, 0.1);
     }
 }
