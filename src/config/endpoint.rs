@@ -3,7 +3,7 @@
 use atlas_core::model::{Endpoint, ModuleName};
 use atlas_provider_sdk::{Description, NotReady, Transport};
 
-use super::providers::{ProviderEntry, check_base_url};
+use super::providers::{Protocol, ProviderEntry, check_base_url};
 use super::{Keys, registry};
 
 /// For OpenAI's protocol, and for Anthropic's.
@@ -19,13 +19,15 @@ pub(super) fn resolve(
     let transport = match (&openai_base_url, &anthropic_base_url) {
         (Some(_), None) => Transport::Openai,
         (None, Some(_)) => Transport::Anthropic,
-        _ => entry.prefer_transport.unwrap_or_default(),
+        _ if entry.prefer_transport == Some(Protocol::Anthropic) => Transport::Anthropic,
+        _ => Transport::Openai,
     };
     Ok(Endpoint {
         module,
         openai_base_url,
         anthropic_base_url,
         transport,
+        prefers_responses: entry.prefer_transport == Some(Protocol::Responses),
         output_cap_field: entry.output_cap_field,
         structured_output: entry.structured_output,
         models_dir: entry.models_dir.clone().filter(|_| module == ModuleName::Local),

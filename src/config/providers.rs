@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use atlas_core::model::is_provider_id;
 use atlas_core::problem::{Path, Problem};
-use atlas_provider_sdk::{OutputCapField, StructuredOutput, Transport};
+use atlas_provider_sdk::{OutputCapField, StructuredOutput};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -32,8 +32,8 @@ pub struct ProviderEntry {
     pub openai_base_url: Option<String>,
     /// Calls go to `<this>/v1/messages`.
     pub anthropic_base_url: Option<String>,
-    /// The protocol to use when there are both addresses. Default `openai`.
-    pub prefer_transport: Option<Transport>,
+    /// The protocol to use where the addresses allow it. Default `openai`, which is chat completions.
+    pub prefer_transport: Option<Protocol>,
     /// The field that caps output on OpenAI's protocol. Default: the module's, else `max_tokens`.
     pub output_cap_field: Option<OutputCapField>,
     /// What the server is asked to enforce for a node with an `output_schema`. Default: the module's, else `none`.
@@ -51,6 +51,14 @@ pub struct ProviderEntry {
     /// Passed to the plugin as it is.
     #[serde(default)]
     pub options: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    Openai,
+    Responses,
+    Anthropic,
 }
 
 impl ProviderEntry {

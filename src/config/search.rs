@@ -16,6 +16,7 @@ fn binding(model: &ModelRef, module: ModuleName, address: Option<String>) -> Bin
             openai_base_url: address,
             anthropic_base_url: None,
             transport: Transport::Openai,
+            prefers_responses: false,
             output_cap_field: None,
             structured_output: None,
             models_dir: None,

@@ -40,17 +40,18 @@ fn ask(mcp: &mut Mcp, fields: &str, task: &str) -> Value {
 
 #[test]
 #[ignore = "needs llama.cpp"]
-fn a_real_server_answers_truncates_and_refuses_on_both_protocols() {
+fn a_real_server_answers_truncates_and_refuses_on_each_protocol() {
     let bench = Bench::echo();
     let (_server, url) = start(&bench, "512");
     let providers = json!([
         {"id": "A", "apiKeyEnv": "TEST_KEY", "models": ["*"], "openaiBaseUrl": format!("{url}/v1"), "structuredOutput": "json_schema"},
         {"id": "B", "apiKeyEnv": "TEST_KEY", "models": ["*"], "anthropicBaseUrl": url},
+        {"id": "C", "apiKeyEnv": "TEST_KEY", "models": ["*"], "openaiBaseUrl": format!("{url}/v1"), "preferTransport": "responses"},
         {"id": "Keyless", "models": ["*"], "openaiBaseUrl": format!("{url}/v1")},
     ]);
     bench.configure("providers.json", json!({"providers": providers}));
     let mut mcp = bench.mcp();
-    for model in ["model: 'A:smol'", "model: 'B:smol'"] {
+    for model in ["model: 'A:smol'", "model: 'B:smol'", "model: 'C:smol'"] {
         assert_has(&ask(&mut mcp, model, QUESTION)["outputs"]["a"]["text"], "Paris");
         let cut = ask(&mut mcp, &format!("{model}, max_output_tokens: 3"), QUESTION);
         assert_eq!((&cut["failed_code"], &cut["totals"]["output_tokens"]), (&json!("output_truncated"), &json!(3)));

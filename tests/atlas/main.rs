@@ -19,6 +19,7 @@ mod config;
 mod conformance;
 mod crashes;
 mod doctor;
+mod echoes;
 mod fixtures;
 mod fixtures_work;
 mod for_each;

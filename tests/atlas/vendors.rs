@@ -107,6 +107,44 @@ fn each_vendor_is_sent_its_own_cap_field_and_thinking_tier() {
 }
 
 #[test]
+fn a_temperature_or_no_thinking_is_left_out_where_the_model_would_refuse_it() {
+    assert_sent(
+        "openai",
+        &[
+            ("OpenAI:gpt-6-luna", "temperature: 0", CHAT, json!({"max_completion_tokens": 16384})),
+            (
+                "OpenAI:gpt-6-luna",
+                "temperature: 0, thinking: off",
+                CHAT,
+                json!({"max_completion_tokens": 16384, "temperature": 0.0, "reasoning_effort": "none"}),
+            ),
+            (
+                "OpenAI:gpt-6.1-sol",
+                "temperature: 0, thinking: off",
+                CHAT,
+                json!({"max_completion_tokens": 16384, "reasoning_effort": "low"}),
+            ),
+            ("OpenAI:gpt-4o", "temperature: 0", CHAT, json!({"max_completion_tokens": 16384, "temperature": 0.0})),
+            ("Anthropic:claude-sonnet-5-6", "temperature: 0", MESSAGES, json!({"max_tokens": 32000})),
+            (
+                "Anthropic:claude-haiku-4-5",
+                "temperature: 0",
+                MESSAGES,
+                json!({"max_tokens": 32000, "temperature": 0.0}),
+            ),
+            (
+                "Anthropic:claude-haiku-4-5-20251001",
+                "temperature: 0, thinking: low",
+                MESSAGES,
+                json!({"max_tokens": 32000, "thinking": {"type": "enabled", "budget_tokens": 1024}}),
+            ),
+        ],
+    );
+    let run = redirected(Seen::done, "openai").mcp().run(&single("model: 'Anthropic:claude-opus-5', temperature: 0"));
+    assert_has(&run["warnings"], "`temperature` was not sent");
+}
+
+#[test]
 fn structured_output_is_native_where_the_vendor_can_take_the_schema() {
     let schema = json!({"required": ["n"], "properties": {"n": {"type": "integer"}}, "additionalProperties": false, "type": "object"});
     let strict = json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema, "strict": true}});

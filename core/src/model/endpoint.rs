@@ -15,6 +15,8 @@ pub struct Endpoint {
     pub anthropic_base_url: Option<String>,
     #[serde(default)]
     pub transport: Transport,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prefers_responses: bool,
     pub output_cap_field: Option<OutputCapField>,
     pub structured_output: Option<StructuredOutput>,
     pub models_dir: Option<PathBuf>,
@@ -43,6 +45,7 @@ impl Endpoint {
         connection.openai_base_url.clone_from(&self.openai_base_url);
         connection.anthropic_base_url.clone_from(&self.anthropic_base_url);
         connection.transport = self.transport;
+        connection.prefers_responses = self.prefers_responses;
         connection.output_cap_field = self.output_cap_field;
         connection.structured_output = self.structured_output;
         connection

@@ -130,6 +130,9 @@ fn check_stop(stop: &Stop, answer: &str, reasoned: bool, cap: u32) -> Result<(),
             (FailureCode::OutputTruncated, reason)
         }
         Stop::Refused(words) => (FailureCode::Refused, format!("the model or its filter declined: {words}")),
+        Stop::Other(word) if word == "schema_enforcement_failed" => {
+            (FailureCode::SchemaMismatch, "the vendor could not hold the reply to the schema".to_owned())
+        }
         Stop::Other(word) => (
             FailureCode::BadResponse,
             format!("the reply stopped for the reason {}, which is not a finished answer", text::quote(word)),

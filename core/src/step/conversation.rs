@@ -36,6 +36,8 @@ pub struct OfferedTool {
 pub struct ToolCalls {
     pub calls: Vec<ToolCall>,
     reasoning_blocks: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    verbatim: Option<Value>,
 }
 
 impl ToolCalls {
@@ -45,7 +47,7 @@ impl ToolCalls {
         for (index, call) in calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty()) {
             call.id = format!("call_{turn}_{index}");
         }
-        Self { calls, reasoning_blocks: reply.reasoning_blocks.clone() }
+        Self { calls, reasoning_blocks: reply.reasoning_blocks.clone(), verbatim: reply.verbatim.clone() }
     }
 }
 
@@ -201,6 +203,7 @@ impl PastReply {
             reply.tool_calls = asked.calls;
             if self.is_own {
                 reply.reasoning_blocks = asked.reasoning_blocks;
+                reply.verbatim = asked.verbatim;
             }
         }
         let mut results = Vec::new();

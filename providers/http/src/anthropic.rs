@@ -1,11 +1,14 @@
 //! Anthropic's Messages protocol.
 
-use atlas_provider_sdk::{Message, Request, Role, StructuredOutput, Thinking, Transport};
+use atlas_provider_sdk::{Message, Request, Role, StructuredOutput, Thinking, ToolCall, Transport};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use crate::stream::Gathered;
 use crate::{Draft, schema, usage};
+
+/// The key in `verbatim` of a reply's blocks, in their order.
+const BLOCKS: &str = "anthropic_blocks";
 
 pub(crate) fn authorise(request: RequestBuilder, key: Option<&str>) -> RequestBuilder {
     key.into_iter()
@@ -18,12 +21,36 @@ fn blocks(message: &Message) -> Vec<Value> {
             json!({"type": "tool_result", "tool_use_id": id, "content": message.text, "is_error": message.is_error}),
         ];
     }
-    let text = (!message.text.trim().is_empty()).then(|| json!({"type": "text", "text": message.text}));
-    let calls = message
-        .tool_calls
-        .iter()
-        .map(|call| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": crate::arguments(call)}));
-    message.reasoning_blocks.iter().cloned().chain(text).chain(calls).collect()
+    as_it_came(message).unwrap_or_else(|| {
+        let text = (!message.text.trim().is_empty()).then(|| json!({"type": "text", "text": message.text}));
+        let calls = message.tool_calls.iter().map(|call| with_call(json!({"type": "tool_use"}), call));
+        message.reasoning_blocks.iter().cloned().chain(text).chain(calls).collect()
+    })
+}
+
+fn with_call(mut block: Value, call: &ToolCall) -> Value {
+    block["id"] = call.id.as_str().into();
+    block["name"] = call.name.as_str().into();
+    block["input"] = crate::arguments(call);
+    block
+}
+
+/// Signed thinking may stand between the calls, and is refused if it is moved. `None` unless the blocks account for
+/// the whole reply.
+fn as_it_came(message: &Message) -> Option<Vec<Value>> {
+    let mut calls = message.tool_calls.iter();
+    let mut text = String::new();
+    let mut blocks = Vec::new();
+    for block in message.verbatim.as_ref()?[BLOCKS].as_array()? {
+        let words = block["text"].as_str().filter(|_| block["type"] == "text");
+        text.extend(words);
+        if block["type"] == "tool_use" {
+            blocks.push(with_call(block.clone(), calls.next()?));
+        } else if words.is_none_or(|words| !words.trim().is_empty()) {
+            blocks.push(block.clone());
+        }
+    }
+    (calls.next().is_none() && text == message.text).then_some(blocks)
 }
 
 /// The results of one reply's calls, and whatever follows them, are one message from the user.
@@ -137,6 +164,11 @@ fn take_block(gathered: &mut Gathered, index: &Value, block: &Value) {
         "signature_delta" => gathered.extend_block("signature", &block["signature"]),
         "tool_use" => gathered.take_call(index, &block["id"], &block["name"], &block["input"]),
         "input_json_delta" => gathered.take_call(index, &Value::Null, &Value::Null, &block["partial_json"]),
+        _ => {}
+    }
+    match kind.strip_suffix("_delta") {
+        Some(field @ ("text" | "thinking" | "signature")) => gathered.extend_kept(BLOCKS, field, &block[field]),
+        None if !kind.is_empty() => gathered.keep(BLOCKS, block.clone()),
         _ => {}
     }
     if matches!(kind, "thinking" | "thinking_delta" | "redacted_thinking") {

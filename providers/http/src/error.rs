@@ -46,7 +46,10 @@ pub(crate) fn from_status(status: StatusCode, headers: &HeaderMap, body: &[u8]) 
     let detail = if status.is_redirection() {
         "redirects are not followed; put the final address in providers.json"
     } else {
-        message(&json["error"]).or(message(&json[0]["error"])).or(message(&json)).unwrap_or(body.trim())
+        [&json["error"], &json[0]["error"], &json["detail"]["error"], &json]
+            .into_iter()
+            .find_map(message)
+            .unwrap_or(body.trim())
     };
     let detail = if detail.is_empty() { status.canonical_reason().unwrap_or("no explanation") } else { detail };
     let reason = format!("HTTP {}: {detail}", status.as_u16());
@@ -71,10 +74,10 @@ pub(crate) fn from_object(error: &Value, has_reply_begun: bool) -> Failure {
     let code = &error["code"];
     let status = code.as_u64().or_else(|| code.as_str()?.parse().ok());
     let status = status.and_then(|status| u16::try_from(status).ok()).filter(|s| (400..600).contains(s));
-    let status = status.or(match error["type"].as_str() {
-        Some("invalid_request_error") => Some(400),
+    let status = status.or(match error["type"].as_str().filter(|kind| *kind != "error").or(code.as_str()) {
+        Some("invalid_request_error" | "invalid_prompt" | "context_length_exceeded") => Some(400),
         Some("authentication_error" | "permission_error") => Some(401),
-        Some("rate_limit_error") => Some(429),
+        Some("rate_limit_error" | "rate_limit_exceeded") => Some(429),
         Some("overloaded_error") => Some(529),
         _ => None,
     });
@@ -103,7 +106,8 @@ pub fn classify(status: u16, body: &str) -> FailureCode {
     match status {
         413 | 429 if limits::says_never_fits(&body) => FailureCode::RequestTooLarge,
         401 | 403 => FailureCode::Auth,
-        402 => FailureCode::OutOfCredit,
+        // Tavily's plan and pay-as-you-go limits are 432 and 433.
+        402 | 432 | 433 => FailureCode::OutOfCredit,
         408 => FailureCode::Timeout,
         429 => FailureCode::RateLimited,
         409 | 500.. => FailureCode::Unavailable,
@@ -123,6 +127,7 @@ mod tests {
             (403, r#"{"error":{"code":"AccountOverdueError"}}"#, FailureCode::OutOfCredit),
             (403, "forbidden", FailureCode::Auth),
             (400, r#"{"error":{"code":400,"type":"exceed_context_size_error"}}"#, FailureCode::BadRequest),
+            (432, "This request exceeds your plan's set usage limit.", FailureCode::OutOfCredit),
             (529, "<html>", FailureCode::Unavailable),
             (429, "You exceeded your current quota, please check your plan.", FailureCode::OutOfCredit),
             (429, "You exceeded your current quota. Please retry in 20s.", FailureCode::RateLimited),

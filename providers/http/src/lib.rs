@@ -6,6 +6,7 @@ mod error;
 mod limits;
 mod openai;
 mod provider;
+mod responses;
 mod schema;
 pub mod search;
 mod stream;

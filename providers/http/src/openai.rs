@@ -7,6 +7,11 @@ use serde_json::{Value, json};
 use crate::stream::Gathered;
 use crate::{Draft, schema, usage};
 
+/// Keys in `verbatim`: where the reply had its reasoning, OpenRouter's signed form of that, and Gemini's signatures.
+const REASONING_FIELD: &str = "chat_reasoning_field";
+const REASONING_DETAILS: &str = "chat_reasoning_details";
+const CALL_EXTRAS: &str = "chat_call_extras";
+
 pub(crate) fn authorise(request: RequestBuilder, key: Option<&str>) -> RequestBuilder {
     key.into_iter().fold(request, RequestBuilder::bearer_auth)
 }
@@ -22,11 +27,26 @@ fn turn(message: &Message, needs_reasoning: bool) -> Value {
         });
         turn["tool_calls"] = calls.collect();
     }
-    // Any server that sent its reasoning with a tool call gets it back.
-    if message.role == Role::Assistant
-        && (needs_reasoning || !(message.tool_calls.is_empty() || message.reasoning.is_empty()))
-    {
-        turn["reasoning_content"] = message.reasoning.as_str().into();
+    let came = message.verbatim.as_ref().unwrap_or(&Value::Null);
+    for extra in came[CALL_EXTRAS].as_array().into_iter().flatten() {
+        if let Some(call) = extra["call"].as_u64().and_then(|call| turn.get_mut("tool_calls")?.get_mut(call as usize)) {
+            call["extra_content"] = extra["extra_content"].clone();
+        }
+    }
+    if came[REASONING_DETAILS].is_array() {
+        turn["reasoning_details"] = came[REASONING_DETAILS].clone();
+    }
+    // Any server that sent its reasoning with a tool call gets it back, in the place where it had it.
+    let sent_reasoning = !message.tool_calls.is_empty() && !message.reasoning.is_empty();
+    if message.role == Role::Assistant && (needs_reasoning || sent_reasoning) {
+        match came[REASONING_FIELD].as_str() {
+            Some("content") => {
+                let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": message.reasoning}]});
+                let text = (!message.text.is_empty()).then(|| json!({"type": "text", "text": message.text}));
+                turn["content"] = [thinking].into_iter().chain(text).collect();
+            }
+            field => turn[field.unwrap_or("reasoning_content")] = message.reasoning.as_str().into(),
+        }
     }
     turn
 }
@@ -92,15 +112,53 @@ pub(crate) fn take(gathered: &mut Gathered, chunk: &Value) {
 
     let part = if choice["delta"].is_object() { &choice["delta"] } else { &choice["message"] };
     match &part["content"] {
-        Value::Array(blocks) => gathered
-            .text
-            .extend(blocks.iter().filter(|block| block["type"] == "text").filter_map(|block| block["text"].as_str())),
+        Value::Array(blocks) => blocks.iter().for_each(|block| take_content(gathered, block)),
         content => gathered.text.extend(content.as_str()),
     }
-    gathered.reasoning.extend(part["reasoning_content"].as_str().or(part["reasoning"].as_str()));
+    if let Some(field) = ["reasoning_content", "reasoning"].into_iter().find(|field| part[field].is_string()) {
+        take_reasoning(gathered, field, &part[field]);
+    }
+    for detail in part["reasoning_details"].as_array().into_iter().flatten() {
+        take_detail(gathered, detail);
+    }
     gathered.refusal.extend(part["refusal"].as_str());
     for call in part["tool_calls"].as_array().into_iter().flatten() {
         let function = &call["function"];
         gathered.take_call(&call["index"], &call["id"], &function["name"], &function["arguments"]);
+        if let Some(place) = gathered.call_count().checked_sub(1).filter(|_| !call["extra_content"].is_null()) {
+            gathered.keep(CALL_EXTRAS, json!({"call": place, "extra_content": call["extra_content"]}));
+        }
+    }
+}
+
+/// Mistral sends its reasoning as parts of the content.
+fn take_content(gathered: &mut Gathered, block: &Value) {
+    if block["type"] == "text" {
+        gathered.text.extend(block["text"].as_str());
+    }
+    for thought in block["thinking"].as_array().into_iter().flatten() {
+        take_reasoning(gathered, "content", &thought["text"]);
+    }
+}
+
+fn take_reasoning(gathered: &mut Gathered, field: &str, piece: &Value) {
+    let was_empty = gathered.reasoning.is_empty();
+    gathered.reasoning.extend(piece.as_str());
+    if was_empty && !gathered.reasoning.is_empty() {
+        gathered.verbatim[REASONING_FIELD] = field.into();
+    }
+}
+
+/// A detail's text comes in pieces, and its signature with the last. They must go back as one.
+fn take_detail(gathered: &mut Gathered, detail: &Value) {
+    gathered.saw_thinking = true;
+    let newest = gathered.verbatim.get(REASONING_DETAILS).and_then(|details| details.as_array()?.last());
+    let goes_on = newest.is_some_and(|newest| newest["type"] == detail["type"] && newest["index"] == detail["index"]);
+    if goes_on && detail["data"].is_null() {
+        for field in ["text", "summary", "signature"] {
+            gathered.extend_kept(REASONING_DETAILS, field, &detail[field]);
+        }
+    } else {
+        gathered.keep(REASONING_DETAILS, detail.clone());
     }
 }

@@ -11,7 +11,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
-use crate::{anthropic, client, limits, openai, stream};
+use crate::{anthropic, client, limits, openai, responses, stream};
 
 /// How a server departs from the plain protocols. Each default is what most compatible servers take.
 pub trait Vendor: Clone + Send + Sync + 'static {
@@ -27,8 +27,18 @@ pub trait Vendor: Clone + Send + Sync + 'static {
         OutputCapField::MaxTokens
     }
 
+    /// Whether chat completions would refuse this request, so that it must go to the Responses API.
+    fn needs_responses(&self, _request: &Request) -> bool {
+        false
+    }
+
     fn structured_output(&self, _transport: Transport) -> StructuredOutput {
         StructuredOutput::None
+    }
+
+    /// False if the model would refuse this request with a `temperature` in it.
+    fn takes_temperature(&self, _request: &Request) -> bool {
+        true
     }
 
     fn ask_to_think(&self, draft: &mut Draft<'_>, level: Thinking) {
@@ -105,6 +115,11 @@ impl<V: Vendor> HttpProvider<V> {
         needed.filter(|needed| self.base_url(*needed).is_some()).unwrap_or(self.connection.transport)
     }
 
+    fn uses_responses(&self, request: &Request) -> bool {
+        let is_wanted = self.connection.prefers_responses || self.vendor.needs_responses(request);
+        is_wanted && self.transport_for(request) == Transport::Openai
+    }
+
     fn open(&self, method: Method, transport: Transport, resource: &str) -> Result<RequestBuilder, Failure> {
         let base = self.base_url(transport).unwrap_or_default().trim_end_matches('/');
         let key = self.connection.key.as_deref();
@@ -126,6 +141,7 @@ impl<V: Vendor> HttpProvider<V> {
             StructuredOutput::None
         };
         let mut draft = match transport {
+            _ if self.uses_responses(request) => responses::draft(request, structured),
             Transport::Openai => {
                 let cap_field =
                     self.connection.output_cap_field.unwrap_or_else(|| self.vendor.output_cap_field(&request.model));
@@ -133,11 +149,18 @@ impl<V: Vendor> HttpProvider<V> {
             }
             Transport::Anthropic => anthropic::draft(request, structured),
         };
-        if let Some(temperature) = request.temperature {
-            draft.body["temperature"] = temperature.into();
+        match request.temperature {
+            Some(temperature) if self.vendor.takes_temperature(request) => {
+                draft.body["temperature"] = temperature.into()
+            }
+            Some(_) => draft.notes.push("`temperature` was not sent: this model refuses one".to_owned()),
+            None => {}
         }
         if let Some(level) = request.thinking {
             self.vendor.ask_to_think(&mut draft, level);
+        }
+        if self.uses_responses(request) {
+            responses::place_effort(&mut draft.body);
         }
         draft
     }
@@ -148,6 +171,7 @@ impl<V: Vendor> Provider for HttpProvider<V> {
     async fn call(&self, request: &Request, observer: Observer<'_>) -> Result<Reply, Failure> {
         let Draft { transport, body, notes, .. } = self.draft(request);
         let (resource, take): (_, stream::Take) = match transport {
+            _ if self.uses_responses(request) => ("responses", responses::take),
             Transport::Openai => ("chat/completions", openai::take),
             Transport::Anthropic => ("messages", anthropic::take),
         };
@@ -160,6 +184,9 @@ impl<V: Vendor> Provider for HttpProvider<V> {
         let response = client::send(post).await?;
         let quotas = limits::quotas(response.headers());
         let mut reply = stream::read_reply(response, take, observer).await?;
+        if self.uses_responses(request) {
+            responses::catch_unreported_cut(&mut reply, request);
+        }
         reply.quotas = quotas;
         reply.notes = notes;
         self.vendor.review(reply, sent)

@@ -90,10 +90,13 @@ pub(crate) struct Gathered {
     pub reasoning: String,
     pub refusal: String,
     pub reasoning_blocks: Vec<Value>,
+    /// Under the protocol's own key: what it needs to send this reply back as it came.
+    pub verbatim: Value,
     /// Each with the index that the stream gave it.
     calls: Vec<(Option<u64>, ToolCall)>,
     /// Of calls and signatures.
     other_bytes: usize,
+    kept_bytes: usize,
     finish_reason: Option<String>,
     pub usage: Option<Usage>,
     /// For a protocol that spreads its usage over several events.
@@ -146,6 +149,31 @@ impl Gathered {
         call.arguments.push_str(&piece);
     }
 
+    pub fn call_count(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// Adds to a list in `verbatim`.
+    pub fn keep(&mut self, list: &str, item: Value) {
+        self.kept_bytes += item.to_string().len();
+        match &mut self.verbatim[list] {
+            Value::Array(items) => items.push(item),
+            absent => *absent = Value::Array(vec![item]),
+        }
+    }
+
+    /// Adds text to a field of the newest item of such a list.
+    pub fn extend_kept(&mut self, list: &str, field: &str, piece: &Value) {
+        let newest = self.verbatim.get_mut(list).and_then(|items| items.as_array_mut()?.last_mut()?.as_object_mut());
+        if let Some((item, piece)) = newest.zip(piece.as_str()) {
+            self.kept_bytes += piece.len();
+            match item.entry(field).or_insert(Value::Null) {
+                Value::String(text) => text.push_str(piece),
+                absent => *absent = piece.into(),
+            }
+        }
+    }
+
     pub fn extend_block(&mut self, field: &str, piece: &Value) {
         if let (Some(Value::Object(block)), Some(piece)) = (self.reasoning_blocks.last_mut(), piece.as_str())
             && let Value::String(text) = block.entry(field).or_insert("".into())
@@ -180,10 +208,15 @@ impl Gathered {
             }
         })?;
         take(self, &chunk);
-        if let Some(error) = [&chunk["error"], &chunk["choices"][0]["error"]].into_iter().find(|e| !e.is_null()) {
+        let errors = [&chunk["error"], &chunk["choices"][0]["error"], &chunk["response"]["error"]];
+        if let Some(error) =
+            errors.into_iter().find(|error| !error.is_null()).or((chunk["type"] == "error").then_some(&chunk))
+        {
             return Err(error::from_object(error, self.bytes() > 0 || self.saw_thinking));
         }
-        if self.bytes() > REPLY_BYTES_MAX { Err(too_large()) } else { Ok(()) }
+        // What is kept holds the text again, and its framing.
+        let is_too_large = self.bytes() > REPLY_BYTES_MAX || self.kept_bytes > 2 * REPLY_BYTES_MAX;
+        if is_too_large { Err(too_large()) } else { Ok(()) }
     }
 
     fn finish(self, result: Result<(), Failure>) -> Result<Reply, Failure> {
@@ -212,7 +245,9 @@ impl Gathered {
             None => Stop::Complete,
             Some(reason) if COMPLETE.contains(&reason) => Stop::Complete,
             Some("tool_calls" | "tool_use") if !self.calls.is_empty() => Stop::Complete,
-            Some("length" | "max_tokens" | "model_length" | "model_context_window_exceeded") => Stop::Length,
+            Some("length" | "max_tokens" | "model_length" | "model_context_window_exceeded" | "max_output_tokens") => {
+                Stop::Length
+            }
             Some(reason @ ("content_filter" | "refusal")) => Stop::Refused(reason.to_owned()),
             Some(reason) => Stop::Other(reason.to_owned()),
         };
@@ -221,6 +256,7 @@ impl Gathered {
         reply.reasoning = self.reasoning;
         reply.usage = self.usage;
         reply.tool_calls = self.calls.into_iter().map(|(_, call)| call).collect();
+        reply.verbatim = Some(self.verbatim).filter(|kept| !kept.is_null() && !reply.tool_calls.is_empty());
         reply.reasoning_blocks = self.reasoning_blocks;
         Ok(reply)
     }

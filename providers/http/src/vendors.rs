@@ -1,8 +1,8 @@
 //! The protocols' own vendors, and any server that is compatible with them.
 
 use atlas_provider_sdk::{
-    ANY_MODEL, Description, LongInput, ModelInfo, OutputCapField, Rates, StructuredOutput, Thinking, ThinkingKind,
-    Transport,
+    ANY_MODEL, Description, LongInput, ModelInfo, OutputCapField, Rates, Request, StructuredOutput, Thinking,
+    ThinkingKind, Transport,
 };
 
 use crate::{Draft, Vendor};
@@ -30,6 +30,15 @@ fn rates(input: f64, cached_input: f64, output: f64, long_input: Option<LongInpu
 #[derive(Clone)]
 pub struct OpenAi;
 
+fn is_newest(model: &str) -> bool {
+    ["gpt-5.6", "gpt-6"].iter().any(|family| model.starts_with(family))
+}
+
+/// Of the newest models, only the small ones can be told not to reason.
+fn is_without_reasoning(request: &Request) -> bool {
+    request.thinking == Some(Thinking::Off) && request.model.contains("luna")
+}
+
 impl Vendor for OpenAi {
     fn describe(&self) -> Description {
         let long_input = Some(LongInput { above_tokens: 272_000, input_percent: 200, output_percent: 150 });
@@ -52,14 +61,26 @@ impl Vendor for OpenAi {
         OutputCapField::MaxCompletionTokens
     }
 
+    /// In chat completions the newest models call tools only with no reasoning.
+    fn needs_responses(&self, request: &Request) -> bool {
+        is_newest(&request.model) && !request.tools.is_empty() && !is_without_reasoning(request)
+    }
+
+    fn takes_temperature(&self, request: &Request) -> bool {
+        !is_newest(&request.model) || is_without_reasoning(request)
+    }
+
     fn structured_output(&self, _transport: Transport) -> StructuredOutput {
         StructuredOutput::JsonSchema
     }
 
     fn ask_to_think(&self, draft: &mut Draft<'_>, level: Thinking) {
+        if level == Thinking::Off && is_newest(&draft.request.model) && !is_without_reasoning(draft.request) {
+            draft.notes.push("`thinking: off` was sent as the lowest effort: this model always thinks".to_owned());
+            return draft.ask_to_think(Thinking::Low);
+        }
         draft.ask_to_think(level);
-        let knows_xhigh = ["gpt-5.6", "gpt-6"].iter().any(|family| draft.request.model.starts_with(family));
-        if level == Thinking::Xhigh && knows_xhigh && draft.transport == Transport::Openai {
+        if level == Thinking::Xhigh && is_newest(&draft.request.model) && draft.transport == Transport::Openai {
             draft.body["reasoning_effort"] = level.as_str().into();
         }
     }
@@ -83,6 +104,7 @@ impl Vendor for Anthropic {
             ("claude-sonnet-5", rates(2.0, 0.2, 10.0, None), Effort, 1_000_000),
             ("claude-haiku-5-5", rates(0.1, 0.01, 0.5, haiku_long_input), Effort, 1_000_000),
             ("claude-haiku-4-5", rates(1.0, 0.1, 5.0, None), Budget, 200_000),
+            ("claude-haiku-4-5-20251001", rates(1.0, 0.1, 5.0, None), Budget, 200_000),
         ];
         let priced = priced.map(|(name, price, thinking, context)| ModelInfo::new(name, price, thinking, context));
         // Models from 4.6 on take an effort, and the newest refuse a budget.
@@ -96,6 +118,13 @@ impl Vendor for Anthropic {
         description.models = priced.into_iter().chain([others]).collect();
         description.prices_as_of = Some(PRICES_AS_OF.to_owned());
         description
+    }
+
+    /// Models from Claude 5 on take none, and earlier ones take none while they think.
+    fn takes_temperature(&self, request: &Request) -> bool {
+        let generation = request.model.split('-').find_map(|part| part.parse::<u32>().ok());
+        let is_thinking = request.thinking.is_some_and(|level| level != Thinking::Off);
+        generation.is_none_or(|generation| generation < 5) && !is_thinking
     }
 
     fn structured_output(&self, _transport: Transport) -> StructuredOutput {

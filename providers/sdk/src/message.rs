@@ -42,13 +42,15 @@ impl Request {
 pub struct Message {
     pub role: Role,
     pub text: String,
-    /// These three are an assistant's earlier `Reply`, given back.
+    /// These four are an assistant's earlier `Reply`, given back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reasoning: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasoning_blocks: Vec<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verbatim: Option<serde_json::Value>,
     /// The call that a tool's message answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
@@ -65,6 +67,7 @@ impl Message {
             tool_calls: Vec::new(),
             reasoning: String::new(),
             reasoning_blocks: Vec::new(),
+            verbatim: None,
             tool_call_id: None,
             is_error: false,
         }
@@ -136,6 +139,10 @@ pub struct Reply {
     /// Signed reasoning, which the vendor wants back unchanged with the tools' results.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasoning_blocks: Vec<serde_json::Value>,
+    /// Whatever else the provider needs in order to send a reply with tool calls back as it came. Only the model that
+    /// wrote the reply is given it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verbatim: Option<serde_json::Value>,
     /// The vendor's rate limits, by which the engine paces later requests.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quotas: Vec<crate::Quota>,

@@ -124,6 +124,9 @@ pub struct Connection {
     pub anthropic_base_url: Option<String>,
     /// The protocol to use where both would do. The provider has its address, if it has any.
     pub transport: Transport,
+    /// On OpenAI's protocol, use the Responses API and not chat completions.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub prefers_responses: bool,
     pub output_cap_field: Option<OutputCapField>,
     pub structured_output: Option<StructuredOutput>,
     /// For a module that runs a program.

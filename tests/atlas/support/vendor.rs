@@ -305,7 +305,9 @@ fn receive(socket: &TcpStream, record: &Record) -> Option<Seen> {
             .map_or(body["query"].clone(), |(_, query)| json!(query));
         (body["model"], body["messages"]) = (json!("search"), json!([{"role": "user", "content": query}]));
     }
-    if body["input"].is_array() {
+    if head.split(' ').nth(1)?.ends_with("/responses") {
+        body["messages"] = body["input"].clone();
+    } else if body["input"].is_array() {
         body["messages"] = json!([{"role": "user", "content": "embed"}]);
     }
     let content = &body["messages"]
