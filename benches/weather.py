@@ -1,7 +1,7 @@
 """A job of 500 items at default settings, against rate limits, an outage and broken connections.
 
 It prints the time over the least that the weather allows, and the refused requests for each item, beside the official
-OpenAI Python SDK with its own retries at the same concurrency. The cases run side by side, for about ten minutes.
+OpenAI Python SDK with its own retries at the same concurrency. The long cases run side by side, for about twelve minutes.
 Usage: weather.py [WORDS]    Only the cases whose names hold these words.
 """
 
@@ -28,6 +28,8 @@ nodes:
 TIME_RATIO_MAX, REFUSALS_MAX = 1.15, 0.2
 # So that one case's first burst does not slow another's.
 STAGGER_S = 2
+# A case this short is run alone, since another's work would show in its time.
+ALONE_BELOW_S = 15
 
 
 def cases() -> dict[str, Weather]:
@@ -103,19 +105,28 @@ def has_missed(weather: Weather, result: Result) -> bool:
 
 async def main() -> int:
     chosen = {name: weather for name, weather in cases().items() if " ".join(sys.argv[1:]) in name}
-    # The SDK takes much more of the processor, so it begins once Atlas's quickest cases are over.
-    sdk_begins_s = STAGGER_S * len(chosen) + 15
+    results: dict[str, tuple[Result, Result]] = {}
+    for name, weather in chosen.items():
+        if weather.least_time(ITEMS, CONCURRENCY) < ALONE_BELOW_S:
+            results[name] = (await measure(weather, True, 0), await measure(weather, False, 0))
+    long = [name for name in chosen if name not in results]
+    # The SDK takes much more of the processor, so it begins once Atlas's shorter cases are over.
+    sdk_begins_s = STAGGER_S * len(long) + 60
     pairs = [
-        asyncio.gather(measure(weather, True, STAGGER_S * index), measure(weather, False, sdk_begins_s + STAGGER_S * index))
-        for index, weather in enumerate(chosen.values())
+        asyncio.gather(
+            measure(chosen[name], True, STAGGER_S * index),
+            measure(chosen[name], False, sdk_begins_s + 2 * STAGGER_S * index),
+        )
+        for index, name in enumerate(long)
     ]
-    results = await asyncio.gather(*pairs)
+    results.update(zip(long, await asyncio.gather(*pairs), strict=True))
     print(f"OpenAI SDK {version('openai')}\n")
     print("| Weather | Least time | Atlas: done | time | refused | SDK: done | time | refused |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    for name, (atlas, sdk) in zip(chosen, results, strict=True):
+    for name in chosen:
+        atlas, sdk = results[name]
         print(f"| {name} | {atlas.least_s:.0f} s | {atlas.cells()} | {sdk.cells()} |")
-    missed = [name for name, (atlas, _) in zip(chosen, results, strict=True) if has_missed(chosen[name], atlas)]
+    missed = [name for name in chosen if has_missed(chosen[name], results[name][0])]
     print(f"\nMissed: {'; '.join(missed)}" if missed else "\nEvery case is within its bounds.")
     return 1 if missed else 0
 

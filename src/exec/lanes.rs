@@ -132,6 +132,11 @@ impl Permits {
         }
     }
 
+    /// For when the call that these are for is about to be sent.
+    pub fn leave(&self) {
+        self.departure.iter().for_each(Departure::leave);
+    }
+
     /// Lets later calls learn from the one that these were for.
     pub fn tell_pacer(&mut self, feedback: Feedback<'_>) {
         if let Some(departure) = &mut self.departure {

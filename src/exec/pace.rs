@@ -91,6 +91,12 @@ impl Caller {
 }
 
 impl Departure {
+    pub fn leave(&self) {
+        if let Some(ticket) = self.ticket {
+            locked(&self.pace.pacer).note_leaving(self.pace.began.elapsed(), ticket);
+        }
+    }
+
     pub fn tell(&mut self, feedback: Feedback<'_>) {
         if let Some(ticket) = self.ticket.take() {
             locked(&self.pace.pacer).hear(self.pace.began.elapsed(), ticket, feedback);

@@ -95,6 +95,7 @@ impl ActiveStep {
         let queued = given_up.run_until_cancelled(Box::pin(self.queue_and_record(claim, prepare)));
         let admitted = self.unless_stopped(queued).await?.ok_or(Setback::AskAgain)??;
         self.context.journal.commit().await?;
+        admitted.permits.leave();
         Ok(admitted)
     }
 

@@ -29,7 +29,7 @@ struct Hold {
 impl Hold {
     /// One long closure may have been a spell of trouble, so it takes a second to show a minute's limit.
     const NONE: Self = Self { requests: 0, time: Duration::ZERO };
-    const NEW: Self = Self { requests: 12, time: Duration::from_secs(12) };
+    const NEW: Self = Self { requests: 12, time: Duration::from_secs(15) };
     /// For a limit that an earlier look has borne out.
     const PROVEN: Self = Self { requests: 30, time: Duration::from_secs(30) };
     const PROVEN_MINUTE: Self = Self { requests: 30, time: Duration::from_secs(90) };

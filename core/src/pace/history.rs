@@ -102,6 +102,12 @@ impl History {
         ticket
     }
 
+    pub fn postpone(&mut self, ticket: Ticket, now: Duration) {
+        if let Ok(index) = self.taken.binary_search_by_key(&ticket.serial(), |taken| taken.serial()) {
+            self.taken[index].sent = now;
+        }
+    }
+
     pub fn strike_out(&mut self, ticket: Ticket) {
         if let Ok(index) = self.taken.binary_search_by_key(&ticket.serial(), |taken| taken.serial()) {
             self.taken.remove(index);

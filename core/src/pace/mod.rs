@@ -127,6 +127,11 @@ impl Pacer {
         ticket
     }
 
+    /// A request is let go before its start is on disk. The vendor counts it from when it really leaves.
+    pub fn note_leaving(&mut self, now: Duration, ticket: Ticket) {
+        self.history.postpone(ticket, now);
+    }
+
     pub fn hear(&mut self, now: Duration, ticket: Ticket, feedback: Feedback<'_>) {
         let is_probe = self.closure.as_ref().is_some_and(|closure| closure.is_probe(ticket));
         match feedback {
