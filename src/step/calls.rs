@@ -88,7 +88,7 @@ impl ActiveStep {
         }
         let shown = self.with_state(|state| Some(state.start.as_ref()?.stored().to_vec())).unwrap_or_default();
         let system_bytes = self.step.spec.work.system().map_or(0, |system| system.len() as u64);
-        system_bytes + self.context.journal.artifacts.artifacts.bytes(shown)
+        system_bytes.saturating_add(self.context.journal.artifacts.artifacts.bytes(shown))
     }
 
     async fn prepare_call(&self, queued: &CallTask) -> Result<Bid<PreparedCall>, Setback> {

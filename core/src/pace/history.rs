@@ -83,6 +83,8 @@ impl Ticket {
 impl History {
     /// Its output is taken to be like that of the replies before it.
     pub fn cost_of(&self, input_tokens: u64) -> Cost {
+        // A vendor can report any count, and these are added up.
+        let input_tokens = input_tokens.min(u32::MAX.into());
         Cost { requests: 1, input_tokens, output_tokens: self.typical_output_tokens.unwrap_or(0) }
     }
 
