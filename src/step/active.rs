@@ -25,6 +25,8 @@ pub(super) struct ActiveStep {
     /// The earlier run's result that stands in for it, if there is one.
     pub kept: Option<Kept>,
     pub tools: Option<ToolRequest>,
+    /// The size of its projection, once it has one.
+    pub shown_bytes: u64,
 }
 
 /// Why an action was not carried through.

@@ -86,9 +86,8 @@ impl ActiveStep {
         if let Some(usage) = last_sent {
             return usage.input_tokens.saturating_mul(BYTES_PER_TOKEN);
         }
-        let shown = self.with_state(|state| Some(state.start.as_ref()?.stored().to_vec())).unwrap_or_default();
         let system_bytes = self.step.spec.work.system().map_or(0, |system| system.len() as u64);
-        system_bytes.saturating_add(self.context.journal.artifacts.artifacts.bytes(shown))
+        system_bytes.saturating_add(self.shown_bytes)
     }
 
     async fn prepare_call(&self, queued: &CallTask) -> Result<Bid<PreparedCall>, Setback> {
@@ -115,7 +114,7 @@ impl ActiveStep {
         let bytes = match &task.prompt {
             Prompt::WebSearch(_) => 0,
             Prompt::Conversation(conversation) => match &conversation.entries[..] {
-                [ConversationEntry::Projection(only)] => artifacts.bytes(only.artifacts().iter().copied()),
+                [ConversationEntry::Projection(_)] => self.shown_bytes,
                 // A longer conversation may be large whatever its projection is.
                 _ => u64::MAX,
             },

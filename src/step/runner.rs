@@ -24,7 +24,7 @@ pub enum StepEnd {
 
 /// `supplied` is needed only if the step has not begun.
 pub async fn run_step(context: Arc<RunContext>, step: Step, supplied: Supplied) -> StepEnd {
-    let mut active = ActiveStep { context: context.clone(), step, kept: None, tools: None };
+    let mut active = ActiveStep { context: context.clone(), step, kept: None, tools: None, shown_bytes: 0 };
     active.run(supplied).await.unwrap_or_else(|breakdown| {
         context.break_down(breakdown);
         StepEnd::Parked(ParkReason::Halted)
@@ -56,7 +56,9 @@ impl ActiveStep {
     ) -> Result<StepEnd, Setback> {
         Box::pin(self.check_inherited_start()).await?;
         loop {
-            Box::pin(self.load_tool_request()).await?;
+            if self.step.spec.work.tools().is_some() {
+                Box::pin(self.load_tool_request()).await?;
+            }
             let acted = match self.next_action() {
                 Action::Finish(conclusion) => {
                     return Ok(StepEnd::Finished(self.context.conclude(&self.step.id, *conclusion)?.into()));
@@ -104,8 +106,8 @@ impl ActiveStep {
         let Some(start) = self.with_state(|state| state.start.clone()) else { return Ok(()) };
         self.look_for_earlier_result(&start, None);
         let artifacts = self.context.journal.folder.artifacts();
-        let bytes = artifacts.bytes(start.stored().iter().copied());
-        blocking_if_large(bytes, move || artifacts.read_projection(&start).map(drop)).await
+        self.shown_bytes = artifacts.bytes(start.stored().iter().copied());
+        blocking_if_large(self.shown_bytes, move || artifacts.read_projection(&start).map(drop)).await
     }
 
     async fn begin(&mut self, supplied: Supplied) -> Result<(), Setback> {
@@ -128,8 +130,9 @@ impl ActiveStep {
         let bytes = input_bytes.fold(self.step.spec.prompt.len() as u64, u64::saturating_add);
         let context = self.context.clone();
         let step = self.step.clone();
-        let (start, first_release_key) =
+        let Begun { start, first_release_key, shown_bytes } =
             blocking_if_large(bytes, move || record_start(&context, &step, &supplied, &tools)).await?;
+        self.shown_bytes = shown_bytes;
         self.look_for_earlier_result(&start, first_release_key);
         Ok(())
     }
@@ -171,13 +174,20 @@ impl ActiveStep {
     }
 }
 
-/// Projects a step's inputs, and stores all that it is shown. Also gives the key that the first release had for it. This blocks.
+struct Begun {
+    start: StepStart,
+    /// The key that the first release had for it.
+    first_release_key: Option<Digest>,
+    shown_bytes: u64,
+}
+
+/// Projects a step's inputs, and stores all that it is shown. This blocks.
 fn record_start(
     context: &RunContext,
     step: &Step,
     supplied: &Supplied,
     tools: &[OfferedTool],
-) -> Result<(StepStart, Option<Digest>), Setback> {
+) -> Result<Begun, Setback> {
     let Step { id, spec, .. } = step;
     let store = &context.journal.artifacts;
     let projected = project(spec, supplied, &store.selections, |digest| store.artifacts.read(digest));
@@ -206,5 +216,5 @@ fn record_start(
         workspace: supplied.workspace.clone(),
     };
     context.journal.append(Event::StepStarted { step: id.clone(), start: start.clone() })?;
-    Ok((start, projection.first_release_key))
+    Ok(Begun { start, first_release_key: projection.first_release_key, shown_bytes: projection.text.len() as u64 })
 }
