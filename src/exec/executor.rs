@@ -32,7 +32,7 @@ pub enum AttemptReport {
 #[async_trait]
 pub trait Executor: Send + Sync {
     /// Free set-up that must not count against the call's timeout, such as a download.
-    async fn prepare_call(&self, task: &CallTask) -> Result<(), Failure>;
+    async fn prepare_call(&self, step: &StepId, model: &ModelRef) -> Result<(), Failure>;
     async fn call(&self, task: &CallTask, request: &Request) -> CallReport;
 
     /// The definitions of the tools that these names stand for.

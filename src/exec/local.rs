@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use atlas_core::model::ModelRef;
-use atlas_core::run::{Baseline, FailedCode, RunFailure};
+use atlas_core::run::{Baseline, FailedCode, RunFailure, StepId};
 use atlas_core::step::OfferedTool;
 use atlas_core::step::task::{AttemptId, CallReport, CallTask, Launch, ProcessTask, Prompt, ToolReport, ToolTask};
 use atlas_provider_sdk::{Billing, Failure, FailureCode, Message, Provider, Relayed, Request, Role, async_trait};
@@ -59,9 +59,9 @@ impl LocalExecutor {
 
 #[async_trait]
 impl Executor for LocalExecutor {
-    async fn prepare_call(&self, task: &CallTask) -> Result<(), Failure> {
-        let observer = |activity| (self.watcher)(&task.attempt.step, activity);
-        self.provider(&task.binding.model)?.prepare(&task.binding.model.model, &observer).await
+    async fn prepare_call(&self, step: &StepId, model: &ModelRef) -> Result<(), Failure> {
+        let observer = |activity| (self.watcher)(step, activity);
+        self.provider(model)?.prepare(&model.model, &observer).await
     }
 
     async fn call(&self, task: &CallTask, request: &Request) -> CallReport {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use atlas_core::pace::{Feedback, Hindrance, Pacer, Ticket, Turn};
+use atlas_core::pace::{Feedback, Hindrance, Pacer, Ticket, Turn, WaitsOut};
 use tokio::sync::{MutexGuard, Notify};
 use tokio::time::Instant;
 
@@ -23,8 +23,7 @@ pub struct Caller {
     pub pace: Arc<Pace>,
     /// An estimate of its input.
     pub tokens: u64,
-    /// What it keeps to the pacer for. For anything else it leaves at once.
-    pub waits_out: [Option<Hindrance>; 2],
+    pub waits_out: WaitsOut,
 }
 
 /// The model takes no calls for now. The step's machine decides what to do about that.
@@ -58,11 +57,7 @@ impl Pace {
 impl Caller {
     fn turn(&self, pacer: &mut Pacer) -> Turn {
         let (hindrance, _) = pacer.closure();
-        if self.waits_out.contains(&Some(hindrance)) {
-            pacer.turn(self.pace.began.elapsed(), self.tokens)
-        } else {
-            Turn::Now
-        }
+        if self.waits_out.includes(hindrance) { pacer.turn(self.pace.began.elapsed(), self.tokens) } else { Turn::Now }
     }
 
     /// If it had to stand in line, it keeps the head of the line until the guard is dropped.

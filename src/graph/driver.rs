@@ -47,7 +47,7 @@ impl World for LiveWorld<'_> {
     }
 
     fn size(&self, digest: Digest) -> u64 {
-        self.context.journal.artifacts.artifacts.size(digest).unwrap_or(0)
+        self.context.journal.artifacts.size(digest).unwrap_or(0)
     }
 
     fn put(&mut self, bytes: Vec<u8>) -> Stored<Digest> {

@@ -122,7 +122,11 @@ impl Replay {
                 Outcome::Succeeded(result) => Ok(artifacts.read_text(result.accepted.output)?),
                 Outcome::ChangesRequested { changes } => Ok(artifacts.read_text(changes)?),
                 Outcome::SoftFailed { failure, .. } if failure.code == FailedCode::UnknownTool => {
-                    self.end = Some(Err(ScriptFault::new(failure.code, format!("{id}: {}", failure.reason))));
+                    self.end = Some(Err(ScriptFault::of_uncaught_call(
+                        &id,
+                        failure.code,
+                        format!("{id}: {}", failure.reason),
+                    )));
                     break;
                 }
                 Outcome::SoftFailed { failure, .. } | Outcome::Failed { failure } => Err(failure),

@@ -3,20 +3,25 @@
 use atlas_core::problem::Path;
 
 use atlas_core::problem::{Code, Position, Problem};
-use atlas_core::run::{FailedCode, RunFailure};
+use atlas_core::run::{FailedCode, RunFailure, StepId};
 
 #[derive(Clone, Debug)]
 pub struct ScriptFault {
     pub code: FailedCode,
     reason: String,
     position: Option<Position>,
+    uncaught_call: Option<Box<StepId>>,
     /// It is a mistake whatever the models answer.
     pub is_certain: bool,
 }
 
 impl ScriptFault {
     pub(super) fn new(code: FailedCode, reason: impl Into<String>) -> Self {
-        Self { code, reason: reason.into(), position: None, is_certain: false }
+        Self { code, reason: reason.into(), position: None, uncaught_call: None, is_certain: false }
+    }
+
+    pub(super) fn of_uncaught_call(call: &StepId, code: FailedCode, reason: impl Into<String>) -> Self {
+        Self { uncaught_call: Some(call.clone().into()), ..Self::new(code, reason) }
     }
 
     pub(super) fn of_problem(problem: &Problem) -> Self {
@@ -33,7 +38,8 @@ impl ScriptFault {
 
     pub(super) fn failure(&self) -> RunFailure {
         let place = self.position.map(|at| format!(" (line {}, column {})", at.line, at.column)).unwrap_or_default();
-        RunFailure::new(self.code, format!("{}{place}", self.reason))
+        let failure = RunFailure::new(self.code, format!("{}{place}", self.reason));
+        RunFailure { uncaught_call: self.uncaught_call.clone(), ..failure }
     }
 
     pub fn problem(&self) -> Problem {

@@ -48,7 +48,7 @@ pub struct RunningScript {
     namer: Namer,
     /// The number by which the script knows each call that it has not been answered.
     waiting: HashMap<StepId, u32>,
-    failures: HashMap<u32, FailedCode>,
+    failures: HashMap<u32, (StepId, FailedCode)>,
     promises_report: bool,
     reports: usize,
     remarks: usize,
@@ -130,7 +130,7 @@ impl RunningScript {
                 Delivery::Answered { call, text }
             }
             Err(RunFailure { code, reason, .. }) => {
-                self.failures.insert(call, code);
+                self.failures.insert(call, (step.clone(), code));
                 Delivery::Failed { call, code: code.to_string(), message: format!("{step}: {reason}") }
             }
         };
@@ -256,9 +256,9 @@ impl RunningScript {
     ) -> Result<String, ScriptFault> {
         let position = self.source.locate(&stack);
         if let End::Threw { message, call: Some(call) } = &what
-            && let Some(&code) = self.failures.get(call)
+            && let Some((step, code)) = self.failures.get(call)
         {
-            return Err(ScriptFault::new(code, message.trim_start_matches("Error: ")).at(position));
+            return Err(ScriptFault::of_uncaught_call(step, *code, message.trim_start_matches("Error: ")).at(position));
         }
         let text = what.result(false).map_err(|fault| fault.at(position))?;
         if text.len() > ARTIFACT_BYTES_MAX {

@@ -242,6 +242,16 @@ impl System for ProcessSystem {
         Ok(Box::new(Cursor::new(rest)))
     }
 
+    /// In two steps, so that a mishap can leave it empty.
+    fn create(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
+        if self.size(file).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        self.change()?.create(file)?;
+        self.change()?.entry(file)?.bytes = bytes.to_vec();
+        Ok(())
+    }
+
     fn replace(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
         *self.change()?.create(file)? = Entry { bytes: bytes.to_vec(), ..Entry::default() };
         Ok(())

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use atlas_core::model::{Binding, ModelRef};
 use atlas_core::problem::Problem;
-use atlas_core::run::{Baseline, RunFailure, RunId};
+use atlas_core::run::{Baseline, RunFailure, RunId, StepId};
 use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessTask, ToolReport, ToolTask};
 use atlas_core::step::{Fingerprints, OfferedTool};
 use atlas_core::workflow::{Node, Plan};
@@ -155,8 +155,8 @@ struct WatchedExecutor {
 
 #[async_trait]
 impl Executor for WatchedExecutor {
-    async fn prepare_call(&self, task: &CallTask) -> std::result::Result<(), Failure> {
-        self.local.prepare_call(task).await
+    async fn prepare_call(&self, step: &StepId, model: &ModelRef) -> std::result::Result<(), Failure> {
+        self.local.prepare_call(step, model).await
     }
 
     async fn call(&self, task: &CallTask, request: &Request) -> CallReport {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use atlas_core::model::ModelRef;
+use atlas_core::pace::Feedback;
 use atlas_core::run::{RunFailure, RunState, StepState};
 use atlas_core::step::machine::{self, Action, Facts};
 use atlas_core::step::{Patience, Prospect, ToolRequest, model_sign};
+use atlas_provider_sdk::Failure;
 use jiff::Timestamp;
 
 use super::context::{Abort, Breakdown, RunContext};
@@ -130,6 +132,18 @@ impl ActiveStep {
     /// Whether work that is on record, but has not begun, must not begin after all.
     pub fn is_called_off(&self) -> bool {
         self.context.aborted.is_cancelled() || self.step.scope.is_interrupted()
+    }
+
+    /// What the pacer should hear of a failed call. A few bad requests must not close the way to a model that answers the rest.
+    pub fn feedback_on<'a>(&self, failure: &'a Failure, model: &ModelRef) -> Feedback<'a> {
+        let is_failing_alone = |run: &RunState| {
+            let both = run.weather.get(model).zip(run.steps.get(&self.step.id));
+            both.is_some_and(|(weather, step)| weather.singles_out(&step.passing_failures(model)))
+        };
+        match Feedback::of_failure(failure) {
+            Feedback::Failed { .. } if self.context.journal.with_state(is_failing_alone) => Feedback::Void,
+            feedback => feedback,
+        }
     }
 
     /// Lets other steps learn from the attempt or call that this one has just recorded.

@@ -3,7 +3,6 @@
 
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
-use atlas_core::pace::Hindrance;
 use atlas_core::run::{CallEnd, CallStart, CapOwner, Event, ProcessStart, RunState};
 use atlas_core::step::budget::{self, Budget, Grant, Need};
 use atlas_core::workflow::Cap;
@@ -145,10 +144,7 @@ impl ActiveStep {
         let caller = Caller {
             pace: lane.pace(&model.model),
             tokens: claim.input_bytes / BYTES_PER_TOKEN,
-            waits_out: self.context.journal.with_state(|run| {
-                [Hindrance::Limit, Hindrance::Outage]
-                    .map(|hindrance| self.patience().waits_out(hindrance, run, model).then_some(hindrance))
-            }),
+            waits_out: self.context.journal.with_state(|run| self.patience().waits_out(run, model)),
         };
         Permits::take_in_turn(&equipment.dispatcher, &lane, &caller, slots).await?.map_err(|Closed| Setback::AskAgain)
     }

@@ -27,19 +27,12 @@ struct PreparedCall {
 impl ActiveStep {
     /// Thousands of these may be in flight, so what is large or brief is boxed.
     pub async fn make_call(&self, task: Box<CallTask>) -> Result<Permits, Setback> {
-        let binding = &task.binding;
-        let output_cap = self.step.spec.output_cap(binding);
-        let is_own_work = matches!(task.prompt, Prompt::Conversation(_));
-        let floor = binding.price.filter(|_| is_own_work).map(|price| budget::reservation(&price, 0, output_cap));
-        let claim = Claim {
-            model: Some(binding.model.clone()),
-            input_bytes: if is_own_work { self.input_bytes_roughly() } else { 0 },
-            takes_slot: true,
-            reserves_at_least: floor.unwrap_or_default(),
-            given_up: None,
-        };
+        let claim = self.claim_for(&task);
+        // The task is made afresh once it is admitted, so a call in the queue holds only its model's name.
+        let model = task.binding.model.clone();
+        drop(task);
         let Admitted { prepared, mut permits, reservation } =
-            self.admit(claim, || Box::pin(self.prepare_call(&task))).await?;
+            self.admit(claim, || Box::pin(self.prepare_call(&model))).await?;
         let Some(reservation) = reservation else { return Ok(permits) };
         if self.is_called_off() {
             reservation.cancel()?;
@@ -55,10 +48,7 @@ impl ActiveStep {
             Ok(report) => {
                 permits.tell_pacer(match &report.result {
                     Ok(reply) => Feedback::of_answer(&reply.quotas, reply.usage),
-                    Err(failure) => match Feedback::of_failure(failure) {
-                        Feedback::Failed { .. } if self.is_failing_alone(&task.binding.model) => Feedback::Void,
-                        feedback => feedback,
-                    },
+                    Err(failure) => self.feedback_on(failure, &model),
                 });
                 Box::pin(self.record_call(reservation, task, request, report)).await?;
             }
@@ -70,12 +60,18 @@ impl ActiveStep {
         Ok(permits)
     }
 
-    /// A few bad requests must not close the way to a model that answers the rest.
-    fn is_failing_alone(&self, model: &ModelRef) -> bool {
-        self.context.journal.with_state(|run| {
-            let both = run.weather.get(model).zip(run.steps.get(&self.step.id));
-            both.is_some_and(|(weather, step)| weather.singles_out(&step.passing_failures(model)))
-        })
+    fn claim_for(&self, task: &CallTask) -> Claim {
+        let binding = &task.binding;
+        let output_cap = self.step.spec.output_cap(binding);
+        let is_own_work = matches!(task.prompt, Prompt::Conversation(_));
+        let floor = binding.price.filter(|_| is_own_work).map(|price| budget::reservation(&price, 0, output_cap));
+        Claim {
+            model: Some(binding.model.clone()),
+            input_bytes: if is_own_work { self.input_bytes_roughly() } else { 0 },
+            takes_slot: true,
+            reserves_at_least: floor.unwrap_or_default(),
+            given_up: None,
+        }
     }
 
     /// Without reading the request: what the step was shown, or what its last call sent if it has made one.
@@ -90,11 +86,11 @@ impl ActiveStep {
         system_bytes.saturating_add(self.shown_bytes)
     }
 
-    async fn prepare_call(&self, queued: &CallTask) -> Result<Bid<PreparedCall>, Setback> {
-        let readiness = self.executor().prepare_call(queued).await;
+    async fn prepare_call(&self, model: &ModelRef) -> Result<Bid<PreparedCall>, Setback> {
+        let readiness = self.executor().prepare_call(&self.step.id, model).await;
         // While it queued, mail may have come, time run short, or its model's breaker opened.
         let task = match self.next_action() {
-            Action::Attempt(Task::Call(task)) if task.binding.model == queued.binding.model => task,
+            Action::Attempt(Task::Call(task)) if task.binding.model == *model => task,
             _ => return Err(Setback::AskAgain),
         };
         let (task, request) = self.read_request(task).await?;
@@ -110,7 +106,7 @@ impl ActiveStep {
     }
 
     async fn read_request(&self, task: Box<CallTask>) -> Stored<(Box<CallTask>, Box<Request>)> {
-        let artifacts = self.context.journal.folder.artifacts();
+        let store = self.context.journal.artifacts.clone();
         let bytes = match &task.prompt {
             Prompt::WebSearch(_) => 0,
             Prompt::Conversation(conversation) => match &conversation.entries[..] {
@@ -119,7 +115,8 @@ impl ActiveStep {
                 _ => u64::MAX,
             },
         };
-        blocking_if_large(bytes, move || request_of(&task, &artifacts).map(|request| (task, request.into()))).await
+        blocking_if_large(bytes, move || request_of(&task, &store.artifacts).map(|request| (task, request.into())))
+            .await
     }
 
     /// Takes the report of a call that an earlier writer began.

@@ -141,7 +141,7 @@ impl Meter<'_> {
             }
             Some(Err(failure)) => {
                 let end = billed(Verdict::of_failure(&failure), failure.billing);
-                permits.tell_pacer(Feedback::of_failure(&failure));
+                permits.tell_pacer(self.active.feedback_on(&failure, &binding.model));
                 if Passing::of(&failure).is_some() && !self.active.patience().is_none() {
                     (end, Err(Setback::AskAgain))
                 } else {

@@ -106,7 +106,7 @@ impl ActiveStep {
         let Some(start) = self.with_state(|state| state.start.clone()) else { return Ok(()) };
         self.look_for_earlier_result(&start, None);
         let artifacts = self.context.journal.folder.artifacts();
-        self.shown_bytes = artifacts.bytes(start.stored().iter().copied());
+        self.shown_bytes = self.context.journal.artifacts.bytes(start.stored().iter().copied());
         blocking_if_large(self.shown_bytes, move || artifacts.read_projection(&start).map(drop)).await
     }
 
@@ -121,7 +121,7 @@ impl ActiveStep {
             };
             tools = offered.map_err(Setback::Failed)?;
         }
-        let artifacts = self.context.journal.folder.artifacts();
+        let artifacts = &self.context.journal.artifacts;
         let input_bytes = supplied.inputs.iter().map(|input| match &input.content {
             Content::Artifact(digest) => artifacts.bytes([*digest]),
             Content::Inline(inline) => inline.text.len() as u64,

@@ -58,11 +58,6 @@ impl Artifacts {
         self.ledger.system.size(&self.path(digest)).ok()
     }
 
-    /// Their size together. One that is missing counts as large.
-    pub fn bytes(&self, digests: impl IntoIterator<Item = Digest>) -> u64 {
-        digests.into_iter().map(|digest| self.size(digest).unwrap_or(u64::MAX)).fold(0, u64::saturating_add)
-    }
-
     pub fn read_text(&self, digest: Digest) -> Stored<String> {
         self.read(digest).map(lossy_text)
     }
@@ -96,6 +91,14 @@ impl Artifacts {
         match self.read_file(digest) {
             Ok(_) => Ok(()),
             Err(_) => self.ledger.system.replace(&self.path(digest), bytes).at(&self.folder),
+        }
+    }
+
+    /// As `write`, for one that the ledger carries. Nothing rests on its file being whole before the ledger names it.
+    pub(super) fn write_in_place(&self, digest: Digest, bytes: &[u8]) -> Stored<()> {
+        match self.ledger.system.create(&self.path(digest), bytes) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => self.write(digest, bytes),
+            result => result.at(&self.folder),
         }
     }
 

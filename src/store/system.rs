@@ -29,6 +29,8 @@ pub trait System: Send + Sync {
     fn list(&self, folder: &Path) -> io::Result<Box<dyn Iterator<Item = String>>>;
     fn size(&self, file: &Path) -> io::Result<u64>;
     fn read_from(&self, file: &Path, offset: u64) -> io::Result<Box<dyn Read>>;
+    /// Fails if the file exists. It costs half what `replace` does, but a crash may leave a part of it.
+    fn create(&self, file: &Path, bytes: &[u8]) -> io::Result<()>;
     /// Readers see the old bytes or the new, never a part. It is not durable until the file and its folder are synced.
     fn replace(&self, file: &Path, bytes: &[u8]) -> io::Result<()>;
     /// Opens a file to add to it, and makes it if it is missing.
@@ -81,6 +83,10 @@ fn opening<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
     open()
 }
 
+fn open_new(file: &Path) -> io::Result<File> {
+    opening(|| platform::for_owner_only(File::options().write(true).create_new(true)).open(file))
+}
+
 impl System for RealSystem {
     fn now(&self) -> Timestamp {
         Timestamp::now()
@@ -112,10 +118,12 @@ impl System for RealSystem {
         Ok(Box::new(file))
     }
 
+    fn create(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
+        open_new(file)?.write_all(bytes)
+    }
+
     fn replace(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
-        let create =
-            |path: &Path| opening(|| platform::for_owner_only(File::options().write(true).create_new(true)).open(path));
-        let mut new = tempfile::Builder::new().make_in(file.parent().unwrap_or(file), create)?;
+        let mut new = tempfile::Builder::new().make_in(file.parent().unwrap_or(file), open_new)?;
         new.write_all(bytes)?;
         new.persist(file)?;
         Ok(())

@@ -1,6 +1,6 @@
 //! Storing a run's new artifacts, and keeping track of those that the next commit must make durable.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Mutex;
 
 use atlas_core::digest::Digest;
@@ -28,8 +28,8 @@ struct Pending {
     to_sync: Vec<Digest>,
     /// Small texts that the next line of the ledger carries, in place of a sync of their own.
     to_carry: Vec<String>,
-    /// All that this writer has put in either.
-    stored: HashSet<Digest>,
+    /// All that this writer has put in either, and the size of each.
+    sizes: HashMap<Digest, u64>,
 }
 
 impl ArtifactWriter {
@@ -48,15 +48,30 @@ impl ArtifactWriter {
         self.store(text.digest, text.text.as_bytes())
     }
 
+    /// As `Artifacts::size`, without asking the disk about what this writer stored.
+    pub fn size(&self, digest: Digest) -> Option<u64> {
+        let known = locked(&self.pending).sizes.get(&digest).copied();
+        known.or_else(|| self.artifacts.size(digest))
+    }
+
+    /// Their size together. One that is missing counts as large.
+    pub fn bytes(&self, digests: impl IntoIterator<Item = Digest>) -> u64 {
+        digests.into_iter().map(|digest| self.size(digest).unwrap_or(u64::MAX)).fold(0, u64::saturating_add)
+    }
+
     fn store(&self, digest: Digest, bytes: &[u8]) -> Stored<()> {
-        if locked(&self.pending).stored.contains(&digest) {
+        if locked(&self.pending).sizes.contains_key(&digest) {
             return Ok(());
         }
-        self.artifacts.write(digest, bytes)?;
         let may_carry = bytes.len() <= CARRIED_BYTES_MAX && self.artifacts.ledger.system.boot_id().is_some();
+        let carried = Some(bytes).filter(|_| may_carry).and_then(|bytes| str::from_utf8(bytes).ok());
+        match carried {
+            Some(_) => self.artifacts.write_in_place(digest, bytes)?,
+            None => self.artifacts.write(digest, bytes)?,
+        }
         let mut pending = locked(&self.pending);
-        if pending.stored.insert(digest) {
-            match Some(bytes).filter(|_| may_carry).and_then(|bytes| str::from_utf8(bytes).ok()) {
+        if pending.sizes.insert(digest, bytes.len() as u64).is_none() {
+            match carried {
                 Some(text) => pending.to_carry.push(text.to_owned()),
                 None => pending.to_sync.push(digest),
             }

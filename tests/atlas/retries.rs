@@ -1,7 +1,7 @@
 //! Taking up a failed run in place, and every interrupted one at once.
 
 use crate::support::*;
-use crate::tools::{add_knowledge, using};
+use crate::tools::{add_knowledge, using, with_server};
 use crate::weather::{items, list};
 
 /// A vendor whose account is empty for the requests that `is_refused` picks, until the gate opens.
@@ -41,6 +41,55 @@ fn a_topped_up_run_keeps_its_turns_and_decisions_and_opens_its_other_gates_again
     assert_eq!(Vec::from_iter(bench.vendor.take().iter().map(Seen::turn)), [2]);
     let count = |kind| bench.events_of(id(&run), kind).len();
     assert_eq!((count("tool_started"), count("gate_opened"), &mcp.wait(&run)["partial"]), (2, 2, &Value::Null));
+    bench.assert_verified(id(&run));
+}
+
+#[test]
+fn a_long_job_repeats_no_writing_turn_asks_no_gate_again_and_keeps_a_request_for_changes() {
+    let topped_up = Gate::default();
+    let gate = topped_up.clone();
+    let bench = with_server(move |seen| match (seen.tag.as_str(), seen.turn()) {
+        ("file", 10) if !gate.is_open() => Reply::error(402, "Pay"),
+        ("file", turn @ ..10) => {
+            Reply::tool("other__kb_add_source", json!({"title": "T", "text": format!("Fact {turn}.")})).tokens(1000, 20)
+        }
+        ("draft", _) if seen.prompt.contains("in French") => Reply::text("Bonjour"),
+        ("file", _) => Reply::text("Filed.").tokens(1000, 2),
+        _ => seen.done(),
+    });
+    bench.write("workflows/ask.yaml", "name: ask\nnodes: [{id: g, type: human, prompt: This one?}]");
+    let yaml = "
+name: long
+entry: draft
+guards: {max_iterations: 2}
+inputs: {xs: {type: array}}
+nodes:
+  - {id: draft, type: llm, prompt: draft}
+  - {id: review, type: human, prompt: Good?, approval_mode: routed, consumes: [draft.output]}
+  - {id: each, type: workflow, workflow: ask, with: {task: item}, for_each: {over: xs}}
+  - {id: file, type: llm, prompt: file, consumes: [draft.output], tools: [other__kb_add_source], max_turns: 12}
+edges: [{from: draft, to: review}, {from: review, to: draft, when: __changes__}, {from: review, to: each, when: approve},
+  {from: each, to: file}]
+";
+    let mut mcp = bench.mcp();
+    let run = mcp.run_with(yaml, items(28));
+    let (_server, page) = bench.approvals();
+    page.accepts(&page.gates()[0], "request_changes", "in French");
+    for _ in 0..29 {
+        wait_until("a gate is open", || !page.gates().is_empty());
+        page.accepts(&page.gates()[0], "approve", "");
+    }
+    wait_until("it fails", || bench.cli_json(&["show", id(&run)])["status"] == "failed");
+    assert_eq!(mcp.wait(&run)["failed_code"], "out_of_credit");
+    bench.vendor.take();
+
+    topped_up.open();
+    let run = retry(&mut mcp, &run);
+    assert_eq!(run["status"], "done", "{}", run["failed_error"]);
+    let [last_turn] = &bench.vendor.take()[..] else { panic!("only the refused request is sent again") };
+    assert_eq!((last_turn.turn(), last_turn.input("draft.output")), (10, "Bonjour"));
+    let count = |kind| bench.events_of(id(&run), kind).len();
+    assert_eq!((count("tool_started"), count("gate_opened")), (10, 30));
     bench.assert_verified(id(&run));
 }
 
@@ -145,6 +194,19 @@ fn a_script_goes_on_from_the_call_that_ended_it() {
     assert_eq!(mcp.read_json(&run, "result.output"), json!(["none", "cheap done", "dear2 done", "last done"]));
     assert_eq!(["dear1", "cheap", "dear2"].map(|tag| bench.vendor.prompts(tag).len()), [1, 1, 2]);
     bench.assert_verified(id(&run));
+}
+
+#[test]
+fn a_caught_failure_stands_though_its_label_is_a_part_of_the_one_that_ended_the_script() {
+    let (bench, topped_up) = short_of_credit(|seen| seen.tag.starts_with("dear"), Seen::done);
+    let script = "const first = await agent('dear1', {label: 'a'}).catch(() => 'none')
+        await agent('cheap ' + first); await agent('dear2', {label: 'data'}); return first";
+    let mut mcp = bench.mcp();
+    let run = mcp.run_script(script);
+    topped_up.open();
+    let run = retry(&mut mcp, &run);
+    assert_eq!(run["status"], "done", "{}", run["failed_error"]);
+    assert_eq!(["dear1", "dear2"].map(|tag| bench.vendor.prompts(tag).len()), [1, 2]);
 }
 
 #[test]

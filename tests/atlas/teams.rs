@@ -199,6 +199,26 @@ fn eight_work_at_once_under_one_budget() {
 }
 
 #[test]
+fn a_team_that_met_its_cap_goes_on_under_a_higher_one() {
+    let bench = Bench::new(|seen| Reply::text("Read.").tokens(seen.body.to_string().len() as u64 / 4, 2));
+    let mut client = Client::new(&bench);
+    client.spawn("reader", json!({"max_cost_usd": 0.5}));
+    client.turn("reader", 1);
+    client.tell("followup_task", "reader", "x".repeat(600_000));
+    assert_has(&client.turn("reader", 2)["error"], "budget_exceeded");
+    let team_id = text(&client.team_id).to_owned();
+    wait_until("it has failed", || bench.cli_json(&["show", &team_id])["status"] == "failed");
+
+    let resumed = bench.cli(&["resume", &team_id, "--retry-failed", "--max-cost", "2"]);
+    assert_has(resumed.stderr, "✓ reader@2");
+    assert_eq!(client.turn("reader", 2)["status"], "completed");
+    client.tell("followup_task", "reader", "more");
+    assert_eq!(client.turn("reader", 3)["status"], "completed");
+    assert_eq!(bench.vendor.seen().len(), 3);
+    bench.assert_verified(&team_id);
+}
+
+#[test]
 fn a_bad_order_is_refused_and_starts_nothing() {
     let bench = Bench::echo();
     let mut client = Client::new(&bench);

@@ -100,7 +100,7 @@ fn a_model_reads_only_what_came_before_it() {
 }
 
 /// The owner's MCP server is another Atlas, with a home of its own.
-fn with_server(script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Bench {
+pub fn with_server(script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Bench {
     let bench = Bench::new(script);
     let server = json!({"command": env!("CARGO_BIN_EXE_atlas"), "args": ["mcp", "--tools", "knowledge"], "env": {"ATLAS_HOME": "${OTHER_HOME}"}});
     bench.configure("settings.json", json!({"default_model": "A:m", "mcp_servers": {"other": server}}));

@@ -21,6 +21,24 @@ pub enum Hindrance {
     Outage,
 }
 
+/// Which hindrances a call keeps to the pacer for. Through any other it leaves at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitsOut {
+    Nothing,
+    Limits,
+    LimitsAndOutages,
+}
+
+impl WaitsOut {
+    pub fn includes(self, hindrance: Hindrance) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Limits => hindrance == Hindrance::Limit,
+            Self::LimitsAndOutages => true,
+        }
+    }
+}
+
 pub(super) struct Closure {
     pub hindrance: Hindrance,
     /// What the limit counts, if the vendor has said.

@@ -105,15 +105,19 @@ impl History {
     }
 
     pub fn postpone(&mut self, ticket: Ticket, now: Duration) {
-        if let Ok(index) = self.taken.binary_search_by_key(&ticket.serial(), |taken| taken.serial()) {
+        if let Some(index) = self.place_of(ticket) {
             self.taken[index].sent = now;
         }
     }
 
     pub fn strike_out(&mut self, ticket: Ticket) {
-        if let Ok(index) = self.taken.binary_search_by_key(&ticket.serial(), |taken| taken.serial()) {
+        if let Some(index) = self.place_of(ticket) {
             self.taken.remove(index);
         }
+    }
+
+    fn place_of(&self, ticket: Ticket) -> Option<usize> {
+        self.taken.binary_search_by_key(&ticket.serial(), |taken| taken.serial()).ok()
     }
 
     pub fn newest_first(&self) -> impl Iterator<Item = Ticket> + Clone {

@@ -20,7 +20,7 @@ use atlas_provider_sdk::{Measure, Quota};
 
 use self::allowance::{Allowance, BRIEF};
 use self::closure::Closure;
-pub use self::closure::{Hindrance, PAUSE_MAX};
+pub use self::closure::{Hindrance, PAUSE_MAX, WaitsOut};
 pub use self::history::Ticket;
 use self::history::{Cost, History};
 use self::quotas::Quotas;

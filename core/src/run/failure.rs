@@ -17,6 +17,9 @@ pub struct RunFailure {
     /// For `budget_exceeded`: whose cap it was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cap_owner: Option<Box<CapOwner>>,
+    /// For a script's failure: the failed call that it did not catch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uncaught_call: Option<Box<StepId>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +42,7 @@ impl fmt::Display for CapOwner {
 
 impl RunFailure {
     pub fn new(code: FailedCode, reason: impl Into<String>) -> Self {
-        Self { code, reason: reason.into(), cap_owner: None }
+        Self { code, reason: reason.into(), cap_owner: None, uncaught_call: None }
     }
 
     pub fn interrupted() -> Self {

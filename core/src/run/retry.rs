@@ -5,20 +5,19 @@
 
 use std::collections::HashSet;
 
-use super::{Attempt, FailedCode, Outcome, Retry, RunState, StepId, StepState};
+use super::{Attempt, Call, FailedCode, Outcome, Retry, RunState, StepId, StepState};
 use crate::workflow::{OnError, Plan, PlanKind};
 
 impl Retry {
     pub fn of(plan: &Plan, state: &RunState) -> Self {
         let last_work_began = state.steps.values().filter(|step| has_work(step)).map(|step| step.began_at_event).max();
-        let fatal_reason = state.fatal_failure().map_or("", |(_, failure)| &failure.reason);
         let failed = state.steps.iter().filter_map(|(id, step)| Some((id, step.outcome.as_ref()?.failure()?)));
-        // A script that waits for many calls names one of those that failed, and has read none of them.
-        let is_script = matches!(plan.kind, PlanKind::Script { .. });
-        let named = state.steps.iter().find(|(id, _)| is_script && fatal_reason.contains(&format!("{id}: ")));
-        let is_beside_named = |id: &StepId| {
-            named.is_some_and(|(named, step)| {
-                named.node == id.node && state.steps[id].ended_at_event > step.began_at_event
+        // A script that waits for many calls throws one of those that failed, and has read none of them.
+        let uncaught = state.fatal_failure().and_then(|(_, failure)| failure.uncaught_call.as_deref());
+        let uncaught = uncaught.and_then(|id| state.steps.get_key_value(id));
+        let is_beside_uncaught = |id: &StepId| {
+            uncaught.is_some_and(|(uncaught, step)| {
+                uncaught.node == id.node && state.steps[id].ended_at_event > step.began_at_event
             })
         };
 
@@ -28,7 +27,7 @@ impl Retry {
             let readable_from = readable_from(plan, state, id);
             let is_unread =
                 readable_from.is_none_or(|event| plan.kind != PlanKind::Team && Some(event) > last_work_began);
-            if is_unread || is_beside_named(id) {
+            if is_unread || is_beside_uncaught(id) {
                 retry.steps.push(id.clone());
                 first_read = first_read.min(readable_from.unwrap_or(u64::MAX));
             }
@@ -49,7 +48,7 @@ impl Retry {
 /// Whether a step holds anything that would be lost if it began again.
 fn has_work(step: &StepState) -> bool {
     let came_to_nothing = |attempt: &Attempt| {
-        let is_answered = attempt.calls().iter().any(|call| call.end.as_ref().is_some_and(|end| end.is_answered()));
+        let is_answered = attempt.calls().iter().any(Call::is_answered);
         attempt.model().is_some() && !attempt.is_open() && !is_answered && attempt.edits().next().is_none()
     };
     step.result().is_some() || step.gate.is_some() || step.group.is_some() || !step.attempts.iter().all(came_to_nothing)

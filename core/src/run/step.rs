@@ -76,6 +76,10 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn is_answered(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.is_answered())
+    }
+
     pub fn passing(&self) -> Option<Passing> {
         self.end.as_ref()?.verdict.passing()
     }
@@ -216,7 +220,7 @@ impl StepState {
         {
             failures.push(call);
             // An agent on a subscription is one call, which may have done much before it failed.
-            if call.end.as_ref().is_some_and(|end| end.is_answered()) {
+            if call.is_answered() {
                 break;
             }
         }

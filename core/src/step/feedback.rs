@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use atlas_provider_sdk::{Failure, Quota, Usage};
+use atlas_provider_sdk::{Failure, LimitMet, Quota, Usage};
 
 use crate::pace::Feedback;
 use crate::run::{Passing, Verdict};
@@ -14,24 +14,24 @@ impl<'a> Feedback<'a> {
 
     pub fn of_failure(failure: &'a Failure) -> Self {
         let asked = failure.retry_after_ms.map(Duration::from_millis);
-        match Passing::of(failure) {
-            Some(Passing::Limit) => {
-                let (quotas, measure) =
-                    failure.limit.as_ref().map_or((&[][..], None), |limit| (&limit.quotas, limit.measure));
-                Self::Refused { quotas, measure, asked }
-            }
-            Some(Passing::Outage | Passing::Cut) => Self::Failed { asked },
-            None => Self::Void,
-        }
+        Self::of_passing(Passing::of(failure), asked, failure.limit.as_deref())
     }
 
     /// For an agent that calls its vendor by itself, of which only the end is seen.
     pub fn of_verdict(verdict: &Verdict) -> Self {
-        let asked = verdict.asked_wait();
-        match verdict.passing() {
-            Some(Passing::Limit) => Self::Refused { quotas: &[], measure: None, asked },
+        match verdict {
+            Verdict::Relayed => Self::of_answer(&[], None),
+            _ => Self::of_passing(verdict.passing(), verdict.asked_wait(), None),
+        }
+    }
+
+    fn of_passing(passing: Option<Passing>, asked: Option<Duration>, limit: Option<&'a LimitMet>) -> Self {
+        match passing {
+            Some(Passing::Limit) => {
+                let quotas = limit.map_or(&[][..], |limit| &limit.quotas);
+                Self::Refused { quotas, measure: limit.and_then(|limit| limit.measure), asked }
+            }
             Some(Passing::Outage | Passing::Cut) => Self::Failed { asked },
-            None if *verdict == Verdict::Relayed => Self::of_answer(&[], None),
             None => Self::Void,
         }
     }

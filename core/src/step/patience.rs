@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::digest::Digest;
 use crate::model::ModelRef;
-use crate::pace::{Hindrance, PAUSE_MAX};
+use crate::pace::{Hindrance, PAUSE_MAX, WaitsOut};
 use crate::run::{
     Attempt, Awaited, Call, FailedCode, Passing, RunFailure, RunState, Spell, StepId, StepState, Weather,
 };
@@ -45,10 +45,15 @@ impl Patience {
         self.0.unwrap_or(if hindrance == Hindrance::Limit { LIMIT_PATIENCE } else { OUTAGE_PATIENCE })
     }
 
-    /// Whether a run's calls keep to the pacer while it meets this. Until a model has answered, an outage looks like a
-    /// mistake, which must show at once.
-    pub fn waits_out(self, hindrance: Hindrance, run: &RunState, model: &ModelRef) -> bool {
-        !self.is_none() && (hindrance == Hindrance::Limit || run.weather.get(model).is_some_and(Weather::has_answered))
+    /// Until a model has answered, an outage looks like a mistake, which must show at once.
+    pub fn waits_out(self, run: &RunState, model: &ModelRef) -> WaitsOut {
+        if self.is_none() {
+            WaitsOut::Nothing
+        } else if run.weather.get(model).is_some_and(Weather::has_answered) {
+            WaitsOut::LimitsAndOutages
+        } else {
+            WaitsOut::Limits
+        }
     }
 }
 
@@ -98,7 +103,8 @@ impl Outlook<'_> {
             .map(|spell| (spell.hindrance(), spell.asked_left(self.now)));
         let asked =
             asked.filter(|(hindrance, left)| spell.is_some() || (*hindrance == Hindrance::Limit && *left <= PAUSE_MAX));
-        let closure = self.closure.filter(|(hindrance, _)| self.patience.waits_out(*hindrance, self.run, self.model));
+        let waits_out = self.patience.waits_out(self.run, self.model);
+        let closure = self.closure.filter(|(hindrance, _)| waits_out.includes(*hindrance));
         // The step that can best afford to lose a try wakes first, and so is the probe.
         let cuts = failures.iter().filter(|call| call.passing() == Some(Passing::Cut)).count() as u32;
         let closure = closure.map(|(hindrance, left)| (hindrance, left + cuts * PROBE_STAGGER));
@@ -164,7 +170,7 @@ impl Outlook<'_> {
     fn out_of_restarts(&self) -> Option<RunFailure> {
         let is_wasted = |attempt: &&Attempt| {
             let Attempt::Process { start, calls, end: Some(end) } = attempt else { return false };
-            let is_paid = calls.iter().any(|call| call.end.as_ref().is_some_and(|end| end.is_answered()));
+            let is_paid = calls.iter().any(Call::is_answered);
             let has_gained = end.edits.is_some() && end.edits != start.edits;
             is_paid && end.verdict.passing().is_some_and(|passing| passing != Passing::Limit || !has_gained)
         };
