@@ -19,6 +19,8 @@ pub fn read_limited(source: impl Read, bytes_max: usize) -> io::Result<Vec<u8>> 
         let message = format!("it is larger than the limit of {} MiB", bytes_max / MIB);
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
     }
+    // Thousands of short texts may be held at once.
+    bytes.shrink_to_fit();
     Ok(bytes)
 }
 

@@ -372,6 +372,10 @@ impl StepState {
 
     pub(super) fn add_attempt(&mut self, attempt: Attempt) -> Result<(), &'static str> {
         self.check_idle()?;
+        // Most steps make only one, and a run may have a hundred thousand steps.
+        if self.attempts.is_empty() {
+            self.attempts.reserve_exact(1);
+        }
         self.attempts.push(attempt);
         Ok(())
     }

@@ -162,6 +162,7 @@ impl Conversation {
     /// Reads its texts.
     pub fn request<A: ReadArtifacts>(&self, artifacts: &A) -> Result<Request, A::Error> {
         let mut request = self.settings.clone();
+        request.messages.reserve_exact(self.entries.len());
         let mut call_ids = HashSet::new();
         for entry in &self.entries {
             let messages = &mut request.messages;
