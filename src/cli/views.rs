@@ -227,7 +227,11 @@ pub fn verdict(summary: &Summary) -> String {
         format!("atlas run --reuse-from {id}    (finished steps are free; add a FILE or --set to change the rest)");
     let retry = summary.failure.iter().filter(|failure| failure.is_mended_in_place()).map(|failure| {
         let cap = if failure.code == FailedCode::BudgetExceeded { " --max-cost USD" } else { "" };
-        format!("atlas resume {id} --retry-failed{cap}    (nothing is repeated)")
+        let repeated = match failure.code {
+            FailedCode::OutcomeUnknown => "runs that command again",
+            _ => "nothing is repeated",
+        };
+        format!("atlas resume {id} --retry-failed{cap}    ({repeated})")
     });
     let next = match summary.status {
         Status::Interrupted => Some(format!("atlas resume {id}")),

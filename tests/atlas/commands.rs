@@ -105,6 +105,8 @@ fn no_process_outlives_its_step_and_a_lost_command_with_a_network_is_not_repeate
     let bench = allowing("off");
     let killed = assert_nothing_outlives_its_step(&bench);
     assert_eq!(bench.cli_json(&["resume", &killed])["failed_code"], "outcome_unknown");
+    let shown = bench.cli(&["show", &killed]);
+    assert_has(shown.stdout + &shown.stderr, "--retry-failed    (runs that command again)");
     assert_eq!(bench.events_of(&killed, "process_started").len(), 1);
     assert!(!bench.path(&format!("runs/{killed}/work")).exists());
 }
