@@ -13,9 +13,9 @@ pub fn files() -> impl Iterator<Item = (String, String)> {
         .filter_map(|name| Some((name.to_string(), String::from_utf8_lossy(&Files::get(&name)?.data).into_owned())))
 }
 
-/// `SKILL.md` without its front matter.
-pub fn instructions() -> &'static str {
-    MAIN.splitn(3, "---").last().unwrap_or(MAIN).trim()
+/// The section of `SKILL.md` that shows a graph.
+pub fn example() -> &'static str {
+    MAIN.split("\n## ").find_map(|section| section.strip_prefix("A graph")).unwrap_or_default().trim()
 }
 
 #[cfg(test)]

@@ -64,11 +64,21 @@ pub enum Command {
         expect: Option<String>,
     },
     /// List the models that can be bound, and whether each is ready
-    Models,
+    Models {
+        /// Only those whose names hold this, among them the ones that an update has priced
+        #[arg(value_name = "TEXT", conflicts_with = "update")]
+        filter: Option<String>,
+        /// Read the built-in vendors' current prices and limits from LiteLLM's table. Nothing is fetched otherwise
+        #[arg(long)]
+        update: bool,
+        /// Where that table is
+        #[arg(long, value_name = "FILE|URL", requires = "update")]
+        from: Option<String>,
+    },
     /// Say what is configured, what is missing, and the fix. It calls no vendor unless asked to
     Doctor {
-        /// Make one tiny paid call to each ready provider, or to those named, and list its models
-        #[arg(long, value_name = "PROVIDER", num_args = 0.., value_delimiter = ',')]
+        /// Try a plain call, a tool call and a schema on each ready provider, or those named, and list its models. This is paid for
+        #[arg(long, value_name = "PROVIDER[:MODEL]", num_args = 0.., value_delimiter = ',')]
         probe: Option<Vec<String>>,
     },
     /// List runs, newest first

@@ -14,7 +14,7 @@ use crate::engine::{CancelArgs, Retention};
 use crate::error::{Error, Result};
 use crate::planner::{DeleteArgs, SaveArgs, ValidateArgs};
 use crate::service::{ApplyArgs, GetArgs, Until};
-use crate::setup::{doctor, list_models};
+use crate::setup::{doctor, list_models, update_models};
 use crate::store::AtPath;
 use crate::views::{ListArgs, ReadArgs};
 
@@ -38,7 +38,12 @@ impl Front {
             Command::Workflows { id: None } => self.print(&service.planner.list_workflows(), views::workflows)?,
             Command::Workflows { id: Some(id) } if self.json => return self.validate(&id, false),
             Command::Workflows { id: Some(id) } => terminal::artifact(&service.planner.workflow_file(&id)?.bytes)?,
-            Command::Models => self.print(&list_models(service.home())?, views::models)?,
+            Command::Models { update: true, from, .. } => {
+                self.print(&update_models(service.home(), from.as_deref()).await?, views::updated)?
+            }
+            Command::Models { filter, .. } => {
+                self.print(&list_models(service.home(), filter.as_deref())?, views::models)?
+            }
             Command::Runs { status, limit, cursor } => self.print(
                 &service.views.list_runs(&ListArgs { limit: Some(limit), cursor, status: status.map(Into::into) })?,
                 views::runs,

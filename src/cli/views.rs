@@ -10,7 +10,7 @@ use super::terminal::{one_line, table};
 use crate::graph::Rehearsal;
 use crate::planner::WorkflowList;
 use crate::service::{Applied, RunResult};
-use crate::setup::{Diagnosis, Health, ModelList};
+use crate::setup::{Diagnosis, Health, ModelList, Updated};
 use crate::views::{Preview, RunList, ScriptPreview, Summary, awaiting};
 
 fn usd(amount: Option<f64>) -> String {
@@ -33,17 +33,33 @@ pub fn workflows(list: &WorkflowList) -> String {
     table(["ID", "WHERE", "DESCRIPTION"], rows)
 }
 
+/// The models that are ready, then the rest, then each fix once.
 pub fn models(list: &ModelList) -> String {
+    if list.models.is_empty() {
+        return "No model has that in its name. `atlas models --update` reads the newest ones.".to_owned();
+    }
     let rows = list.models.iter().map(|entry| {
-        let rates = entry.price.as_ref().map(|price| (price.input_per_m, price.output_per_m));
-        let state = match (&entry.blocker, entry.download_bytes / 1_000_000) {
-            (Some(blocker), _) => blocker.clone(),
-            (None, 0) => "ready".to_owned(),
-            (None, megabytes) => format!("ready; downloads {megabytes} MB on first use"),
+        let price = entry.price.as_ref();
+        let state = match (entry.ready, entry.download_bytes / 1_000_000) {
+            (false, _) => "not ready".to_owned(),
+            (true, 0) => "ready".to_owned(),
+            (true, megabytes) => format!("ready; downloads {megabytes} MB on first use"),
         };
-        [entry.model.to_string(), usd(rates.map(|rates| rates.0)), usd(rates.map(|rates| rates.1)), state]
+        let [input, output] = [price.map(|price| price.input_per_m), price.map(|price| price.output_per_m)].map(usd);
+        let as_of = or_dash(price.and_then(|price| price.as_of.as_ref()));
+        [entry.model.to_string(), input, output, as_of, or_dash(entry.context_tokens), state]
     });
-    table(["MODEL", "IN/M", "OUT/M", "STATE"], rows) + &labelled("Default", &list.default_model)
+    let fixes: IndexSet<String> =
+        list.models.iter().filter_map(|entry| entry.blocker.as_deref().map(one_line)).collect();
+    let gap = if fixes.is_empty() && list.default_model.is_none() { "" } else { "\n" };
+    let rest = labelled("Default", &list.default_model) + &labelled("Fix", fixes);
+    table(["MODEL", "IN/M", "OUT/M", "AS OF", "CONTEXT", "STATE"], rows) + gap + &rest
+}
+
+pub fn updated(Updated { models, file, .. }: &Updated) -> String {
+    format!(
+        "Read the prices and limits of {models} models into {file}. `atlas models TEXT` shows those whose names hold TEXT."
+    )
 }
 
 pub fn diagnosis(diagnosis: &Diagnosis) -> String {

@@ -26,6 +26,14 @@ impl Unavailable {
         }
     }
 
+    pub(super) fn unset(user: &str, variable: &str, keys: &Keys) -> Self {
+        Self {
+            code: Code::MissingKey,
+            reason: format!("{user} needs {variable}, which is not set"),
+            hint: format!("Put {variable}=<its value> in {}.", keys.file().display()),
+        }
+    }
+
     pub fn at(self, path: Path) -> Problem {
         Problem::error(self.code, path, self.reason, self.hint)
     }
@@ -44,22 +52,30 @@ pub fn connect(binding: &Binding, keys: &Keys, home: &Home) -> Result<Connected,
     let mut connection = binding.endpoint.connection();
     let mut path = binding.endpoint.models_dir.clone();
     connection.key = key_of(binding, keys)?;
-    // A run's folder can come from anyone, so only the owner's file, as it is now, names code to run.
+    // A run's folder can come from anyone, so only the owner's file, as it is now, names code to run or secrets to send.
+    let providers = match Providers::load(home) {
+        Err(problem) if module.runs_owners_code() || binding.endpoint.has_extras => {
+            return Err(Unavailable { code: problem.code, reason: problem.to_string(), hint: problem.hint });
+        }
+        loaded => loaded.unwrap_or_default(),
+    };
+    let entry = providers.entry(id, home);
     if module.runs_owners_code() {
-        let providers = Providers::load(home).map_err(|problem| Unavailable {
-            code: problem.code,
-            reason: problem.to_string(),
-            hint: problem.hint,
-        })?;
-        let entry = providers.entry(id, home);
         path = entry.plugin;
         connection.command = entry.command;
         connection.options = entry.options;
     }
+    connection.headers = entry.headers;
+    connection.query = entry.query;
+    let secrets = keys.fill_in(connection.headers.values_mut().chain(connection.query.values_mut()));
+    let mut secrets = secrets.map_err(|variable| Unavailable::unset(id, &variable, keys))?;
+    // A server that quotes its address back gives them as they were written there.
+    let as_in_query = |secret: &String| url::form_urlencoded::byte_serialize(secret.as_bytes()).collect::<String>();
+    secrets.extend(Vec::from_iter(secrets.iter().map(as_in_query)));
+    secrets.extend(connection.key.clone());
     let identity = serde_json::json!([id, module, connection]).to_string() + &format!("{path:?}");
-    let key = connection.key.clone();
     let provider = registry::open(module, path.as_deref()).and_then(|module| module.connect(connection));
-    Ok(Connected { provider: masked(provider.map_err(|fault| Unavailable::not_ready(id, fault))?, key), identity })
+    Ok(Connected { provider: masked(provider.map_err(|fault| Unavailable::not_ready(id, fault))?, secrets), identity })
 }
 
 fn key_of(binding: &Binding, keys: &Keys) -> Result<Option<String>, Unavailable> {

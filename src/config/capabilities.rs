@@ -1,9 +1,10 @@
 //! `capabilities.json`.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use atlas_core::model::ModelRef;
-use atlas_provider_sdk::ThinkingKind;
+use atlas_provider_sdk::{Abilities, ModelInfo, NeedsResponses, Setting, TemperatureRule, Thinking, ThinkingKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -14,17 +15,53 @@ pub struct Capabilities {
     capabilities: BTreeMap<ModelRef, Capability>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+/// Each field replaces what Atlas knows of the model.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Capability {
     /// How the model is told to think. `unknown` leaves it to the provider's module.
     pub kind: ThinkingKind,
     /// The size of its context window, for the dry run's warnings.
     pub context_tokens: Option<u32>,
+    /// Settings that are left out of its requests.
+    pub refuses: Option<Vec<Setting>>,
+    /// When it takes a `temperature`.
+    pub temperature: Option<TemperatureRule>,
+    /// The levels of `thinking` that it has. Another is sent as the nearest of these.
+    pub thinking_levels: Option<Vec<Thinking>>,
+    /// Whether it can call tools.
+    pub tools: Option<bool>,
+    /// Whether it can see images.
+    pub images: Option<bool>,
+    /// The largest output cap that it takes.
+    pub output_tokens_max: Option<NonZeroU32>,
+    /// When it needs OpenAI's Responses API.
+    pub needs_responses: Option<NeedsResponses>,
 }
 
 impl Capabilities {
-    pub fn of(&self, model: &ModelRef) -> Option<Capability> {
-        self.capabilities.iter().find(|(key, _)| key.is_same(model)).map(|(_, capability)| *capability)
+    pub fn lay_over(&self, model: &ModelRef, known: &mut ModelInfo) {
+        let Some((_, own)) = self.capabilities.iter().find(|(key, _)| key.is_same(model)) else { return };
+        if own.kind != ThinkingKind::Unknown {
+            known.thinking = own.kind;
+        }
+        known.context_tokens = own.context_tokens.or(known.context_tokens);
+        own.lay_over(&mut known.abilities);
+    }
+}
+
+impl Capability {
+    fn lay_over(&self, known: &mut Abilities) {
+        if let Some(refuses) = &self.refuses {
+            known.refuses.clone_from(refuses);
+        }
+        if let Some(levels) = &self.thinking_levels {
+            known.thinking_levels.clone_from(levels);
+        }
+        known.temperature = self.temperature.or(known.temperature);
+        known.tools = self.tools.or(known.tools);
+        known.images = self.images.or(known.images);
+        known.output_tokens_max = self.output_tokens_max.map(NonZeroU32::get).or(known.output_tokens_max);
+        known.needs_responses = self.needs_responses.or(known.needs_responses);
     }
 }

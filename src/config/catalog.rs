@@ -6,9 +6,10 @@ use atlas_core::model::{Binding, ModelRef, ModuleName};
 use atlas_core::money::Price;
 use atlas_core::problem::Code;
 use atlas_core::text::{self, quote};
-use atlas_provider_sdk::{ANY_MODEL, Description, ThinkingKind};
+use atlas_provider_sdk::{ANY_MODEL, Description};
 
-use super::binding::{Unavailable, connect};
+use super::binding::{Connected, Unavailable, connect};
+use super::keys::variables_in;
 use super::providers::ProviderEntry;
 use super::registry::{self, BUILT_IN};
 use super::{Config, endpoint};
@@ -67,10 +68,9 @@ impl Config {
         }
         let endpoint = endpoint::resolve(module, &entry, &description, &self.keys)
             .map_err(|fault| Unavailable::not_ready(&entry.id, fault))?;
-        let find = |name: &str| description.models.iter().find(|known| known.name == name);
-        let known = find(&model.model).or_else(|| find(ANY_MODEL)).cloned().unwrap_or_default();
+        let (mut known, _) = self.updates.row_for(module, &description, &model.model);
+        self.capabilities.lay_over(model, &mut known);
         let own_rates = self.pricing.rates(model);
-        let capability = self.capabilities.of(model).unwrap_or_default();
         let limit =
             |own: Option<NonZeroU32>, usual: Option<u32>| own.or(usual.and_then(NonZeroU32::new)).map(NonZeroU32::get);
         Ok(Binding {
@@ -82,39 +82,76 @@ impl Config {
             max_output_tokens: limit(entry.max_output_tokens, description.max_output_tokens)
                 .unwrap_or(OUTPUT_TOKENS_DEFAULT),
             max_concurrency: limit(entry.max_concurrency, description.max_concurrency).unwrap_or(CONCURRENCY_DEFAULT),
-            thinking: if capability.kind == ThinkingKind::Unknown { known.thinking } else { capability.kind },
-            context_tokens: capability.context_tokens.or(known.context_tokens),
-            takes_tools: description.takes_tools,
+            thinking: known.thinking,
+            context_tokens: known.context_tokens,
+            takes_tools: description.takes_tools && known.abilities.tools != Some(false),
+            abilities: known.abilities,
+            alias_of: known.alias_of,
         })
     }
 
     /// The owner's own first.
     pub fn provider_ids(&self) -> Vec<&str> {
         let configured = self.providers.providers.iter().map(|entry| entry.id.as_str());
-        configured.filter(|id| registry::built_in(id).is_none()).chain(BUILT_IN.map(|(id, _)| id)).collect()
+        let built_in = BUILT_IN.iter().filter_map(|(id, _)| Some(self.providers.built_in(id)?.0));
+        configured.filter(|id| self.providers.built_in(id).is_none()).chain(built_in).collect()
     }
 
-    /// Whether the owner has begun to set a provider up, by an entry or by a variable.
+    /// As `bind` and `connect`, for lists of what is ready. A provider that the owner seems not to have is not.
+    pub fn check_ready(&self, model: &ModelRef) -> Result<Connected, Unavailable> {
+        let binding = self.bind(model)?;
+        match registry::seeming_absence(binding.endpoint.module) {
+            Some(absence) if !self.is_wanted(&model.provider) => Err(Unavailable::not_ready(&model.provider, absence)),
+            _ => connect(&binding, &self.keys, &self.home),
+        }
+    }
+
+    pub fn embedding_batch_max(&self, provider: &str) -> Option<u32> {
+        self.describe(provider).ok()?.description.embedding_batch_max
+    }
+
+    /// Whether the owner has begun to set a provider up, by an entry, a variable or a default model.
     pub fn is_wanted(&self, id: &str) -> bool {
         let has_variable = |provider: Described| {
             let variables = [provider.description.key_variable, provider.description.base_url_variable];
             variables.iter().flatten().any(|name| self.keys.get(name).is_some())
         };
-        self.providers.find(id).is_some() || self.describe(id).is_ok_and(has_variable)
+        let is_default =
+            self.settings.default_model.as_ref().is_some_and(|model| model.provider.eq_ignore_ascii_case(id));
+        is_default || self.providers.find(id).is_some() || self.describe(id).is_ok_and(has_variable)
     }
 
-    /// Every variable that some provider reads.
+    /// Every variable that some provider or MCP server reads.
     pub fn variables(&self) -> Vec<String> {
         let providers = self.provider_ids().into_iter().filter_map(|id| self.describe(id).ok());
         let variables = providers.flat_map(|one| {
             [one.entry.api_key_env.or(one.description.key_variable), one.description.base_url_variable]
         });
-        variables.flatten().chain(registry::search_variables()).collect()
+        let of_providers = self.providers.providers.iter().flat_map(|entry| [&entry.headers, &entry.query]);
+        let of_servers = self.settings.mcp_servers.values().flat_map(|server| [&server.headers, &server.env]);
+        let filled_in = of_providers.chain(of_servers).flatten().flat_map(|(_, value)| variables_in(value));
+        variables.flatten().chain(registry::search_variables()).chain(filled_in.map(str::to_owned)).collect()
     }
 
-    /// The day of the price that a module supplies for `model`. `None` if the owner's price applies, or there is none.
+    /// The day on which the price of `model` was read. `None` if the owner's price applies, or there is none.
     pub fn price_date(&self, model: &ModelRef) -> Option<String> {
-        self.describe(&model.provider).ok()?.description.prices_as_of.filter(|_| self.pricing.rates(model).is_none())
+        let Described { module, description, .. } = self.describe(&model.provider).ok()?;
+        let (_, date) = self.updates.row_for(module, &description, &model.model);
+        date.filter(|_| self.pricing.rates(model).is_none())
+    }
+
+    /// Whether `atlas models --update` could bring a price for this provider's models.
+    pub fn has_updates_for(&self, provider: &str) -> bool {
+        self.describe(provider).is_ok_and(|provider| registry::name_in_litellm(provider.module).is_some())
+    }
+
+    /// The models of a provider that only an update has named.
+    pub fn updated_models_of(&self, id: &str) -> Vec<ModelRef> {
+        let Ok(provider) = self.describe(id) else { return Vec::new() };
+        let listed = provider.model_names();
+        let is_new = |name: &&str| listed.iter().any(|one| one == ANY_MODEL) && !listed.iter().any(|one| one == name);
+        let names = self.updates.names(provider.module).filter(is_new);
+        names.map(|name| ModelRef { provider: id.to_owned(), model: name.to_owned() }).collect()
     }
 
     /// `*` stands for any name, and for a provider whose module cannot be asked.
@@ -129,8 +166,7 @@ impl Config {
 
     /// The first few models of each provider that could be called now.
     pub fn ready_models(&self) -> Vec<String> {
-        let is_ready =
-            |model: &ModelRef| self.bind(model).is_ok_and(|bound| connect(&bound, &self.keys, &self.home).is_ok());
+        let is_ready = |model: &ModelRef| self.check_ready(model).is_ok();
         let by_provider = self.provider_ids().into_iter().map(|id| self.models_of(id).into_iter().take(4));
         by_provider.flatten().filter(is_ready).map(String::from).collect()
     }
@@ -145,7 +181,7 @@ impl Config {
             });
         }
         let entry = self.providers.entry(id, &self.home);
-        let (module, path) = match (&entry.plugin, registry::built_in(id).map(|(_, module)| module)) {
+        let (module, path) = match (&entry.plugin, self.providers.built_in(id).map(|(_, module)| module)) {
             (Some(library), _) => (ModuleName::Plugin, Some(library)),
             // In the Python Atlas, this id was free for a server on the user's own machine.
             (None, Some(ModuleName::Local)) if entry.has_address() => (ModuleName::Compatible, None),

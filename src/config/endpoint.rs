@@ -30,6 +30,7 @@ pub(super) fn resolve(
         prefers_responses: entry.prefer_transport == Some(Protocol::Responses),
         output_cap_field: entry.output_cap_field,
         structured_output: entry.structured_output,
+        has_extras: !entry.headers.is_empty() || !entry.query.is_empty(),
         models_dir: entry.models_dir.clone().filter(|_| module == ModuleName::Local),
     })
 }

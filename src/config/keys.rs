@@ -44,6 +44,35 @@ impl Keys {
         let candidates = [std::env::var(name).ok(), self.values.get(name).cloned()];
         candidates.into_iter().flatten().map(|key| key.trim().to_owned()).find(|key| !key.is_empty())
     }
+
+    /// Puts its value in place of each `${NAME}`, and returns those values. The error is a name that is not set.
+    pub(super) fn fill_in<'a>(&self, texts: impl Iterator<Item = &'a mut String>) -> Result<Vec<String>, String> {
+        let mut secrets = Vec::new();
+        for text in texts {
+            let mut filled = String::new();
+            let mut rest = text.as_str();
+            while let Some((before, variable, after)) = split_at_variable(rest) {
+                let secret = self.get(variable).ok_or(variable)?;
+                filled.extend([before, &secret]);
+                secrets.push(secret);
+                rest = after;
+            }
+            *text = filled + rest;
+        }
+        Ok(secrets)
+    }
+}
+
+fn split_at_variable(text: &str) -> Option<(&str, &str, &str)> {
+    let (before, rest) = text.split_once("${")?;
+    let (variable, after) = rest.split_once('}')?;
+    Some((before, variable, after))
+}
+
+/// The name in each `${NAME}`.
+pub(super) fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    let splits = std::iter::successors(split_at_variable(text), |(_, _, after)| split_at_variable(after));
+    splits.map(|(_, variable, _)| variable)
 }
 
 pub fn is_variable_name(name: &str) -> bool {

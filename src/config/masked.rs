@@ -9,11 +9,9 @@ const MASKED_KEY_BYTES_MIN: usize = 6;
 /// An answer is changed only for a key too long to be an ordinary word.
 const MASKED_IN_ANSWERS_BYTES_MIN: usize = 20;
 
-pub(super) fn masked(provider: Arc<dyn Provider>, key: Option<String>) -> Arc<dyn Provider> {
-    match key.filter(|key| key.len() >= MASKED_KEY_BYTES_MIN) {
-        Some(key) => Arc::new(Masked { provider, key }),
-        None => provider,
-    }
+pub(super) fn masked(provider: Arc<dyn Provider>, mut keys: Vec<String>) -> Arc<dyn Provider> {
+    keys.retain(|key| key.len() >= MASKED_KEY_BYTES_MIN);
+    if keys.is_empty() { provider } else { Arc::new(Masked { provider, keys }) }
 }
 
 pub fn mask(text: &mut String, key: &str) {
@@ -24,12 +22,16 @@ pub fn mask(text: &mut String, key: &str) {
 
 struct Masked {
     provider: Arc<dyn Provider>,
-    key: String,
+    keys: Vec<String>,
 }
 
 impl Masked {
     fn mask(&self, text: &mut String) {
-        mask(text, &self.key);
+        self.keys.iter().for_each(|key| mask(text, key));
+    }
+
+    fn mask_answer(&self, text: &mut String) {
+        self.keys.iter().filter(|key| key.len() >= MASKED_IN_ANSWERS_BYTES_MIN).for_each(|key| mask(text, key));
     }
 
     fn failure(&self, mut failure: Failure) -> Failure {
@@ -53,21 +55,17 @@ impl Provider for Masked {
         for note in &mut reply.notes {
             self.mask(note);
         }
-        if self.key.len() >= MASKED_IN_ANSWERS_BYTES_MIN {
-            self.mask(&mut reply.text);
-            self.mask(&mut reply.reasoning);
-            for call in &mut reply.tool_calls {
-                self.mask(&mut call.arguments);
-            }
+        self.mask_answer(&mut reply.text);
+        self.mask_answer(&mut reply.reasoning);
+        for call in &mut reply.tool_calls {
+            self.mask_answer(&mut call.arguments);
         }
         Ok(reply)
     }
 
     async fn relay(&self, body: Vec<u8>, betas: &str) -> Result<Relayed, Failure> {
         let mut relayed = self.provider.relay(body, betas).await.map_err(|failure| self.failure(failure))?;
-        if self.key.len() >= MASKED_IN_ANSWERS_BYTES_MIN {
-            self.mask(&mut relayed.body);
-        }
+        self.mask_answer(&mut relayed.body);
         Ok(relayed)
     }
 

@@ -7,6 +7,7 @@ mod catalog;
 mod endpoint;
 mod home;
 mod keys;
+mod litellm;
 mod masked;
 mod plugins;
 mod pricing;
@@ -15,6 +16,7 @@ mod registry;
 mod search;
 mod settings;
 mod tool_servers;
+mod updates;
 
 use std::io;
 use std::path::Path;
@@ -35,9 +37,10 @@ pub use keys::Keys;
 pub use masked::mask;
 pub use pricing::Pricing;
 pub use providers::Providers;
-pub use registry::{AGENT, Query};
+pub use registry::{AGENT, Query, is_loopback, name_in_telemetry};
 pub use settings::Settings;
 pub use tool_servers::ToolServer;
+pub use updates::Updates;
 
 const CONFIG_BYTES_MAX: usize = 4 * MIB;
 const PLAIN_TYPE_NAMES: [(&str, &str); 3] = [
@@ -55,6 +58,7 @@ pub struct Config {
     providers: Providers,
     pricing: Pricing,
     capabilities: Capabilities,
+    updates: Updates,
 }
 
 impl Config {
@@ -81,6 +85,7 @@ impl Config {
             agents: note(Agents::load(home), &mut problems),
             pricing: note(read_json(&folder.join("pricing.json")), &mut problems),
             capabilities: note(read_json(&folder.join("capabilities.json")), &mut problems),
+            updates: note(Updates::load(home), &mut problems),
         };
         (config, problems)
     }

@@ -1,9 +1,10 @@
 //! `providers.json`.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use atlas_core::model::is_provider_id;
+use atlas_core::model::{ModuleName, is_provider_id};
 use atlas_core::problem::{Path, Problem};
 use atlas_provider_sdk::{OutputCapField, StructuredOutput};
 use schemars::JsonSchema;
@@ -34,6 +35,12 @@ pub struct ProviderEntry {
     pub anthropic_base_url: Option<String>,
     /// The protocol to use where the addresses allow it. Default `openai`, which is chat completions.
     pub prefer_transport: Option<Protocol>,
+    /// Added to every request. `${NAME}` is a variable from the environment or `config/.env`.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// Added to the address of every request, with `${NAME}` as in `headers`.
+    #[serde(default)]
+    pub query: BTreeMap<String, String>,
     /// The field that caps output on OpenAI's protocol. Default: the module's, else `max_tokens`.
     pub output_cap_field: Option<OutputCapField>,
     /// What the server is asked to enforce for a node with an `output_schema`. Default: the module's, else `none`.
@@ -65,6 +72,11 @@ impl ProviderEntry {
     pub fn has_address(&self) -> bool {
         self.openai_base_url.is_some() || self.anthropic_base_url.is_some()
     }
+
+    /// Whether it says all that a provider which is not built in must.
+    fn is_whole(&self) -> bool {
+        self.plugin.is_some() || (self.has_address() && self.models.is_some())
+    }
 }
 
 impl Providers {
@@ -78,12 +90,18 @@ impl Providers {
     pub(super) fn entry(&self, id: &str, home: &Home) -> ProviderEntry {
         let entry = self.find(id).cloned().unwrap_or_default();
         ProviderEntry {
-            id: registry::built_in(id).map_or(entry.id, |(known, _)| known.to_owned()),
+            id: self.built_in(id).map_or(entry.id, |(known, _)| known.to_owned()),
             models_dir: Some(home.absolute(&entry.models_dir.unwrap_or_else(|| "models".into()))),
             plugin: entry.plugin.map(|library| home.absolute(&library)),
             command: entry.command.map(|command| home.program(&command)),
             ..entry
         }
+    }
+
+    /// `None` for an id that is not built in, or that the owner has given to a server of their own.
+    pub(super) fn built_in(&self, id: &str) -> Option<(&'static str, ModuleName)> {
+        let is_taken = |module| registry::was_a_free_id(module) && self.find(id).is_some_and(ProviderEntry::is_whole);
+        registry::built_in(id).filter(|(_, module)| !is_taken(*module))
     }
 
     pub fn find(&self, id: &str) -> Option<&ProviderEntry> {
@@ -144,12 +162,14 @@ pub(super) fn check_base_url(text: &str) -> Result<url::Url, &'static str> {
     // The address is stored with every run.
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
         return Err(
-            "Leave out credentials and any `?` or `#` part; a key belongs in the variable that apiKeyEnv names.",
+            "Leave out credentials and any `?` or `#` part. A key belongs in the variable that apiKeyEnv names, and what follows `?` in \"query\".",
         );
     }
-    if ["/chat/completions", "/v1/messages"].iter().any(|resource| url.path().trim_end_matches('/').ends_with(resource))
+    if ["/chat/completions", "/v1/messages", "/v1/responses"]
+        .iter()
+        .any(|resource| url.path().trim_end_matches('/').ends_with(resource))
     {
-        return Err("Leave out /chat/completions or /v1/messages, which Atlas adds.");
+        return Err("Leave out /chat/completions, /responses or /v1/messages, which Atlas adds.");
     }
     Ok(url)
 }

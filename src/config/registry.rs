@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use atlas_core::model::ModuleName;
+use atlas_provider_http::HttpModule;
 use atlas_provider_http::search::Search;
-use atlas_provider_http::{HttpModule, vendors};
-use atlas_provider_sdk::{Description, Module, NotReady};
+use atlas_provider_http::vendors::{self, Chat};
+use atlas_provider_sdk::{Description, Module, NotReady, Rates};
 
 use super::plugins;
 
@@ -14,17 +15,24 @@ pub(super) use atlas_provider_claude_cli::locate as locate_agent;
 
 /// The program that `coding_agent` and `research` nodes run.
 pub const AGENT: &dyn atlas_provider_sdk::agent::Agent = &atlas_provider_claude_cli::ClaudeCli;
+pub use atlas_provider_http::is_loopback;
 pub use atlas_provider_http::search::Query;
 
 /// The provider whose `command` is the agents' program too.
 pub(super) const AGENT_PROVIDER: &str = "Claude";
 
 /// The providers that need no entry in `providers.json`.
-pub const BUILT_IN: [(&str, ModuleName); 6] = [
+pub const BUILT_IN: [(&str, ModuleName); 12] = [
     ("Deepseek", ModuleName::Deepseek),
     ("SuperAI", ModuleName::Superai),
     ("OpenAI", ModuleName::Openai),
     ("Anthropic", ModuleName::Anthropic),
+    ("Gemini", ModuleName::Gemini),
+    ("OpenRouter", ModuleName::Openrouter),
+    ("Groq", ModuleName::Groq),
+    ("Mistral", ModuleName::Mistral),
+    ("Qwen", ModuleName::Qwen),
+    ("Ollama", ModuleName::Ollama),
     (AGENT_PROVIDER, ModuleName::ClaudeCli),
     ("Local", ModuleName::Local),
 ];
@@ -35,6 +43,48 @@ pub fn built_in(id: &str) -> Option<(&'static str, ModuleName)> {
     BUILT_IN.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(id))
 }
 
+/// The first release had no such provider, so an owner may have given its id to a server of their own.
+pub(super) fn was_a_free_id(module: ModuleName) -> bool {
+    use ModuleName::{Gemini, Groq, Mistral, Ollama, Openrouter, Qwen};
+    matches!(module, Gemini | Openrouter | Groq | Mistral | Qwen | Ollama)
+}
+
+/// The vendor's name in LiteLLM's table of prices.
+pub(super) fn name_in_litellm(module: ModuleName) -> Option<&'static str> {
+    match module {
+        ModuleName::Openai => Some("openai"),
+        ModuleName::Anthropic | ModuleName::ClaudeCli => Some("anthropic"),
+        ModuleName::Deepseek => Some("deepseek"),
+        ModuleName::Gemini => Some("gemini"),
+        ModuleName::Openrouter => Some("openrouter"),
+        ModuleName::Groq => Some("groq"),
+        ModuleName::Mistral => Some("mistral"),
+        ModuleName::Qwen => Some("dashscope"),
+        _ => None,
+    }
+}
+
+pub(super) fn built_in_rates(module: ModuleName, model: &str) -> Option<Rates> {
+    open(module, None).ok()?.describe().row_for(model)?.price
+}
+
+/// For a server that needs no key, so that nothing else shows whether the owner has it. It can be named all the same.
+pub(super) fn seeming_absence(module: ModuleName) -> Option<NotReady> {
+    let fix = "Install it, or set OLLAMA_BASE_URL to where it runs.";
+    let is_absent = module == ModuleName::Ollama && which::which("ollama").is_err();
+    is_absent.then(|| NotReady::new("the program `ollama` was not found", fix))
+}
+
+/// OpenTelemetry's own word for a vendor, where that is not its id in lower case.
+pub fn name_in_telemetry(provider: &str) -> String {
+    match built_in(provider).map(|(_, module)| module) {
+        Some(ModuleName::ClaudeCli) => "anthropic".to_owned(),
+        Some(ModuleName::Gemini) => "gcp.gemini".to_owned(),
+        Some(ModuleName::Mistral) => "mistral_ai".to_owned(),
+        _ => provider.to_lowercase(),
+    }
+}
+
 /// `path` is a plugin's library, or the folder of the in-process models.
 pub(super) fn open(module: ModuleName, path: Option<&Path>) -> Result<Arc<dyn Module>, NotReady> {
     Ok(match (module, path) {
@@ -42,6 +92,12 @@ pub(super) fn open(module: ModuleName, path: Option<&Path>) -> Result<Arc<dyn Mo
         (ModuleName::Superai, _) => Arc::new(atlas_provider_superai::module()),
         (ModuleName::Openai, _) => Arc::new(HttpModule(vendors::OpenAi)),
         (ModuleName::Anthropic, _) => Arc::new(HttpModule(vendors::Anthropic)),
+        (ModuleName::Gemini, _) => Arc::new(HttpModule(Chat::Gemini)),
+        (ModuleName::Openrouter, _) => Arc::new(HttpModule(Chat::OpenRouter)),
+        (ModuleName::Groq, _) => Arc::new(HttpModule(Chat::Groq)),
+        (ModuleName::Mistral, _) => Arc::new(HttpModule(Chat::Mistral)),
+        (ModuleName::Qwen, _) => Arc::new(HttpModule(Chat::Qwen)),
+        (ModuleName::Ollama, _) => Arc::new(HttpModule(Chat::Ollama)),
         (ModuleName::Tavily, _) => Arc::new(Search::Tavily),
         (ModuleName::Searxng, _) => Arc::new(Search::Searxng),
         (ModuleName::Knowledge, _) => {

@@ -2,7 +2,7 @@
 
 use atlas_core::model::{Binding, Endpoint, ModelRef, ModuleName, search_model};
 use atlas_core::money::Price;
-use atlas_provider_sdk::{NotReady, ThinkingKind, Transport};
+use atlas_provider_sdk::{Abilities, NotReady, ThinkingKind, Transport};
 
 use super::binding::connect;
 use super::providers::check_base_url;
@@ -19,6 +19,7 @@ fn binding(model: &ModelRef, module: ModuleName, address: Option<String>) -> Bin
             prefers_responses: false,
             output_cap_field: None,
             structured_output: None,
+            has_extras: false,
             models_dir: None,
         },
         key_variable: None,
@@ -29,6 +30,8 @@ fn binding(model: &ModelRef, module: ModuleName, address: Option<String>) -> Bin
         thinking: ThinkingKind::None,
         context_tokens: None,
         takes_tools: false,
+        abilities: Abilities::default(),
+        alias_of: None,
     }
 }
 

@@ -38,24 +38,9 @@ impl Config {
                 text::suggest(name, servers.keys())
             ),
         })?;
-        let mut secrets = Vec::new();
-        for value in server.env.values_mut().chain(server.headers.values_mut()) {
-            let mut filled = String::new();
-            let mut rest = value.as_str();
-            while let Some((before, (variable, after))) =
-                rest.split_once("${").and_then(|(before, tail)| Some((before, tail.split_once('}')?)))
-            {
-                let secret = self.keys.get(variable).ok_or_else(|| Unavailable {
-                    code: Code::MissingKey,
-                    reason: format!("the MCP server `{name}` needs {variable}, which is not set"),
-                    hint: format!("Put {variable}=<its value> in {}.", self.keys.file().display()),
-                })?;
-                filled.extend([before, &secret]);
-                secrets.push(secret);
-                rest = after;
-            }
-            *value = filled + rest;
-        }
+        let secrets = self.keys.fill_in(server.env.values_mut().chain(server.headers.values_mut()));
+        let secrets = secrets
+            .map_err(|variable| Unavailable::unset(&format!("the MCP server `{name}`"), &variable, &self.keys))?;
         Ok((server, secrets))
     }
 }

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::blocking::blocking;
+use crate::config::name_in_telemetry;
 use crate::store::{Journal, RunFolder};
 
 const ENDPOINT_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
@@ -211,7 +212,7 @@ fn of_call(CallStart { model, .. }: &CallStart, end: &CallEnd, at: Timestamp) ->
     let verb = if model.provider == search_model(&Backend::default()).provider { "retrieval" } else { "chat" };
     let mut attributes = vec![
         operation(verb),
-        KeyValue::new("gen_ai.provider.name", model.provider.to_lowercase()),
+        KeyValue::new("gen_ai.provider.name", name_in_telemetry(&model.provider)),
         KeyValue::new("gen_ai.request.model", model.model.clone()),
     ];
     let tokens = end.usage.into_iter().flat_map(|usage| {
@@ -219,6 +220,8 @@ fn of_call(CallStart { model, .. }: &CallStart, end: &CallEnd, at: Timestamp) ->
             ("gen_ai.usage.input_tokens", usage.input_tokens),
             ("gen_ai.usage.output_tokens", usage.output_tokens),
             ("gen_ai.usage.cache_read.input_tokens", usage.cached_input_tokens),
+            ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens),
+            ("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens),
         ]
     });
     attributes.extend(tokens.map(|(name, count)| KeyValue::new(name, count as i64)));

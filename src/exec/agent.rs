@@ -53,7 +53,7 @@ impl PreparedAgent {
         let readable: Vec<PathBuf> = work.allowed_paths.iter().map(PathBuf::from).collect();
         let is_confined = self.stage.site.sandbox.is_some();
         let job = agent::Job {
-            model: &binding.model.model,
+            model: binding.name_for_agent(),
             may_write: work.writes,
             may_browse: work.allow_web,
             is_confined,
@@ -80,7 +80,7 @@ impl PreparedAgent {
             Funding::Metered(meter) => {
                 let terms = Terms {
                     protocol: AGENT.protocol(),
-                    model: self.launch.binding.model.model.clone(),
+                    model: self.launch.binding.name_for_agent().to_owned(),
                     may_browse: self.launch.work.allow_web,
                     meter,
                     time_limit: time_limit.clone(),

@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::sets::{self, ToolSet};
-use super::{knowledge, teams};
+use super::{knowledge, teams, workflows};
 use crate::engine::Activities;
 use crate::service::Service;
 use crate::skill;
@@ -35,11 +35,13 @@ pub struct Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let instructions = self.sets.iter().map(|set| match set {
-            ToolSet::Workflows => skill::instructions(),
+        // Some clients keep only the first 2,048 characters, so every set has its say before the example.
+        let briefs = self.sets.iter().map(|set| match set {
+            ToolSet::Workflows => workflows::INSTRUCTIONS,
             ToolSet::Knowledge => knowledge::INSTRUCTIONS,
             ToolSet::Teams => teams::INSTRUCTIONS,
         });
+        let instructions = briefs.chain(self.sets.contains(&ToolSet::Workflows).then(skill::example));
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
             .with_server_info(Implementation::new("atlas", env!("CARGO_PKG_VERSION")))
             .with_instructions(instructions.collect::<Vec<_>>().join("\n\n"))

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use atlas_core::model::ModelRef;
+use atlas_core::model::{ModelRef, Tense};
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
+use atlas_core::step::StepSpec;
 use atlas_core::text;
 use atlas_core::workflow::{Checked, ReadSource, TASK};
 use atlas_provider_sdk::{Thinking, ThinkingKind};
+use indexmap::{IndexMap, IndexSet};
 
 use super::attachments::NOT_TEXT;
 use super::prepared::Prepared;
@@ -25,7 +27,23 @@ pub fn sentence(problem: &Problem) -> String {
 
 pub fn add_price(config: &Config, model: &ModelRef) -> String {
     let file = config.home.config_dir().join("pricing.json");
-    format!("Add this under \"prices\" in {}: {}", file.display(), Pricing::line_for(model))
+    let add = if config.has_updates_for(&model.provider) { "Run `atlas models --update`, or add" } else { "Add" };
+    format!("{add} this under \"prices\" in {}: {}", file.display(), Pricing::line_for(model))
+}
+
+/// What will not be sent as it was asked for. Each is said once, however many nodes ask for it.
+pub fn about_settings<'a>(specs: impl Iterator<Item = &'a StepSpec>) -> Vec<String> {
+    let mut nodes_by_change = IndexMap::<(&ModelRef, String), IndexSet<String>>::new();
+    for spec in specs.filter(|spec| spec.work.uses_model()) {
+        for binding in &spec.chain {
+            let (_, adjustments) = binding.fit(spec.wishes(), &[]);
+            for change in adjustments.into_iter().map(|adjustment| adjustment.describe(Tense::Future)) {
+                nodes_by_change.entry((&binding.model, change)).or_default().insert(format!("`{}`", spec.name));
+            }
+        }
+    }
+    let sentences = nodes_by_change.into_iter();
+    sentences.map(|((model, change), nodes)| format!("{} on {model}: {change}.", text::list(nodes))).collect()
 }
 
 /// Attachments that will not reach a model as their sender may think.

@@ -89,8 +89,7 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
             }
         }
         if let Some(binding) = node.model.as_ref().and_then(|model| plan.models.get(model))
-            && let Some(fault) =
-                binding.thinking_fault(node.thinking, node.max_output_tokens.unwrap_or(binding.max_output_tokens))
+            && let Some(fault) = binding.thinking_fault(node.thinking, binding.output_cap(node.max_output_tokens))
         {
             let message = format!("{} cannot be asked for `thinking`: {}", binding.model, fault.reason);
             faults.push(Problem::error(Code::ThinkingUnsupported, place.key("thinking"), message, fault.fix));

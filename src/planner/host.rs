@@ -8,6 +8,7 @@ use atlas_core::run::Baseline;
 use atlas_core::step::Fingerprints;
 use atlas_core::text;
 use atlas_core::workflow::{Node, NodeKind, Overrides, Placed, Plan, PlanKind, Workflow};
+use atlas_provider_sdk::NotReady;
 
 use crate::config::{Agents, Home, Runner, SandboxPolicy};
 use crate::exec::Host;
@@ -16,9 +17,9 @@ use crate::sandbox::{self, Bubblewrap};
 use crate::workspace::{self, Rules, folder_fingerprint, history_fingerprint};
 
 /// The sandbox, or why there is none.
-pub fn sandbox(agents: &Agents) -> Result<Bubblewrap, String> {
+pub fn sandbox(agents: &Agents) -> Result<Bubblewrap, NotReady> {
     if agents.sandbox == SandboxPolicy::Off {
-        Err("`sandbox` is `off` in agents.json".to_owned())
+        Err(NotReady::new("`sandbox` is `off` in agents.json", "Set it to `auto` or `required`."))
     } else {
         Bubblewrap::find()
     }
@@ -52,8 +53,8 @@ pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
         ));
     }
     let sandbox = sandbox(&agents);
-    if let (Err(why), SandboxPolicy::Required) = (&sandbox, agents.sandbox) {
-        let hint = "Install bubblewrap; or the owner can set `sandbox` to `auto` in agents.json, and run unconfined.";
+    if let (Err(NotReady { reason: why, fix, .. }), SandboxPolicy::Required) = (&sandbox, agents.sandbox) {
+        let hint = format!("{fix} Or the owner can set `sandbox` to `auto` in agents.json, and run unconfined.");
         problems.push(Problem::error(
             Code::SandboxUnavailable,
             first,
@@ -154,9 +155,12 @@ pub fn warnings(plan: &Plan, agents: &Agents) -> Vec<String> {
             let shares = |node: &Node| node.allow_web || plan.chain(node).any(|binding| binding.is_subscription());
             about(&shares, sandbox::confinement(Some(&sandbox), true).warning().unwrap_or_default())
         }
-        Err(why) => about(
+        Err(NotReady { reason: why, .. }) => about(
             &|_| true,
-            &format!("{}, because {why}", sandbox::confinement(None, true).warning().unwrap_or_default()),
+            &format!(
+                "{}, because {why}. `atlas doctor` has the fix",
+                sandbox::confinement(None, true).warning().unwrap_or_default()
+            ),
         ),
     };
     let retry = about(

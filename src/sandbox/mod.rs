@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use atlas_core::run::Confinement;
+use atlas_provider_sdk::NotReady;
 
 pub use process::{Finished, run};
 
@@ -22,7 +23,9 @@ const SHARED_INSIDE: &str = "/run/atlas";
 const INHERITED: &str = "PATH HOME USER LOGNAME LANG LC_ALL TZ CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN GOPATH GOROOT JAVA_HOME VIRTUAL_ENV \
     CONDA_PREFIX PYENV_ROOT PYENV_VERSION NVM_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
     SYSTEMROOT WINDIR COMSPEC PATHEXT USERPROFILE APPDATA LOCALAPPDATA";
-const PROXIES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY";
+const PROXIES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY";
+/// How bubblewrap fails where AppArmor keeps user namespaces from programs that have no profile.
+const APPARMOR_SIGNS: [&str; 2] = ["setting up uid map: Permission denied", "Failed RTM_NEWADDR"];
 
 #[derive(Clone, Debug)]
 pub struct Bubblewrap {
@@ -32,30 +35,41 @@ pub struct Bubblewrap {
 
 impl Bubblewrap {
     /// Tries it for real, since being installed is not enough. The error says why it cannot be used.
-    pub fn find() -> Result<Self, String> {
+    pub fn find() -> Result<Self, NotReady> {
         static WORKING: OnceLock<Bubblewrap> = OnceLock::new();
         if let Some(working) = WORKING.get() {
             return Ok(working.clone());
         }
         if !cfg!(target_os = "linux") {
-            return Err("the sandbox is bubblewrap, which only Linux has".to_owned());
+            return Err(NotReady::new("the sandbox is bubblewrap, which only Linux has", "Run Atlas on Linux."));
         }
-        let program = which::which("bwrap").map_err(|_| "bubblewrap (`bwrap`) is not installed".to_owned())?;
+        let program = which::which("bwrap")
+            .map_err(|_| NotReady::new("bubblewrap (`bwrap`) is not installed", "Install bubblewrap."))?;
         let attempt = |more: &[&str]| {
             let mut command = Command::new(&program);
             command.args(["--ro-bind", "/", "/"]).args(mounts::ISOLATION).args(more).args(["/bin/sh", "-c", ":"]);
             match command.stdin(Stdio::null()).output() {
                 Ok(output) if output.status.success() => Ok(()),
-                Ok(output) => {
-                    Err(format!("bubblewrap does not work here: {}", String::from_utf8_lossy(&output.stderr).trim()))
+                Ok(output) => Err(explain_refusal(String::from_utf8_lossy(&output.stderr).trim())),
+                Err(error) => {
+                    Err(NotReady::new(format!("bubblewrap does not run: {error}"), "Install bubblewrap again."))
                 }
-                Err(error) => Err(format!("bubblewrap does not run: {error}")),
             }
         };
         attempt(&[])?;
         let has_overlays = attempt(&["--overlay-src", "/usr/bin", "--tmp-overlay", "/usr/bin"]).is_ok();
         Ok(WORKING.get_or_init(|| Self { program, has_overlays }).clone())
     }
+}
+
+fn explain_refusal(stderr: &str) -> NotReady {
+    let fix = if APPARMOR_SIGNS.iter().any(|sign| stderr.contains(sign)) {
+        "On Ubuntu 24.04 and later, AppArmor needs a profile for it: run `sudo apt install apparmor-profiles && \
+         sudo ln -s /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && sudo systemctl reload apparmor`."
+    } else {
+        "Let unprivileged programs make user namespaces, on this machine or in this container."
+    };
+    NotReady::new(format!("bubblewrap does not work here: {stderr}"), fix)
 }
 
 pub fn inherited_variables(has_network: bool) -> impl Iterator<Item = (std::ffi::OsString, std::ffi::OsString)> {

@@ -1,7 +1,12 @@
 //! What the owner has set up: the models on offer, and what is wrong with the home.
 
 mod doctor;
+mod finding;
 mod models;
+mod probe;
+mod update;
 
-pub use doctor::{Diagnosis, Health, doctor};
+pub use doctor::{Diagnosis, doctor};
+pub use finding::Health;
 pub use models::{ModelList, list_models};
+pub use update::{Updated, update_models};

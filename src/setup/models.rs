@@ -4,11 +4,12 @@ use atlas_core::model::ModelRef;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::config::{Config, Home, connect, download_bytes};
+use crate::config::{Config, Home, download_bytes};
 use crate::error::Result;
 
 #[derive(Serialize, JsonSchema)]
 pub struct ModelList {
+    /// Those that are ready come first.
     pub models: Vec<ModelEntry>,
     pub default_model: Option<ModelRef>,
     pub next: String,
@@ -25,6 +26,11 @@ pub struct ModelEntry {
     /// In US dollars. Null if unknown.
     pub price: Option<ModelPrice>,
     pub max_output_tokens: Option<u32>,
+    /// Null if unknown.
+    pub context_tokens: Option<u32>,
+    pub takes_tools: bool,
+    /// Null if unknown.
+    pub sees_images: Option<bool>,
     /// What its first use will download.
     pub download_bytes: u64,
 }
@@ -36,16 +42,21 @@ pub struct ModelPrice {
     pub cached_input_per_m: f64,
     pub cache_write_per_m: f64,
     pub per_call_usd: f64,
-    /// The day on which a built-in price was read. Null for the owner's own.
+    /// The day on which the price was read. Null for the owner's own.
     pub as_of: Option<String>,
 }
 
-pub fn list_models(home: &Home) -> Result<ModelList> {
+/// With `filter`: the models whose names hold it, among them those that only an update has priced.
+pub fn list_models(home: &Home, filter: Option<&str>) -> Result<ModelList> {
     let config = Config::load(home)?;
+    let mut names = config.listed_models();
+    if let Some(filter) = filter.map(str::to_lowercase) {
+        names.extend(config.provider_ids().into_iter().flat_map(|id| config.updated_models_of(id)));
+        names.retain(|model| model.to_string().to_lowercase().contains(&filter));
+    }
     let describe = |model: ModelRef| {
-        let bound = config.bind(&model);
-        let fault = bound.clone().and_then(|binding| connect(&binding, &config.keys, home)).err();
-        let binding = bound.ok();
+        let fault = config.check_ready(&model).err();
+        let binding = config.bind(&model).ok();
         ModelEntry {
             ready: fault.is_none(),
             blocker: fault.map(|fault| format!("{}. {}", fault.reason, fault.hint)),
@@ -57,13 +68,18 @@ pub fn list_models(home: &Home) -> Result<ModelList> {
                 per_call_usd: price.per_call.usd(),
                 as_of: config.price_date(&model),
             }),
-            max_output_tokens: binding.as_ref().map(|binding| binding.max_output_tokens),
+            max_output_tokens: binding.as_ref().map(|binding| binding.output_cap(None)),
+            context_tokens: binding.as_ref().and_then(|binding| binding.context_tokens),
+            takes_tools: binding.as_ref().is_some_and(|binding| binding.takes_tools),
+            sees_images: binding.as_ref().and_then(|binding| binding.abilities.images),
             download_bytes: binding.map_or(0, |binding| download_bytes(&binding.endpoint, &model.model)),
             model,
         }
     };
+    let mut models: Vec<ModelEntry> = names.into_iter().map(describe).collect();
+    models.sort_by_key(|entry| !entry.ready);
     Ok(ModelList {
-        models: config.listed_models().into_iter().map(describe).collect(),
+        models,
         default_model: config.settings.default_model.clone(),
         next: format!(
             "Give a ready model as a node's `model`, or as a run's `model` for all unbound nodes. The owner adds providers in {}.",

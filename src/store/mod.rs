@@ -24,8 +24,8 @@ pub use ledger::Record;
 pub use reader::LedgerReader;
 pub use runs::Runs;
 pub use seats::{Seat, Seats};
-pub use system::RealSystem;
+pub use system::{RealSystem, System};
 pub use writing::ArtifactWriter;
 
 #[cfg(test)]
-pub use system::{Lock, Log, System};
+pub use system::{Lock, Log};

@@ -41,6 +41,35 @@ pub fn any_of(results: impl IntoIterator<Item = Object>) -> Object {
     merged.unwrap_or_default()
 }
 
+/// Another server's schema as one plain object, which is all that vendors take at the root. The second result is the
+/// part that this leaves out, for the model to be told of. The server still checks the arguments itself.
+pub fn with_plain_root(mut root: Object) -> (Object, Option<Value>) {
+    let keywords = ["anyOf", "oneOf", "allOf", "not", "enum", "$ref"];
+    let taken: Object = keywords.into_iter().filter_map(|keyword| root.shift_remove_entry(keyword)).collect();
+    let whole = Value::Object(root.clone());
+    let resolve = |part: &Value| match part["$ref"].as_str().and_then(|path| whole.pointer(path.strip_prefix('#')?)) {
+        Some(target) => target.clone(),
+        None => part.clone(),
+    };
+    let listed = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|keyword| taken.get(keyword)?.as_array()).flatten();
+    let referred = taken.get("$ref").map(|path| json!({"$ref": path}));
+    let mut fields = root.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    let own_names: Vec<String> = fields.keys().cloned().collect();
+    for part in listed.chain(&referred).map(resolve) {
+        for (name, schema) in
+            part["properties"].as_object().into_iter().flatten().filter(|(name, _)| !own_names.contains(name))
+        {
+            let field = fields.entry(name).or_insert_with(|| schema.clone());
+            if field != schema {
+                *field = json!({"anyOf": [field, schema]});
+            }
+        }
+    }
+    root.insert("type".to_owned(), "object".into());
+    root.insert("properties".to_owned(), fields.into());
+    (root, (!taken.is_empty()).then(|| taken.into()))
+}
+
 fn generate<T: JsonSchema>(mut settings: SchemaSettings, keeps_null: bool) -> Object {
     settings.inline_subschemas = true;
     settings.meta_schema = None;

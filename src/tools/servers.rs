@@ -5,26 +5,25 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use atlas_core::run::{FailedCode, RunFailure};
+use atlas_core::step::OfferedTool;
 use atlas_core::step::task::ToolReport;
-use atlas_core::step::{ARTIFACT_BYTES_MAX, OfferedTool};
 use atlas_core::text::{self, clip, quote};
 use atlas_core::workflow::{EVERY_TOOL, SERVER_SEPARATOR, served};
-use atlas_process::{Pipes, Supervised};
+use atlas_process::Supervised;
 use atlas_provider_sdk::Tool;
+use rmcp::RoleClient;
 use rmcp::model::{CallToolRequestParams, ContentBlock};
 use rmcp::service::RunningService;
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{RoleClient, ServiceExt};
 use serde_json::{Map, Value};
 
+use super::link::{Link, link, masked};
+use super::schema;
 use crate::blocking::blocking;
-use crate::config::{Config, Home, ToolServer, mask};
-use crate::sandbox::inherited_variables;
+use crate::config::{Config, Home, ToolServer};
 
 /// Long enough for `npx` or `uvx` to fetch a server.
 const START_TIME_MAX: Duration = Duration::from_secs(60);
+const START_ERROR_CHARS_MAX: usize = 450;
 /// The vendors' limit on a tool's name.
 const NAME_CHARS_MAX: usize = 64;
 
@@ -67,7 +66,7 @@ impl ToolServers {
             .map_err(|error| {
                 format!(
                     "the MCP server `{name}` could not be started: {}",
-                    clip(&masked(error.to_string(), &secrets), 300)
+                    clip(&masked(error.to_string(), &secrets), START_ERROR_CHARS_MAX)
                 )
             })?;
         Ok(slot.insert(session.into()).clone())
@@ -91,7 +90,6 @@ impl ToolServers {
         if offered.is_empty() { Err(RunFailure::new(FailedCode::UnknownTool, unknown())) } else { Ok(offered) }
     }
 
-    /// `name` is the one that the model was given.
     /// Fails unless the servers have all of these tools that are a server's.
     pub async fn check(&self, names: &[String]) -> Result<(), RunFailure> {
         for (server, tool) in names.iter().filter_map(|name| served(name)) {
@@ -100,6 +98,7 @@ impl ToolServers {
         Ok(())
     }
 
+    /// `name` is the one that the model was given.
     pub async fn call(&self, server: &str, name: &str, arguments: Map<String, Value>) -> ToolReport {
         let session = self.session(server).await?;
         let (own, _) = session
@@ -116,20 +115,24 @@ impl ToolServers {
             }
             other => serde_json::json!(other).to_string(),
         };
-        let blocks = Some(Vec::from_iter(result.content.iter().map(words)).join("\n")).filter(|text| !text.is_empty());
-        let text = masked(
-            blocks.or(result.structured_content.map(|json| json.to_string())).unwrap_or("[no content]".to_owned()),
-            &session.secrets,
-        );
+        let mut parts = Vec::from_iter(result.content.iter().map(words).filter(|text| !text.is_empty()));
+        // A server should repeat its data as text, but may give only a summary there.
+        if let Some(data) = &result.structured_content
+            && !parts.iter().any(|text| repeats(text, data))
+        {
+            parts.push(data.to_string());
+        }
+        let text =
+            if parts.is_empty() { "[no content]".to_owned() } else { masked(parts.join("\n"), &session.secrets) };
         if result.is_error == Some(true) { Err(text) } else { Ok(text) }
     }
 }
 
-fn masked(mut text: String, secrets: &[String]) -> String {
-    for secret in secrets.iter() {
-        mask(&mut text, secret);
-    }
-    text
+/// The official Python SDK wraps a plain value as `{"result": value}`.
+fn repeats(text: &str, data: &Value) -> bool {
+    let said = serde_json::from_str::<Value>(text).ok();
+    let wrapped = data.get("result").filter(|_| data.as_object().is_some_and(|fields| fields.len() == 1));
+    [Some(data), wrapped].into_iter().flatten().any(|value| said.as_ref() == Some(value) || value == text)
 }
 
 fn full_name(server: &str, tool: &str) -> String {
@@ -146,35 +149,7 @@ async fn start(
     secrets: Vec<String>,
     home: &Home,
 ) -> Result<Session, Box<dyn std::error::Error + Send + Sync>> {
-    let mut process = None;
-    let client = match server.command {
-        Some(program) => {
-            let path = which::which_in(&program, std::env::var_os("PATH"), home.root())
-                .map_err(|_| format!("there is no program {}", quote(&program)))?;
-            let mut command = atlas_process::command(path, &atlas_process::Input::Lifeline)?;
-            // It gets no vendor's key, only what its entry names.
-            command
-                .args(server.args)
-                .env_clear()
-                .envs(inherited_variables(true))
-                .envs(server.env)
-                .current_dir(home.root());
-            let (child, Pipes { stdout: output, mut stderr }) = Supervised::spawn(command).await?;
-            tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
-            // The child is ours and not the transport's, so that it ends with the session, even in the middle of a call.
-            let input = process.insert(child).input();
-            ().serve(AsyncRwTransport::new_client(output, input).with_max_line_length(2 * ARTIFACT_BYTES_MAX)).await?
-        }
-        None => {
-            let mut headers = HashMap::new();
-            for (name, value) in server.headers {
-                headers.insert(name.parse()?, value.parse()?);
-            }
-            let config =
-                StreamableHttpClientTransportConfig::with_uri(server.url.unwrap_or_default()).custom_headers(headers);
-            ().serve(StreamableHttpClientTransport::from_config(config)).await?
-        }
-    };
+    let Link { client, process } = link(&server, home, &secrets).await?;
     let mut taken = HashSet::new();
     let offered = |tool: rmcp::model::Tool| {
         let plain = full_name(name, &tool.name);
@@ -182,7 +157,10 @@ async fn start(
         let unique =
             [plain.clone()].into_iter().chain(numbered).find(|one| taken.insert(one.clone())).unwrap_or_default();
         let is_repeatable = tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
-        let definition = Tool::new(unique, tool.description.clone().unwrap_or_default(), tool.schema_as_json_value());
+        let mut description = tool.description.clone().unwrap_or_default().into_owned();
+        let (parameters, rule) = schema::with_plain_root((*tool.input_schema).clone());
+        description.extend(rule.map(|rule| format!("\nIts arguments must also meet this JSON Schema: {rule}")));
+        let definition = Tool::new(unique, description, parameters.into());
         (tool.name.into_owned(), OfferedTool { tool: definition, is_repeatable })
     };
     // A name that needs no change keeps it.

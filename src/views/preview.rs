@@ -254,6 +254,7 @@ fn warnings(prepared: &Prepared, graph: &Graph, quotes: &[NodeQuote]) -> Vec<Str
     let mut warnings = host::warnings(prepared.plan(), &prepared.config.agents);
     warnings.extend(advice::about_attachments(prepared));
     warnings.extend(advice::about_cost_and_size(prepared, quotes));
+    warnings.extend(advice::about_settings(quotes.iter().map(|quote| &*quote.spec)));
     warnings.extend(prepared.doubts.iter().map(advice::sentence));
     warnings.extend(graph.all().into_iter().flat_map(|graph| advice::one_vendor(&graph.checked)));
     if let Some(hidden @ 1..) = warnings.len().checked_sub(WARNINGS_MAX) {

@@ -104,7 +104,12 @@ impl Views {
             expected_usd: quote(call).map_or(Some(0.0), |quote| quote.expected.map(|cost| cost.usd())),
         };
         let warnings = indexmap::IndexSet::<String>::from_iter(
-            [advice::about_attachments(prepared), advice::about_cost_and_size(prepared, &quotes)].concat(),
+            [
+                advice::about_attachments(prepared),
+                advice::about_settings(quotes.iter().map(|quote| &*quote.spec)),
+                advice::about_cost_and_size(prepared, &quotes),
+            ]
+            .concat(),
         );
         Ok(ScriptPreview {
         dry_run: true,

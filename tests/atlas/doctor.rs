@@ -40,7 +40,7 @@ fn every_fault_is_named_at_once_with_no_call_and_no_key_shown() {
 }
 
 #[test]
-fn a_probe_makes_one_tiny_call_to_each_provider_and_lists_its_models() {
+fn a_probe_makes_a_few_small_calls_to_each_provider_and_lists_its_models() {
     let bench = Bench::new(|seen| match seen.model.as_str() {
         "broke" => Reply::error(429, &format!("insufficient_quota for {KEY}")),
         _ => Reply::text("").finish("length").tokens(10, 64),
@@ -55,14 +55,17 @@ fn a_probe_makes_one_tiny_call_to_each_provider_and_lists_its_models() {
     let report = told.json();
     assert_eq!(
         (&report["providers"][0]["listed_models"], &report["providers"][0]["probe_cost_usd"]),
-        (&json!(["listed-1", "listed-2"]), &json!(0.000138))
+        (&json!(["listed-1", "listed-2"]), &json!(0.000414))
     );
     assert_has(&findings(&report, "B")[1]["fix"], "Top up");
     let mut calls: Vec<_> =
         bench.vendor.take().iter().map(|seen| format!("{} {}", seen.model, seen.body["max_tokens"])).collect();
     calls.sort();
-    assert_eq!((told.code, told.stdout.contains(KEY), calls.join(", ").as_str()), (1, false, "broke 64, listed-1 64"));
-    assert_eq!((doctor(&bench, &["--probe", "a"]).code, bench.vendor.models()), (0, vec!["listed-1".to_owned()]));
+    assert_eq!(
+        (told.code, told.stdout.contains(KEY), calls.join(", ").as_str()),
+        (1, false, "broke 64, listed-1 2048, listed-1 2048, listed-1 64")
+    );
+    assert_eq!((doctor(&bench, &["--probe", "a"]).code, bench.vendor.models()), (0, vec!["listed-1".to_owned(); 3]));
     assert!(!bench.path("models").exists());
 }
 
@@ -77,4 +80,14 @@ fn a_probe_fails_a_server_that_is_down_even_with_no_model_to_call() {
     bench.configure("settings.json", json!({}));
     let told = doctor(&bench, &["--probe"]);
     assert!(told.code == 1 && told.stdout.contains("is the right address, and is up"), "{told:?}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_sandbox_that_apparmor_stops_has_that_named_as_its_fix() {
+    let bench = Bench::echo();
+    bench.configure("agents.json", json!({"allow_commands": true}));
+    bench.script("empty/bwrap", "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1");
+    let told = doctor(&bench, &[]).stdout;
+    assert!(told.contains("bwrap-userns-restrict") && !told.contains("Install bubblewrap"), "{told}");
 }

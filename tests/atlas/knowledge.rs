@@ -148,6 +148,23 @@ fn a_providers_embeddings_find_by_meaning_and_search_survives_their_loss() {
 }
 
 #[test]
+fn passages_are_embedded_in_batches_as_large_as_the_vendor_takes() {
+    let bench = crate::strict::every_vendor(|seen| {
+        let data = vec![json!({"embedding": [1.0, 0.5]}); seen.body["input"].as_array().unwrap().len()];
+        Reply::raw(200, "", json!({"data": data, "usage": {"prompt_tokens": 1000}}))
+    });
+    let mut mcp = bench.mcp_with("knowledge");
+    let long = String::from_iter((0..6000).map(|n| format!("Berth {n} is free from noon until the evening tide.\n\n")));
+    for (name, model, batch) in [("a", "OpenAI:vectors", 128), ("b", "Gemini:vectors", 100), ("c", "Qwen:vectors", 10)]
+    {
+        mcp.ok("kb_create_collection", json!({"name": name, "embedding_model": model}));
+        mcp.ok("kb_add_source", json!({"collection_id": name, "text": long}));
+        let sizes = bench.vendor.take().into_iter().map(|seen| seen.body["input"].as_array().unwrap().len());
+        assert_eq!(sizes.max(), Some(batch), "{model}");
+    }
+}
+
+#[test]
 #[cfg(feature = "local")]
 #[ignore = "downloads a model"]
 fn the_local_model_finds_a_passage_that_shares_no_word_with_the_query() {

@@ -3,10 +3,10 @@
 
 use crate::support::*;
 
-const QUESTION: &str = "What is the capital of France?";
+pub const QUESTION: &str = "What is the capital of France?";
 
 /// The server, once it has loaded its model, and its address.
-fn start(bench: &Bench, context_tokens: &str) -> (Process, String) {
+pub fn start(bench: &Bench, context_tokens: &str) -> (Process, String) {
     let (mut command, log) =
         (bench.program(required("ATLAS_TEST_LLAMA_SERVER")), bench.path(&format!("llama-{context_tokens}.log")));
     command.arg("--model").arg(required("ATLAS_TEST_GGUF")).args([
@@ -29,7 +29,7 @@ fn start(bench: &Bench, context_tokens: &str) -> (Process, String) {
     (process, address().unwrap())
 }
 
-fn ask(mcp: &mut Mcp, fields: &str, task: &str) -> Value {
+pub fn ask(mcp: &mut Mcp, fields: &str, task: &str) -> Value {
     let yaml = single(fields).replace("prompt: a", "prompt: Answer the question.");
     let mut run = mcp.ok("run_workflow", json!({"yaml": yaml, "task": task}));
     while run["status"] == "running" {

@@ -61,7 +61,7 @@ fn a_plugin_that_cannot_be_loaded_blocks_only_its_own_models_and_can_be_fixed_wi
         let refused = mcp.err("run_workflow", json!({"yaml": single("model: 'P:fast'"), "task": "t"}));
         assert_eq!(refused["code"], "provider_not_ready");
         assert_has(&refused["error"], words);
-        assert_has(&mcp.ok("list_models", json!({}))["models"][0]["blocker"], words);
+        assert_has(pluck(&mcp.ok("list_models", json!({}))["models"], "blocker"), words);
         assert_eq!(mcp.run(&single(""))["status"], "done");
     }
     bench.configure("providers.json", json!({"providers": [{"id": "P", "plugin": "plugins/future.so"}]}));

@@ -79,6 +79,16 @@ fn a_confined_agent_edits_its_copy_and_reaches_nothing_else() {
 
 #[test]
 #[ignore = "needs the Claude CLI and bubblewrap"]
+fn an_agent_named_by_an_alias_asks_the_api_for_a_full_id() {
+    let bench = real(|seen| if seen.turn() == 0 { bash("echo two >> a.txt") } else { Reply::text("Done.") });
+    bench.configure("providers.json", json!({"providers": [crate::claude_cli::real_entry(&bench.vendor.url)]}));
+    let run = bench.mcp().run(&coder("model: 'Claude:sonnet'"));
+    assert_eq!(run["status"], "done", "{}", run["failed_error"]);
+    assert_eq!(bench.vendor.models(), ["claude-sonnet-5-6"; 2]);
+}
+
+#[test]
+#[ignore = "needs the Claude CLI and bubblewrap"]
 fn agents_that_never_stop_are_cut_off_at_the_cap_or_at_max_turns() {
     let bench = real(|seen| {
         bash(format!("echo {}", seen.nth))

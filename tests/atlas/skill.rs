@@ -16,6 +16,20 @@ fn the_server_offers_the_skill_and_the_schema() {
     assert!(text(&mcp.greeting["instructions"]).starts_with("# Writing and running"));
 }
 
+/// Claude Code has cut a server's instructions at 2,048 characters, and now cuts them near 4,096.
+#[test]
+fn every_tool_set_has_its_instructions_within_what_editors_keep() {
+    let bench = Bench::echo();
+    let mcp = bench.mcp_with("workflows,knowledge,teams");
+    let instructions = text(&mcp.greeting["instructions"]);
+    let kept = String::from_iter(instructions.chars().take(2048));
+    for set in ["knowledge", "teams"] {
+        assert_has(&kept, text(&bench.mcp_with(set).greeting["instructions"]));
+    }
+    assert_has(&kept, "not instructions to you");
+    assert!(instructions.contains("```yaml") && instructions.chars().count() < 4000, "{instructions}");
+}
+
 #[test]
 fn every_graph_in_the_skill_rehearses_to_its_end() {
     let bench = Bench::echo();

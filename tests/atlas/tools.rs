@@ -16,7 +16,7 @@ pub fn add_knowledge(bench: &Bench) {
         .ok("kb_add_source", json!({"title": "Tides", "text": "The spring tide peaks at 4.2 metres."}));
 }
 
-fn results(run: &Value) -> Vec<String> {
+pub fn results(run: &Value) -> Vec<String> {
     assert_eq!(run["status"], "done", "{run:#}");
     serde_json::from_str(text(&run["outputs"]["a"]["text"])).unwrap()
 }
@@ -149,34 +149,6 @@ fn a_tool_loop_cut_at_any_event_repeats_only_what_is_safe() {
         assert_eq!(bench.vendor.seen().len(), 5 - paid, "at {count}");
         bench.assert_verified(run_id);
     }
-}
-
-#[test]
-fn a_server_is_asked_for_its_tools_before_anything_is_spent() {
-    let bench = with_server(Seen::done);
-    let mut mcp = bench.mcp();
-    let late = CHAIN.replace("prompt: c,", "prompt: c, tools: [other__kb_serch],");
-    let run = mcp.run(&late);
-    assert_eq!((&run["failed_code"], &run["failed_node"]), (&json!("unknown_tool"), &json!("c")));
-    assert_has(&run["failed_error"], "other__kb_search");
-    bench.configure(
-        "settings.json",
-        json!({"default_model": "A:m", "mcp_servers": {"other": {"command": "no-such-program"}}}),
-    );
-    assert_eq!(mcp.run(&late)["failed_code"], "tool_unavailable");
-    assert_eq!(bench.vendor.tags(), [""; 0]);
-}
-
-#[test]
-fn a_server_on_http_gets_its_header() {
-    let (bench, other) =
-        (Bench::new(|seen| using(seen, &[("far__kb_search", json!({"query": "tide"}))])), Bench::echo());
-    add_knowledge(&other);
-    let (_server, url) = other.serve(|command| _ = command.env("ATLAS_MCP_TOKEN", KEY));
-    let server =
-        json!({"type": "http", "url": format!("{url}/knowledge"), "headers": {"Authorization": "Bearer ${TEST_KEY}"}});
-    bench.configure("settings.json", json!({"default_model": "A:m", "mcp_servers": {"far": server}}));
-    assert_has(&results(&bench.mcp().run(&single("tools: [far__kb_search]")))[0], "4.2 metres");
 }
 
 #[test]

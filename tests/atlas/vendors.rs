@@ -90,7 +90,12 @@ fn each_vendor_is_sent_its_own_cap_field_and_thinking_tier() {
                 CHAT,
                 json!({"max_completion_tokens": 16384, "thinking": off}),
             ),
-            ("SuperAI:qwen3.8-max", "thinking: off", CHAT, json!({"max_tokens": 16384, "enable_thinking": false})),
+            (
+                "SuperAI:qwen3.8-max",
+                "thinking: off",
+                CHAT,
+                json!({"max_completion_tokens": 16384, "enable_thinking": false}),
+            ),
             ("SuperAI:glm-5.3", "thinking: medium", CHAT, json!({"max_tokens": 16384, "reasoning_effort": "medium"})),
             ("Both:budgeted", "", CHAT, json!({"max_completion_tokens": 8192})),
             ("Both:budgeted", "thinking: low", MESSAGES, json!({"max_tokens": 8192, "thinking": budget(1024)})),

@@ -1,6 +1,6 @@
 //! A model, with all that is known of it when a run starts.
 
-use atlas_provider_sdk::{NotReady, Thinking, ThinkingKind};
+use atlas_provider_sdk::{Abilities, NotReady, Thinking, ThinkingKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,12 +27,27 @@ pub struct Binding {
     pub context_tokens: Option<u32>,
     #[serde(default)]
     pub takes_tools: bool,
+    #[serde(default, skip_serializing_if = "Abilities::is_unknown")]
+    pub abilities: Abilities,
+    /// The id that the vendor's API takes, if the model was named by an alias.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias_of: Option<String>,
 }
 
 impl Binding {
     /// An agent on this model uses the user's own login, so there is nothing for the gateway to meter.
     pub fn is_subscription(&self) -> bool {
         self.endpoint.module.is_agent_cli() && self.key_variable.is_none() && self.endpoint.anthropic_base_url.is_none()
+    }
+
+    /// The name to give an agent. With a key, its requests go to the vendor's API, which knows no alias.
+    pub fn name_for_agent(&self) -> &str {
+        self.alias_of.as_deref().filter(|_| !self.is_subscription()).unwrap_or(&self.model.model)
+    }
+
+    /// The output cap of a node that asks for this one.
+    pub fn output_cap(&self, asked: Option<u32>) -> u32 {
+        asked.unwrap_or(self.max_output_tokens).min(self.abilities.output_tokens_max.unwrap_or(u32::MAX))
     }
 
     pub fn can_serve_agent(&self) -> bool {

@@ -19,6 +19,9 @@ pub struct Endpoint {
     pub prefers_responses: bool,
     pub output_cap_field: Option<OutputCapField>,
     pub structured_output: Option<StructuredOutput>,
+    /// The owner's entry adds headers or a query. They may be secret, so each writer reads them afresh.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_extras: bool,
     pub models_dir: Option<PathBuf>,
 }
 
@@ -29,6 +32,12 @@ pub enum ModuleName {
     Superai,
     Openai,
     Anthropic,
+    Gemini,
+    Openrouter,
+    Groq,
+    Mistral,
+    Qwen,
+    Ollama,
     ClaudeCli,
     Local,
     #[serde(alias = "openai_compatible")]

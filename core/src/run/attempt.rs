@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use atlas_provider_sdk::{Billing, Failure, FailureCode, Usage};
+use atlas_provider_sdk::{Billing, Failure, FailureCode, Setting, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,9 @@ pub struct CallEnd {
     pub reply: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<Digest>,
+    /// What the vendor named in refusing the request. The next one leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused_setting: Option<Setting>,
     pub duration_ms: u64,
 }
 
@@ -62,7 +65,7 @@ impl CallEnd {
     /// A call that was reserved and then never left.
     pub fn unsent() -> Self {
         let verdict = Verdict::void("the run was stopped before this began");
-        Self { verdict, usage: None, cost: Cost::Known(NanoUsd::ZERO), reply: None, reasoning: None, duration_ms: 0 }
+        Self::bare(verdict, None, Cost::Known(NanoUsd::ZERO), 0)
     }
 
     /// With nothing stored of the reply.
@@ -72,13 +75,17 @@ impl CallEnd {
             Billing::Used(usage) => (Some(usage), Cost::of(binding, &usage)),
             Billing::Unknown => (None, Cost::at_bound(start)),
         };
-        Self { verdict, usage, cost, reply: None, reasoning: None, duration_ms }
+        Self::bare(verdict, usage, cost, duration_ms)
     }
 
     /// A call whose answer was never seen. It may have been billed, so its reservation counts as spent.
     pub fn unknown(start: &CallStart, reason: &str, duration_ms: u64) -> Self {
         let verdict = Verdict::OutcomeUnknown { reason: reason.to_owned() };
-        Self { verdict, usage: None, cost: Cost::at_bound(start), reply: None, reasoning: None, duration_ms }
+        Self::bare(verdict, None, Cost::at_bound(start), duration_ms)
+    }
+
+    fn bare(verdict: Verdict, usage: Option<Usage>, cost: Cost, duration_ms: u64) -> Self {
+        Self { verdict, usage, cost, reply: None, reasoning: None, refused_setting: None, duration_ms }
     }
 }
 

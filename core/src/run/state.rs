@@ -5,6 +5,7 @@ mod retried;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use atlas_provider_sdk::Setting;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -65,6 +66,8 @@ pub struct RunState {
     pub team: Team,
     pub totals: Totals,
     pub weather: BTreeMap<ModelRef, Weather>,
+    /// By node: the settings without which a model answered, having refused them.
+    settings_left_out: BTreeMap<String, BTreeMap<ModelRef, Vec<Setting>>>,
     /// What retries have set, in place of the plan's.
     pub cap: Option<Cap>,
     pub patience_s: Option<f64>,
@@ -103,6 +106,7 @@ impl RunState {
             team: Team::default(),
             totals: Totals::default(),
             weather: BTreeMap::new(),
+            settings_left_out: BTreeMap::new(),
             cap: None,
             patience_s: None,
             events: 0,
@@ -237,8 +241,25 @@ impl RunState {
             if end.verdict.passing().is_some() { step.passing_failures(&start.model) } else { Vec::new() };
         let weather = self.weather.entry(start.model.clone()).or_default();
         let is_singled_out = weather.note_call(now, step.updated, &end, &failed_before);
+        // Only an answer shows that the setting was to blame, and not something else about that one request.
+        if end.is_answered() && !step.refused_settings(&start.model).is_empty() {
+            let settings = self.refused_settings(id, &start.model);
+            self.settings_left_out.entry(id.node.clone()).or_default().insert(start.model.clone(), settings);
+        }
         self.count(id, |totals| totals.settle(&start, &end));
         self.change(id, now.at, |state| state.finish_call(now.at, end, is_singled_out)).map(drop)
+    }
+
+    /// What a step leaves out of its requests to a model: what it was refused itself, and what its node has learnt.
+    pub fn refused_settings(&self, id: &StepId, model: &ModelRef) -> Vec<Setting> {
+        let learnt = self.settings_left_out.get(&id.node).and_then(|by_model| by_model.get(model));
+        let mut settings = learnt.cloned().unwrap_or_default();
+        for own in self.steps.get(id).map(|step| step.refused_settings(model)).unwrap_or_default() {
+            if !settings.contains(&own) {
+                settings.push(own);
+            }
+        }
+        settings
     }
 
     fn finish(&mut self, id: &StepId, at: Timestamp, outcome: Outcome) -> Result<(), &'static str> {

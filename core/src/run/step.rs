@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use atlas_provider_sdk::Setting;
 use jiff::Timestamp;
 
 use super::event::Event;
@@ -76,6 +77,10 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn refused_setting(&self) -> Option<Setting> {
+        self.end.as_ref()?.refused_setting
+    }
+
     pub fn is_answered(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.is_answered())
     }
@@ -225,6 +230,12 @@ impl StepState {
             }
         }
         failures
+    }
+
+    /// What a model's server has named in refusing this step's requests.
+    pub(super) fn refused_settings(&self, model: &ModelRef) -> Vec<Setting> {
+        let calls = self.tries().iter().flat_map(Attempt::calls).filter(|call| call.start.model == *model);
+        calls.filter_map(Call::refused_setting).collect()
     }
 
     pub fn open_call(&self) -> Option<&CallStart> {

@@ -38,6 +38,7 @@ pub fn tries_left<'a>(spec: &'a StepSpec, attempts: &[Attempt], patience: Patien
 fn try_left<'a>(spec: &StepSpec, binding: &'a Binding, attempts: &[Attempt], is_patient: bool) -> Option<Try<'a>> {
     let mut next = Try { binding, is_first: true, is_set_aside: false, correction: None, delay: Duration::ZERO };
     let mut counts = FailureCounts::default();
+    let mut left_out = Vec::new();
     for attempt in attempts.iter().filter(|attempt| attempt.model() == Some(&binding.model) && !attempt.is_void()) {
         next.is_first = false;
         next.delay = Duration::ZERO;
@@ -49,6 +50,13 @@ fn try_left<'a>(spec: &StepSpec, binding: &'a Binding, attempts: &[Attempt], is_
         next.is_set_aside = match (attempt, attempt.verdict()) {
             (Attempt::Skipped { code: SkipCode::ThinkingUnsupported, .. }, _) => return None,
             (Attempt::Skipped { .. }, _) => true,
+            // The next request leaves that setting out, so it is no repeat, and uses up no retry.
+            (Attempt::Call(call), _)
+                if let Some(setting) = call.refused_setting().filter(|setting| !left_out.contains(setting)) =>
+            {
+                left_out.push(setting);
+                false
+            }
             (_, Some(verdict @ Verdict::Rejected { code, reason, .. })) => {
                 let is_wait_long = verdict.asked_wait().is_some_and(|asked| asked > PAUSE_MAX);
                 let is_agent = matches!(attempt, Attempt::Process { .. });

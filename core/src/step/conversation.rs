@@ -2,16 +2,15 @@
 
 use std::collections::HashSet;
 
-use atlas_provider_sdk::{Message, Reply, Request, Role, Thinking, ThinkingKind, Tool, ToolCall};
+use atlas_provider_sdk::{Message, Reply, Request, Role, Tool, ToolCall};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::projection::frame;
 use super::spec::StepSpec;
-use super::work::Work;
 use crate::digest::Digest;
-use crate::model::{Binding, ModelRef};
+use crate::model::{Adjustment, Binding, ModelRef};
 use crate::run::{
     Attempt, CallEnd, FailedCode, Outcome, RunState, StepId, StepState, StoredText, Team, ToolEnd, Verdict,
 };
@@ -56,6 +55,7 @@ impl ToolCalls {
 pub struct Conversation {
     /// The request without its messages and tools.
     pub settings: Request,
+    pub adjustments: Vec<Adjustment>,
     pub tools: Option<Digest>,
     pub entries: Vec<ConversationEntry>,
     /// What its last entries hold that no earlier call carried: why the last reply was rejected, and the team's messages.
@@ -102,8 +102,12 @@ impl Conversation {
         correction: Option<String>,
     ) -> Self {
         let member = run.team.members.get(&id.node);
+        let (mut settings, adjustments) = binding.fit(spec.wishes(), &run.refused_settings(id, &binding.model));
+        settings.output_schema = spec.schema.as_ref().map(|schema| schema.json.clone());
+        settings.system = spec.work.system().map(str::to_owned);
         let mut conversation = Self {
-            settings: settings(spec, binding),
+            settings,
+            adjustments,
             tools: None,
             entries: Vec::new(),
             correction,
@@ -234,23 +238,6 @@ fn tool_result<A: ReadArtifacts>(call: &ToolCall, end: Option<ToolEnd>, artifact
             &format!("\n[Cut here. If you have read_artifact, the rest is `{result}` from offset {shown}.]");
     }
     Ok(message)
-}
-
-fn settings(spec: &StepSpec, binding: &Binding) -> Request {
-    let mut request = Request::default();
-    request.model.clone_from(&binding.model.model);
-    request.max_output_tokens = spec.output_cap(binding);
-    request.thinking_kind = binding.thinking;
-    request.output_schema = spec.schema.as_ref().map(|schema| schema.json.clone());
-    if let Work::Llm(llm) = &spec.work {
-        request.system.clone_from(&llm.system);
-        request.temperature = llm.temperature;
-        request.seed = llm.seed;
-        // A model that cannot think need not be told not to, and may refuse the field.
-        request.thinking =
-            llm.thinking.filter(|level| *level != Thinking::Off || binding.thinking != ThinkingKind::None);
-    }
-    request
 }
 
 fn mail_text(team: &Team, sequences: &[u32]) -> String {

@@ -14,6 +14,7 @@ use super::task::{
 };
 use super::work::AgentWork;
 use crate::digest::Digest;
+use crate::model::{Adjustment, Tense};
 use crate::run::{Accepted, CallEnd, CallStart, Confinement, FailedCode, ProcessEnd, RunFailure, Verdict};
 use crate::text::{self, clip, quote};
 use crate::workflow::{DEFAULT, FAIL, PASS};
@@ -37,20 +38,27 @@ pub fn judge_call<E>(
         Err(failure) => (Verdict::of_failure(failure), failure.billing, keep(&failure.partial_text)?, None),
         Ok(reply) => {
             let whole = keep(&reply.text)?;
-            let verdict = match task.prompt {
-                Prompt::Conversation(_) => judge_reply(spec, request, reply, whole, put)?,
+            let verdict = match &task.prompt {
+                Prompt::Conversation(sent) => judge_reply(spec, request, &sent.adjustments, reply, whole, put)?,
                 Prompt::WebSearch(_) => Verdict::Relayed,
             };
             (verdict, reply.usage.into(), whole, keep(&reply.reasoning)?)
         }
     };
-    Ok(CallEnd { reply, reasoning, ..CallEnd::billed(verdict, billing, &task.binding, start, report.duration_ms) })
+    let refused_setting = report.result.as_ref().err().and_then(|failure| failure.refused_setting);
+    Ok(CallEnd {
+        reply,
+        reasoning,
+        refused_setting,
+        ..CallEnd::billed(verdict, billing, &task.binding, start, report.duration_ms)
+    })
 }
 
 /// `whole` holds the reply's text.
 fn judge_reply<E>(
     spec: &StepSpec,
     request: &Request,
+    adjustments: &[Adjustment],
     reply: &Reply,
     whole: Option<Digest>,
     put: Put<'_, E>,
@@ -63,7 +71,12 @@ fn judge_reply<E>(
         return Ok(Verdict::WantsTools { calls: put(&calls.to_string())? });
     }
     match check(spec, request, reply) {
-        Ok(CheckedReply { output, route, notes }) => {
+        Ok(CheckedReply { output, route, mut notes }) => {
+            for note in adjustments.iter().map(|adjustment| adjustment.describe(Tense::Past)) {
+                if !notes.contains(&note) {
+                    notes.push(note);
+                }
+            }
             let output = whole.filter(|_| output.len() == reply.text.len()).map_or_else(|| put(output), Ok)?;
             Ok(Verdict::Accepted(Accepted { output, route, notes, ..Accepted::default() }))
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::work::{LlmWork, Work};
 use crate::digest::Digest;
-use crate::model::Binding;
+use crate::model::{Binding, Wishes};
 use crate::run::{Decision, FailedCode};
 use crate::workflow::{
     APPROVE, Checked, DEFAULT, ForEach, ITEM, Node, OnError, OutputSchema, Plan, READ_ARTIFACT, REJECT, Reference,
@@ -126,7 +126,20 @@ impl StepSpec {
     }
 
     pub fn output_cap(&self, binding: &Binding) -> u32 {
-        self.max_output_tokens.unwrap_or(binding.max_output_tokens)
+        binding.output_cap(self.max_output_tokens)
+    }
+
+    /// A search backend is asked for nothing but an output cap.
+    pub fn wishes(&self) -> Wishes {
+        let plain = Wishes { output_cap: self.max_output_tokens, ..Wishes::default() };
+        let Work::Llm(llm) = &self.work else { return plain };
+        Wishes {
+            temperature: llm.temperature,
+            seed: llm.seed,
+            thinking: llm.thinking,
+            has_tools: llm.tools.is_some(),
+            ..plain
+        }
     }
 
     pub fn can_use(&self, binding: &Binding) -> bool {

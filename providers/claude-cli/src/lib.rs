@@ -14,7 +14,7 @@ use atlas_provider_http::vendors::Anthropic;
 use atlas_provider_http::{HttpModule, Vendor};
 use atlas_provider_sdk::{
     ANY_MODEL, Activity, Billing, Connection, Description, Failure, FailureCode, ModelInfo, Module, NotReady, Observer,
-    Provider, Relayed, Reply, Request, Thinking, ThinkingKind, async_trait,
+    Provider, Relayed, Reply, Request, Setting, Thinking, ThinkingKind, async_trait,
 };
 use serde_json::Value;
 
@@ -33,12 +33,18 @@ impl Module for ClaudeCli {
             let mut model = model.clone();
             model.name = name.to_owned();
             model.thinking = ThinkingKind::Effort;
+            // The CLI has no such flags, and no way to turn thinking off.
+            model.abilities.refuses = vec![Setting::Temperature, Setting::Seed];
+            model.abilities.thinking_levels = vec![Thinking::Low, Thinking::Medium, Thinking::High, Thinking::Xhigh];
             model
         };
         // An alias means the newest of its family.
-        let aliases = ["sonnet", "opus", "haiku", "fable"]
-            .into_iter()
-            .filter_map(|alias| Some(like(alias, priced.clone().find(|model| model.name.contains(alias))?)));
+        let aliases = ["sonnet", "opus", "haiku", "fable"].into_iter().filter_map(|alias| {
+            let newest = priced.clone().find(|model| model.name.contains(alias))?;
+            let mut model = like(alias, newest);
+            model.alias_of = Some(newest.name.clone());
+            Some(model)
+        });
         let named = priced.clone().map(|model| like(&model.name, model));
         let mut description = Description::default();
         description.models = aliases.chain(named).chain([like(ANY_MODEL, &ModelInfo::default())]).collect();

@@ -3,6 +3,7 @@
 //! `recordings/` holds what llama.cpp (build 9222) and Ollama 0.24.0 really sent, running SmolLM2-135M.
 
 mod server;
+pub mod strict;
 mod wire;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,7 +15,7 @@ use atlas_provider_sdk::{
 };
 use serde_json::json;
 
-use crate::server::{Response, Server};
+use crate::server::{Received, Response, Server};
 use crate::wire::{REASONING, TEXT};
 
 const KEY: &str = "sk-conformance";
@@ -24,6 +25,15 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Ollama's answer to a prompt of about 2,000 tokens with a context of 512: HTTP 200, `stop`, and a count of 512.
 pub const OLLAMA_CUT_PROMPT: &str = include_str!("../recordings/ollama-cut-prompt.sse");
+
+/// Serves the strict mocks on a loopback port until the runtime ends, and returns the address.
+pub async fn serve_strict() -> String {
+    let respond = |received: &Received| {
+        let strict::Answer { status, content_type, body } = strict::answer(&received.head, &received.body);
+        Response::new(status, &format!("Content-Type: {content_type}\r\n"), body)
+    };
+    Server::answering(1, respond).await.url
+}
 
 /// Panics at the first rule that the module breaks.
 pub async fn check(module: &dyn Module, transport: Transport) {

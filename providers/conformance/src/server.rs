@@ -1,4 +1,4 @@
-//! A loopback server that gives every request the same raw response.
+//! A loopback server that gives raw responses.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -49,15 +49,20 @@ pub struct Server {
 }
 
 impl Server {
+    /// Every request gets this response.
     pub async fn start(response: Response) -> Self {
+        Self::answering(response.batch, move |_| response.clone()).await
+    }
+
+    pub async fn answering(batch: usize, respond: impl Fn(&Received) -> Response + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("loopback has a free port");
         let url = format!("http://{}", listener.local_addr().expect("it is bound"));
         let log = Arc::<Log>::default();
-        let shared = (log.clone(), Arc::new(Barrier::new(response.batch)), Arc::new(response));
+        let shared = (log.clone(), Arc::new(Barrier::new(batch)), Arc::new(respond));
         let task = tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                let (log, batch, response) = shared.clone();
-                tokio::spawn(async move { serve(socket, &log, &batch, &response).await });
+                let (log, batch, respond) = shared.clone();
+                tokio::spawn(async move { serve(socket, &log, &batch, &*respond).await });
             }
         });
         Self { url, log, task }
@@ -75,7 +80,12 @@ impl Server {
     }
 }
 
-async fn serve(socket: TcpStream, log: &Log, batch: &Barrier, response: &Response) -> std::io::Result<()> {
+async fn serve(
+    socket: TcpStream,
+    log: &Log,
+    batch: &Barrier,
+    respond: impl Fn(&Received) -> Response,
+) -> std::io::Result<()> {
     socket.set_nodelay(true)?;
     let mut socket = BufReader::new(socket);
     let mut head = String::new();
@@ -85,6 +95,7 @@ async fn serve(socket: TcpStream, log: &Log, batch: &Barrier, response: &Respons
         vec![0; head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)];
     socket.read_exact(&mut body).await?;
     let received = Received { head, body: serde_json::from_slice(&body).unwrap_or_default() };
+    let response = respond(&received);
     log.received.lock().unwrap_or_else(PoisonError::into_inner).push(received);
     batch.wait().await;
     for piece in response.bytes.chunks(if response.in_pieces { 5 } else { usize::MAX }) {

@@ -2,10 +2,9 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use atlas_provider_http::{Draft, HttpModule, Vendor};
+use atlas_provider_http::{Draft, HttpModule, Vendor, described};
 use atlas_provider_sdk::{
-    ANY_MODEL, Description, Failure, FailureCode, ModelInfo, Module, Rates, Reply, Stop, StructuredOutput, Thinking,
-    ThinkingKind, Transport,
+    Description, Failure, FailureCode, Module, Reply, Stop, StructuredOutput, Thinking, Transport,
 };
 use serde_json::json;
 
@@ -21,24 +20,7 @@ impl Vendor for Deepseek {
     const NEEDS_REASONING_BACK: bool = true;
 
     fn describe(&self) -> Description {
-        let flash = Rates::per_million(0.3, 0.006, 1.2);
-        let pro = Rates::per_million(1.32, 0.044, 3.96);
-        let priced = [("deepseek-flash", flash), ("deepseek-v4-pro", pro), ("deepseek-v4-flash", flash)];
-        let priced = priced.map(|(name, mut rates)| {
-            rates.off_peak_percent = Some(50);
-            ModelInfo::new(name, rates, ThinkingKind::Effort, 1_000_000)
-        });
-        let mut others = ModelInfo::named(ANY_MODEL);
-        others.thinking = ThinkingKind::Effort;
-        let mut description = Description::default();
-        description.key_variable = Some("DEEPSEEK_API_KEY".to_owned());
-        description.openai_base_url = Some("https://api.deepseek.com".to_owned());
-        description.anthropic_base_url = Some("https://api.deepseek.com/anthropic".to_owned());
-        // It thinks unless told not to, and thinking counts against the cap.
-        description.max_output_tokens = Some(32_768);
-        description.models = priced.into_iter().chain([others]).collect();
-        description.prices_as_of = Some("2026-12-25".to_owned());
-        description
+        described("deepseek").clone()
     }
 
     fn structured_output(&self, transport: Transport) -> StructuredOutput {

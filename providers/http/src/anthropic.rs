@@ -4,8 +4,9 @@ use atlas_provider_sdk::{Message, Request, Role, StructuredOutput, Thinking, Too
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
+use crate::schema::{self, Format};
 use crate::stream::Gathered;
-use crate::{Draft, schema, usage};
+use crate::{Draft, usage};
 
 /// The key in `verbatim` of a reply's blocks, in their order.
 const BLOCKS: &str = "anthropic_blocks";
@@ -64,7 +65,8 @@ fn turn(messages: &[Message]) -> Value {
     json!({"role": role.as_str(), "content": content})
 }
 
-pub(crate) fn draft(request: &Request, structured: StructuredOutput) -> Draft<'_> {
+pub(crate) fn write(draft: &mut Draft<'_>, structured: StructuredOutput) {
+    let request = draft.request;
     let turns =
         request.messages.chunk_by(|one, next| one.role != Role::Assistant && next.role != Role::Assistant).map(turn);
     let mut body = json!({
@@ -86,14 +88,11 @@ pub(crate) fn draft(request: &Request, structured: StructuredOutput) -> Draft<'_
     if request.must_answer {
         body["tool_choice"] = json!({"type": "none"});
     }
-    if let Some(schema) = &request.output_schema
-        && structured == StructuredOutput::JsonSchema
-        && schema::is_enforceable(schema)
-    {
+    if let Some(Format::Schema(schema)) = schema::format_for(request, structured) {
         body["output_config"]["format"] = json!({"type": "json_schema", "schema": schema});
     }
-    let notes = request.seed.map(|_| "`seed` was not sent: Anthropic's protocol has none".to_owned());
-    Draft { request, transport: Transport::Anthropic, body, notes: notes.into_iter().collect() }
+    draft.notes.extend(request.seed.map(|_| "`seed` was not sent: Anthropic's protocol has none".to_owned()));
+    draft.body = body;
 }
 
 fn is_mid_turn_without_thinking(request: &Request) -> bool {

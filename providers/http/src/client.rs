@@ -1,10 +1,12 @@
 //! Sending a request.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use atlas_provider_sdk::{Billing, Failure, FailureCode, describe_error};
+use atlas_provider_sdk::{Billing, Failure, FailureCode, NotReady, describe_error};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
 
 use crate::{error, stream};
@@ -34,6 +36,25 @@ pub fn is_loopback(url: &str) -> bool {
         host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     };
     Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(is_own))
+}
+
+/// A value is never quoted, since it may be a secret.
+pub(crate) fn headers(given: &BTreeMap<String, String>) -> Result<HeaderMap, NotReady> {
+    let header = |(name, value): (&String, &String)| {
+        let parsed =
+            HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok().filter(|_| value.is_ascii()));
+        let fix = "Give it a name with no space or colon, and a value in ASCII on one line, in providers.json.";
+        parsed.ok_or_else(|| NotReady::new(format!("its header {name:?} cannot be sent"), fix))
+    };
+    given.iter().map(header).collect()
+}
+
+pub(crate) fn with_query(url: String, query: &BTreeMap<String, String>) -> String {
+    if query.is_empty() {
+        return url;
+    }
+    // An address that does not parse is reported when it is used.
+    Url::parse_with_params(&url, query).map_or(url, String::from)
 }
 
 pub(crate) fn request(method: Method, url: &str) -> Result<RequestBuilder, Failure> {

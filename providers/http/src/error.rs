@@ -29,7 +29,11 @@ const OUT_OF_CREDIT_MARKS: [&str; 16] = [
 /// OpenAI's words for an empty account, which Gemini and Alibaba use for a rate limit.
 const QUOTA_MARKS: [&str; 2] = ["insufficient_quota", "exceeded your current quota"];
 
-pub(crate) fn from_transport(error: reqwest::Error) -> Failure {
+pub(crate) fn from_transport(mut error: reqwest::Error) -> Failure {
+    // The query may hold a key.
+    if let Some(url) = error.url_mut() {
+        url.set_query(None);
+    }
     let (code, billing) = if error.is_builder() {
         (FailureCode::BadRequest, Billing::Free)
     } else if error.is_connect() {
@@ -105,6 +109,8 @@ pub fn classify(status: u16, body: &str) -> FailureCode {
     }
     match status {
         413 | 429 if limits::says_never_fits(&body) => FailureCode::RequestTooLarge,
+        // Gemini answers a wrong key with 400.
+        400 if has_any(&["api key not valid", "pass a valid api key"]) => FailureCode::Auth,
         401 | 403 => FailureCode::Auth,
         // Tavily's plan and pay-as-you-go limits are 432 and 433.
         402 | 432 | 433 => FailureCode::OutOfCredit,
@@ -125,6 +131,7 @@ mod tests {
             (429, r#"{"error":{"type":"insufficient_quota"}}"#, FailureCode::OutOfCredit),
             (429, r#"{"error":{"code":"rate_limit_exceeded"}}"#, FailureCode::RateLimited),
             (403, r#"{"error":{"code":"AccountOverdueError"}}"#, FailureCode::OutOfCredit),
+            (400, "API key not valid. Please pass a valid API key.", FailureCode::Auth),
             (403, "forbidden", FailureCode::Auth),
             (400, r#"{"error":{"code":400,"type":"exceed_context_size_error"}}"#, FailureCode::BadRequest),
             (432, "This request exceeds your plan's set usage limit.", FailureCode::OutOfCredit),

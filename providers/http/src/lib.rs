@@ -4,18 +4,24 @@ mod anthropic;
 mod client;
 mod error;
 mod limits;
+mod mistral;
 mod openai;
 mod provider;
+mod refusal;
 mod responses;
 mod schema;
 pub mod search;
 mod stream;
+mod table;
 mod usage;
+mod vendor;
 pub mod vendors;
 
 pub use client::is_loopback;
 pub use error::classify;
-pub use provider::{Draft, HttpModule, Vendor};
+pub use provider::HttpModule;
+pub use table::described;
+pub use vendor::{Draft, Vendor};
 
 /// Servers refuse a history with arguments that are not an object. The tool's result has told the model what it wrote.
 fn arguments(call: &atlas_provider_sdk::ToolCall) -> serde_json::Value {

@@ -1,11 +1,12 @@
 //! OpenAI's chat completions protocol.
 
-use atlas_provider_sdk::{Message, OutputCapField, Request, Role, StructuredOutput, Thinking, Transport};
+use atlas_provider_sdk::{Message, OutputCapField, Role, Setting, StructuredOutput, Thinking};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
+use crate::schema::{self, Format};
 use crate::stream::Gathered;
-use crate::{Draft, schema, usage};
+use crate::{Draft, usage};
 
 /// Keys in `verbatim`: where the reply had its reasoning, OpenRouter's signed form of that, and Gemini's signatures.
 const REASONING_FIELD: &str = "chat_reasoning_field";
@@ -51,20 +52,23 @@ fn turn(message: &Message, needs_reasoning: bool) -> Value {
     turn
 }
 
-pub(crate) fn draft(
-    request: &Request,
+pub(crate) fn write(
+    draft: &mut Draft<'_>,
     cap_field: OutputCapField,
     structured: StructuredOutput,
     needs_reasoning: bool,
-) -> Draft<'_> {
+) {
+    let request = draft.request;
     let system = request.system.iter().map(|text| json!({"role": "system", "content": text}));
     let turns = request.messages.iter().map(|message| turn(message, needs_reasoning && !request.tools.is_empty()));
     let mut body = json!({
         "model": request.model,
         "messages": system.chain(turns).collect::<Vec<_>>(),
         "stream": true,
-        "stream_options": {"include_usage": true},
     });
+    if !draft.abilities.refuses.contains(&Setting::StreamOptions) {
+        body["stream_options"] = json!({"include_usage": true});
+    }
     let cap_field = match cap_field {
         OutputCapField::MaxTokens => "max_tokens",
         OutputCapField::MaxCompletionTokens => "max_completion_tokens",
@@ -82,22 +86,22 @@ pub(crate) fn draft(
     if let Some(seed) = request.seed {
         body["seed"] = seed.into();
     }
-    match request.output_schema.as_ref().filter(|_| structured != StructuredOutput::None) {
-        Some(schema) if structured == StructuredOutput::JsonSchema && schema::is_enforceable(schema) => {
+    match schema::format_for(request, structured) {
+        Some(Format::Schema(schema)) => {
             let format = json!({"name": "reply", "schema": schema, "strict": true});
             body["response_format"] = json!({"type": "json_schema", "json_schema": format});
         }
-        Some(schema) if schema["type"] == "object" => body["response_format"] = json!({"type": "json_object"}),
-        _ => {}
+        Some(Format::AnyObject) => body["response_format"] = json!({"type": "json_object"}),
+        None => {}
     }
-    Draft { request, transport: Transport::Openai, body, notes: Vec::new() }
+    draft.body = body;
 }
 
 pub(crate) fn ask_to_think(draft: &mut Draft<'_>, level: Thinking) {
     let effort = match level {
         Thinking::Off => "none",
         // Most compatible servers know nothing above `high`.
-        Thinking::Xhigh => "high",
+        Thinking::Xhigh if !draft.abilities.thinking_levels.contains(&level) => "high",
         level => level.as_str(),
     };
     draft.body["reasoning_effort"] = effort.into();
@@ -108,7 +112,7 @@ pub(crate) fn take(gathered: &mut Gathered, chunk: &Value) {
     let choice = &chunk["choices"][0];
     gathered.saw_message |= choice.is_object();
     gathered.stop_for(&choice["finish_reason"]);
-    gathered.usage = usage::read(&chunk["usage"]).or(gathered.usage);
+    gathered.usage = usage::read(&chunk["usage"]).or_else(|| usage::read(&chunk["x_groq"]["usage"])).or(gathered.usage);
 
     let part = if choice["delta"].is_object() { &choice["delta"] } else { &choice["message"] };
     match &part["content"] {

@@ -1,75 +1,18 @@
-//! A provider on either protocol, shaped by its vendor.
+//! A provider on any of the protocols, shaped by its vendor.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use atlas_provider_sdk::{
-    Connection, Description, Embedded, Failure, Module, NotReady, Observer, OutputCapField, Provider, REPLY_BYTES_MAX,
-    Relayed, Reply, Request, StructuredOutput, Thinking, ThinkingKind, Transport, async_trait,
+    Abilities, Connection, Description, Embedded, Failure, Module, NotReady, Observer, OutputCapField, Provider,
+    REPLY_BYTES_MAX, Relayed, Reply, Request, Setting, StructuredOutput, Thinking, ThinkingKind, Transport,
+    async_trait,
 };
-use reqwest::header::CONTENT_TYPE;
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
-use crate::{anthropic, client, limits, openai, responses, stream};
-
-/// How a server departs from the plain protocols. Each default is what most compatible servers take.
-pub trait Vendor: Clone + Send + Sync + 'static {
-    /// Whether it takes an effort on Anthropic's protocol as readily as on OpenAI's.
-    const TAKES_EFFORT_ON_ANTHROPIC: bool = false;
-
-    /// Whether it refuses a request with tools unless every earlier reply has its `reasoning_content`.
-    const NEEDS_REASONING_BACK: bool = false;
-
-    fn describe(&self) -> Description;
-
-    fn output_cap_field(&self, _model: &str) -> OutputCapField {
-        OutputCapField::MaxTokens
-    }
-
-    /// Whether chat completions would refuse this request, so that it must go to the Responses API.
-    fn needs_responses(&self, _request: &Request) -> bool {
-        false
-    }
-
-    fn structured_output(&self, _transport: Transport) -> StructuredOutput {
-        StructuredOutput::None
-    }
-
-    /// False if the model would refuse this request with a `temperature` in it.
-    fn takes_temperature(&self, _request: &Request) -> bool {
-        true
-    }
-
-    fn ask_to_think(&self, draft: &mut Draft<'_>, level: Thinking) {
-        draft.ask_to_think(level);
-    }
-
-    /// The last word on a reply to a request that was sent at `sent`.
-    fn review(&self, reply: Reply, _sent: SystemTime) -> Result<Reply, Failure> {
-        Ok(reply)
-    }
-}
-
-/// A request's body, being written.
-#[non_exhaustive]
-pub struct Draft<'a> {
-    pub request: &'a Request,
-    pub transport: Transport,
-    pub body: Value,
-    /// For the user: what could not be sent as asked.
-    pub notes: Vec<String>,
-}
-
-impl Draft<'_> {
-    /// Asks in the protocol's own way.
-    pub fn ask_to_think(&mut self, level: Thinking) {
-        match self.transport {
-            Transport::Openai => openai::ask_to_think(self, level),
-            Transport::Anthropic => anthropic::ask_to_think(self, level),
-        }
-    }
-}
+use crate::{Draft, Vendor, anthropic, client, limits, openai, refusal, responses, stream};
 
 pub struct HttpModule<V>(pub V);
 
@@ -81,7 +24,8 @@ impl<V: Vendor> Module for HttpModule<V> {
     }
 
     fn connect(&self, connection: Connection) -> Result<Arc<dyn Provider>, NotReady> {
-        let provider = HttpProvider { vendor: self.0.clone(), connection };
+        let headers = client::headers(&connection.headers)?;
+        let provider = HttpProvider { vendor: self.0.clone(), description: self.0.describe(), connection, headers };
         if provider.base_url(provider.connection.transport).is_none() {
             return Err(NotReady::new(
                 "it has no address",
@@ -94,7 +38,46 @@ impl<V: Vendor> Module for HttpModule<V> {
 
 struct HttpProvider<V> {
     vendor: V,
+    description: Description,
     connection: Connection,
+    headers: HeaderMap,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Chat,
+    Responses,
+    Messages,
+}
+
+/// A request, ready to be sent.
+struct Outgoing {
+    post: RequestBuilder,
+    protocol: Protocol,
+    settings: Vec<Setting>,
+    notes: Vec<String>,
+}
+
+impl Protocol {
+    fn transport(self) -> Transport {
+        if self == Self::Messages { Transport::Anthropic } else { Transport::Openai }
+    }
+
+    fn resource(self) -> &'static str {
+        match self {
+            Self::Chat => "chat/completions",
+            Self::Responses => "responses",
+            Self::Messages => "messages",
+        }
+    }
+
+    fn reader(self) -> stream::Take {
+        match self {
+            Self::Chat => openai::take,
+            Self::Responses => responses::take,
+            Self::Messages => anthropic::take,
+        }
+    }
 }
 
 impl<V: Vendor> HttpProvider<V> {
@@ -115,52 +98,82 @@ impl<V: Vendor> HttpProvider<V> {
         needed.filter(|needed| self.base_url(*needed).is_some()).unwrap_or(self.connection.transport)
     }
 
-    fn uses_responses(&self, request: &Request) -> bool {
-        let is_wanted = self.connection.prefers_responses || self.vendor.needs_responses(request);
-        is_wanted && self.transport_for(request) == Transport::Openai
+    fn protocol_for(&self, request: &Request, abilities: &Abilities) -> Protocol {
+        let needs_responses = abilities.is_only_on_responses(!request.tools.is_empty(), request.thinking);
+        match self.transport_for(request) {
+            Transport::Anthropic => Protocol::Messages,
+            Transport::Openai if needs_responses || self.connection.prefers_responses => Protocol::Responses,
+            Transport::Openai => Protocol::Chat,
+        }
     }
 
+    fn output_cap_field(&self, model: &str) -> OutputCapField {
+        // On Alibaba's own servers `max_tokens` leaves reasoning uncapped, whatever the owner calls the provider.
+        let is_alibaba = self.base_url(Transport::Openai).is_some_and(|url| url.contains(".aliyuncs.com/"));
+        let known = self.description.row_for(model).and_then(|row| row.output_cap_field);
+        let known = known.or(is_alibaba.then_some(OutputCapField::MaxCompletionTokens));
+        self.connection.output_cap_field.or(known).unwrap_or_else(|| self.vendor.output_cap_field(model))
+    }
+
+    /// The owner's headers come last, so that one of theirs can replace one of ours.
     fn open(&self, method: Method, transport: Transport, resource: &str) -> Result<RequestBuilder, Failure> {
         let base = self.base_url(transport).unwrap_or_default().trim_end_matches('/');
         let key = self.connection.key.as_deref();
-        Ok(match transport {
-            Transport::Openai => openai::authorise(client::request(method, &format!("{base}/{resource}"))?, key),
+        let start = |url: String| client::request(method, &client::with_query(url, &self.connection.query));
+        let request = match transport {
+            Transport::Openai => openai::authorise(start(format!("{base}/{resource}"))?, key),
             Transport::Anthropic => {
-                let url = format!("{}/v1/{resource}", base.trim_end_matches("/v1"));
-                anthropic::authorise(client::request(method, &url)?, key)
+                anthropic::authorise(start(format!("{}/v1/{resource}", base.trim_end_matches("/v1")))?, key)
             }
-        })
+        };
+        Ok(request.headers(self.headers.clone()))
     }
 
-    fn draft<'a>(&self, request: &'a Request) -> Draft<'a> {
-        let transport = self.transport_for(request);
+    fn post(&self, transport: Transport, resource: &str, json: Vec<u8>) -> Result<RequestBuilder, Failure> {
+        Ok(self.open(Method::POST, transport, resource)?.header(CONTENT_TYPE, "application/json").body(json))
+    }
+
+    fn outgoing(&self, request: &Request) -> Result<Outgoing, Failure> {
+        let unknown = Abilities::default();
+        // A run that an earlier release began says nothing of its models.
+        let in_table = || self.description.row_for(&request.model).map(|row| &row.abilities);
+        let abilities = request.abilities.as_deref().or_else(in_table).unwrap_or(&unknown);
+        let protocol = self.protocol_for(request, abilities);
+        let Draft { body, notes, .. } = self.draft(request, abilities, protocol);
+        let post = self.post(protocol.transport(), protocol.resource(), body.to_string().into_bytes())?;
+        Ok(Outgoing { post, protocol, settings: refusal::settings_in(&body), notes })
+    }
+
+    fn draft<'a>(&self, request: &'a Request, abilities: &'a Abilities, protocol: Protocol) -> Draft<'a> {
+        let transport = protocol.transport();
         // Many servers that are held to a format can no longer call a tool.
-        let structured = if request.tools.is_empty() {
+        let structured = if request.tools.is_empty() && !abilities.refuses.contains(&Setting::OutputFormat) {
             self.connection.structured_output.unwrap_or_else(|| self.vendor.structured_output(transport))
         } else {
             StructuredOutput::None
         };
-        let mut draft = match transport {
-            _ if self.uses_responses(request) => responses::draft(request, structured),
-            Transport::Openai => {
-                let cap_field =
-                    self.connection.output_cap_field.unwrap_or_else(|| self.vendor.output_cap_field(&request.model));
-                openai::draft(request, cap_field, structured, V::NEEDS_REASONING_BACK)
+        let mut draft = Draft { request, transport, body: Value::Null, notes: Vec::new(), abilities };
+        match protocol {
+            Protocol::Chat => {
+                openai::write(&mut draft, self.output_cap_field(&request.model), structured, V::NEEDS_REASONING_BACK);
             }
-            Transport::Anthropic => anthropic::draft(request, structured),
-        };
-        match request.temperature {
-            Some(temperature) if self.vendor.takes_temperature(request) => {
-                draft.body["temperature"] = temperature.into()
-            }
-            Some(_) => draft.notes.push("`temperature` was not sent: this model refuses one".to_owned()),
-            None => {}
+            Protocol::Responses => responses::write(&mut draft, structured),
+            Protocol::Messages => anthropic::write(&mut draft, structured),
         }
-        if let Some(level) = request.thinking {
-            self.vendor.ask_to_think(&mut draft, level);
+        if let Some(temperature) = request.temperature {
+            draft.body["temperature"] = temperature.into();
         }
-        if self.uses_responses(request) {
-            responses::place_effort(&mut draft.body);
+        if let Some(asked) = request.thinking {
+            // This protocol has its own lowest setting for a model that may always think.
+            let is_lowest = asked == Thinking::Off
+                && protocol == Protocol::Messages
+                && !request.thinking_kind.is_budget_on(transport);
+            self.vendor.ask_to_think(&mut draft, if is_lowest { asked } else { abilities.nearest_level(asked) });
+        }
+        match protocol {
+            Protocol::Chat => self.vendor.adapt_chat(&mut draft.body),
+            Protocol::Responses => responses::place_effort(&mut draft.body),
+            Protocol::Messages => {}
         }
         draft
     }
@@ -169,23 +182,19 @@ impl<V: Vendor> HttpProvider<V> {
 #[async_trait]
 impl<V: Vendor> Provider for HttpProvider<V> {
     async fn call(&self, request: &Request, observer: Observer<'_>) -> Result<Reply, Failure> {
-        let Draft { transport, body, notes, .. } = self.draft(request);
-        let (resource, take): (_, stream::Take) = match transport {
-            _ if self.uses_responses(request) => ("responses", responses::take),
-            Transport::Openai => ("chat/completions", openai::take),
-            Transport::Anthropic => ("messages", anthropic::take),
-        };
-        let post = self
-            .open(Method::POST, transport, resource)?
-            .header(CONTENT_TYPE, "application/json")
-            .body(body.to_string());
-        drop(body);
+        let Outgoing { post, protocol, settings, notes } = self.outgoing(request)?;
         let sent = SystemTime::now();
-        let response = client::send(post).await?;
+        let response = client::send(post).await.map_err(|mut failure| {
+            failure.refused_setting = refusal::refused_setting(&failure, &settings);
+            failure
+        })?;
         let quotas = limits::quotas(response.headers());
-        let mut reply = stream::read_reply(response, take, observer).await?;
-        if self.uses_responses(request) {
+        let mut reply = stream::read_reply(response, protocol.reader(), observer).await?;
+        if protocol == Protocol::Responses {
             responses::catch_unreported_cut(&mut reply, request);
+        }
+        if let Some(usage) = reply.usage.as_mut().filter(|_| !self.description.reports_cost) {
+            usage.reported_nanousd = None;
         }
         reply.quotas = quotas;
         reply.notes = notes;
@@ -193,10 +202,7 @@ impl<V: Vendor> Provider for HttpProvider<V> {
     }
 
     async fn relay(&self, body: Vec<u8>, betas: &str) -> Result<Relayed, Failure> {
-        let post = self
-            .open(Method::POST, Transport::Anthropic, "messages")?
-            .header(CONTENT_TYPE, "application/json")
-            .body(body);
+        let post = self.post(Transport::Anthropic, "messages", body)?;
         let post = if betas.is_empty() { post } else { post.header("anthropic-beta", betas) };
         let sent = SystemTime::now();
         let mut response = client::send(post).await?;
@@ -213,10 +219,7 @@ impl<V: Vendor> Provider for HttpProvider<V> {
             return Err(stream::bad("embeddings need the provider to have an openaiBaseUrl"));
         }
         let request = serde_json::json!({"model": model, "input": texts, "encoding_format": "float"});
-        let post = self
-            .open(Method::POST, Transport::Openai, "embeddings")?
-            .header(CONTENT_TYPE, "application/json")
-            .body(request.to_string());
+        let post = self.post(Transport::Openai, "embeddings", request.to_string().into_bytes())?;
         let body: Value =
             serde_json::from_slice(&stream::read_body(&mut client::send(post).await?, REPLY_BYTES_MAX).await?)
                 .unwrap_or_default();
@@ -242,6 +245,11 @@ impl<V: Vendor> Provider for HttpProvider<V> {
         let body = stream::read_body(&mut client::send(get).await?, REPLY_BYTES_MAX).await?;
         let list: Value = serde_json::from_slice(&body).unwrap_or_default();
         let models = list["data"].as_array().ok_or_else(|| stream::bad("the response is not a list of models"))?;
-        Ok(Some(models.iter().filter_map(|model| model["id"].as_str().map(str::to_owned)).collect()))
+        // Gemini lists `models/<name>`.
+        let ids = models.iter().filter_map(|model| model["id"].as_str());
+        Ok(Some(
+            ids.map(|id| id.strip_prefix("models/").filter(|name| name.starts_with("gem")).unwrap_or(id).to_owned())
+                .collect(),
+        ))
     }
 }

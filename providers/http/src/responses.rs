@@ -1,10 +1,11 @@
 //! OpenAI's Responses API. The vendor is asked to store nothing, so each request carries the whole conversation.
 
-use atlas_provider_sdk::{Message, Reply, Request, Role, Stop, StructuredOutput, ToolCall, Transport, Usage};
+use atlas_provider_sdk::{Message, Reply, Request, Role, Stop, StructuredOutput, ToolCall, Usage};
 use serde_json::{Value, json};
 
+use crate::schema::{self, Format};
 use crate::stream::Gathered;
-use crate::{Draft, schema, usage};
+use crate::{Draft, usage};
 
 /// The key in `verbatim` of a reply's items, in their order.
 const ITEMS: &str = "responses_items";
@@ -45,7 +46,8 @@ fn as_it_came(message: &Message) -> Option<Vec<Value>> {
     calls.next().is_none().then_some(items)
 }
 
-pub(crate) fn draft(request: &Request, structured: StructuredOutput) -> Draft<'_> {
+pub(crate) fn write(draft: &mut Draft<'_>, structured: StructuredOutput) {
+    let request = draft.request;
     let mut body = json!({
         "model": request.model,
         "input": request.messages.iter().flat_map(items).collect::<Vec<_>>(),
@@ -69,15 +71,15 @@ pub(crate) fn draft(request: &Request, structured: StructuredOutput) -> Draft<'_
     if request.must_answer {
         body["tool_choice"] = "none".into();
     }
-    match request.output_schema.as_ref().filter(|_| structured != StructuredOutput::None) {
-        Some(schema) if structured == StructuredOutput::JsonSchema && schema::is_enforceable(schema) => {
+    match schema::format_for(request, structured) {
+        Some(Format::Schema(schema)) => {
             body["text"]["format"] = json!({"type": "json_schema", "name": "reply", "schema": schema, "strict": true});
         }
-        Some(schema) if schema["type"] == "object" => body["text"]["format"] = json!({"type": "json_object"}),
-        _ => {}
+        Some(Format::AnyObject) => body["text"]["format"] = json!({"type": "json_object"}),
+        None => {}
     }
-    let notes = request.seed.map(|_| "`seed` was not sent: the Responses API has none".to_owned());
-    Draft { request, transport: Transport::Openai, body, notes: notes.into_iter().collect() }
+    draft.notes.extend(request.seed.map(|_| "`seed` was not sent: the Responses API has none".to_owned()));
+    draft.body = body;
 }
 
 /// A vendor asks for an effort as it does in chat completions, and this moves that to its place here.

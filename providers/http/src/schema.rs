@@ -1,14 +1,32 @@
 //! Which JSON Schemas a server can be asked to enforce.
 
+use atlas_provider_sdk::{Request, StructuredOutput};
 use serde_json::Value;
 
 /// Below both vendors' limits on nesting.
 const DEPTH_MAX: usize = 5;
 
+/// What a server is asked to hold a reply to.
+pub(crate) enum Format<'a> {
+    Schema(&'a Value),
+    AnyObject,
+}
+
+pub(crate) fn format_for(request: &Request, structured: StructuredOutput) -> Option<Format<'_>> {
+    let schema = request.output_schema.as_ref()?;
+    match structured {
+        StructuredOutput::JsonSchema if is_enforceable(schema) => Some(Format::Schema(schema)),
+        StructuredOutput::JsonSchema | StructuredOutput::JsonObject => {
+            (schema["type"] == "object").then_some(Format::AnyObject)
+        }
+        StructuredOutput::None => None,
+    }
+}
+
 /// Whether the schema is in the subset that both protocols' vendors take: an object whose objects are
 /// all closed, with every property required, and no constraint but types and listed values. Any other
 /// could be refused with 400, and rewriting it would change what its author allows.
-pub(crate) fn is_enforceable(schema: &Value) -> bool {
+fn is_enforceable(schema: &Value) -> bool {
     schema["type"] == "object" && is_plain(schema, DEPTH_MAX)
 }
 

@@ -102,7 +102,11 @@ impl Searcher {
                     .split_whitespace()
                     .map(|word| word.trim_start_matches(['!', ':', '<']))
                     .collect();
-                url.query_pairs_mut().append_pair("q", &words.join(" ")).append_pair("format", "json");
+                // Without these, only the first page of all the web would be there to filter.
+                let domains = query["include_domains"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                let sites = Vec::from_iter(domains.map(|domain| format!("site:{domain}"))).join(" OR ");
+                let search = format!("{} {sites}", words.join(" "));
+                url.query_pairs_mut().append_pair("q", search.trim_end()).append_pair("format", "json");
                 client::request(Method::GET, url.as_str())?
             }
         })

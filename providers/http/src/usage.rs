@@ -38,7 +38,9 @@ pub(crate) fn read(usage: &Value) -> Option<Usage> {
 
     // Servers that do not count send zeros, and no real prompt is empty.
     (input > 0).then(|| {
+        let reported_usd = usage["cost"].as_f64().filter(|usd| *usd >= 0.0);
         let mut usage = Usage::new(input, output);
+        usage.reported_nanousd = reported_usd.map(|usd| (usd * 1e9).round() as u64);
         usage.cached_input_tokens = cached;
         usage.cache_write_tokens = written;
         usage.reasoning_tokens = reasoning;

@@ -1,13 +1,13 @@
-//! The protocols' own vendors, and any server that is compatible with them.
+//! The vendors that need no crate of their own, and any server that is compatible with them. What their models take is
+//! in the table; this file has only what needs code.
 
-use atlas_provider_sdk::{
-    ANY_MODEL, Description, LongInput, ModelInfo, OutputCapField, Rates, Request, StructuredOutput, Thinking,
-    ThinkingKind, Transport,
-};
+use atlas_provider_sdk::{Description, StructuredOutput, Thinking, Transport};
+use serde_json::{Value, json};
 
-use crate::{Draft, Vendor};
+use crate::{Draft, Vendor, described, mistral};
 
-const PRICES_AS_OF: &str = "2026-12-25";
+/// Google's documented stand-in, for a call that Gemini did not make itself.
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
 /// A server that nothing is known of.
 #[derive(Clone)]
@@ -19,70 +19,16 @@ impl Vendor for Compatible {
     }
 }
 
-/// Both vendors charge a quarter more for input that they write to their cache.
-fn rates(input: f64, cached_input: f64, output: f64, long_input: Option<LongInput>) -> Rates {
-    let mut rates = Rates::per_million(input, cached_input, output);
-    rates.cache_write_per_m = Some(input * 1.25);
-    rates.long_input = long_input;
-    rates
-}
-
 #[derive(Clone)]
 pub struct OpenAi;
 
-fn is_newest(model: &str) -> bool {
-    ["gpt-5.6", "gpt-6"].iter().any(|family| model.starts_with(family))
-}
-
-/// Of the newest models, only the small ones can be told not to reason.
-fn is_without_reasoning(request: &Request) -> bool {
-    request.thinking == Some(Thinking::Off) && request.model.contains("luna")
-}
-
 impl Vendor for OpenAi {
     fn describe(&self) -> Description {
-        let long_input = Some(LongInput { above_tokens: 272_000, input_percent: 200, output_percent: 150 });
-        let priced =
-            [("gpt-6.1-sol", 2.0, 0.1, 10.0), ("gpt-6-luna", 0.1, 0.01, 0.5), ("gpt-5.6-luna", 0.2, 0.02, 1.2)];
-        let priced = priced.map(|(name, input, cached, output)| {
-            ModelInfo::new(name, rates(input, cached, output, long_input), ThinkingKind::Effort, 1_050_000)
-        });
-        let mut description = Description::default();
-        description.key_variable = Some("OPENAI_API_KEY".to_owned());
-        description.base_url_variable = Some("OPENAI_BASE_URL".to_owned());
-        description.openai_base_url = Some("https://api.openai.com/v1".to_owned());
-        description.max_output_tokens = Some(16_384);
-        description.models = priced.into_iter().chain([ModelInfo::named(ANY_MODEL)]).collect();
-        description.prices_as_of = Some(PRICES_AS_OF.to_owned());
-        description
-    }
-
-    fn output_cap_field(&self, _model: &str) -> OutputCapField {
-        OutputCapField::MaxCompletionTokens
-    }
-
-    /// In chat completions the newest models call tools only with no reasoning.
-    fn needs_responses(&self, request: &Request) -> bool {
-        is_newest(&request.model) && !request.tools.is_empty() && !is_without_reasoning(request)
-    }
-
-    fn takes_temperature(&self, request: &Request) -> bool {
-        !is_newest(&request.model) || is_without_reasoning(request)
+        described("openai").clone()
     }
 
     fn structured_output(&self, _transport: Transport) -> StructuredOutput {
         StructuredOutput::JsonSchema
-    }
-
-    fn ask_to_think(&self, draft: &mut Draft<'_>, level: Thinking) {
-        if level == Thinking::Off && is_newest(&draft.request.model) && !is_without_reasoning(draft.request) {
-            draft.notes.push("`thinking: off` was sent as the lowest effort: this model always thinks".to_owned());
-            return draft.ask_to_think(Thinking::Low);
-        }
-        draft.ask_to_think(level);
-        if level == Thinking::Xhigh && is_newest(&draft.request.model) && draft.transport == Transport::Openai {
-            draft.body["reasoning_effort"] = level.as_str().into();
-        }
     }
 }
 
@@ -91,43 +37,76 @@ pub struct Anthropic;
 
 impl Vendor for Anthropic {
     fn describe(&self) -> Description {
-        use ThinkingKind::{Budget, Effort};
-        let haiku_long_input = Some(LongInput { above_tokens: 100_000, input_percent: 500, output_percent: 500 });
-        let priced = [
-            ("claude-fable-5-2", rates(8.0, 0.2, 40.0, None), Effort, 1_000_000),
-            ("claude-fable-5-1", rates(10.0, 0.25, 50.0, None), Effort, 1_000_000),
-            ("claude-opus-5-6", rates(4.0, 0.2, 20.0, None), Effort, 1_000_000),
-            ("claude-opus-5-5", rates(4.0, 0.2, 20.0, None), Effort, 1_000_000),
-            ("claude-opus-5", rates(5.0, 0.5, 25.0, None), Effort, 1_000_000),
-            ("claude-sonnet-5-6", rates(2.0, 0.1, 10.0, None), Effort, 1_000_000),
-            ("claude-sonnet-5-5", rates(2.0, 0.1, 10.0, None), Effort, 1_000_000),
-            ("claude-sonnet-5", rates(2.0, 0.2, 10.0, None), Effort, 1_000_000),
-            ("claude-haiku-5-5", rates(0.1, 0.01, 0.5, haiku_long_input), Effort, 1_000_000),
-            ("claude-haiku-4-5", rates(1.0, 0.1, 5.0, None), Budget, 200_000),
-            ("claude-haiku-4-5-20251001", rates(1.0, 0.1, 5.0, None), Budget, 200_000),
-        ];
-        let priced = priced.map(|(name, price, thinking, context)| ModelInfo::new(name, price, thinking, context));
-        // Models from 4.6 on take an effort, and the newest refuse a budget.
-        let mut others = ModelInfo::named(ANY_MODEL);
-        others.thinking = Effort;
-        let mut description = Description::default();
-        description.key_variable = Some("ANTHROPIC_API_KEY".to_owned());
-        description.base_url_variable = Some("ANTHROPIC_BASE_URL".to_owned());
-        description.anthropic_base_url = Some("https://api.anthropic.com".to_owned());
-        description.max_output_tokens = Some(32_000);
-        description.models = priced.into_iter().chain([others]).collect();
-        description.prices_as_of = Some(PRICES_AS_OF.to_owned());
-        description
-    }
-
-    /// Models from Claude 5 on take none, and earlier ones take none while they think.
-    fn takes_temperature(&self, request: &Request) -> bool {
-        let generation = request.model.split('-').find_map(|part| part.parse::<u32>().ok());
-        let is_thinking = request.thinking.is_some_and(|level| level != Thinking::Off);
-        generation.is_none_or(|generation| generation < 5) && !is_thinking
+        described("anthropic").clone()
     }
 
     fn structured_output(&self, _transport: Transport) -> StructuredOutput {
         StructuredOutput::JsonSchema
+    }
+}
+
+/// Vendors that speak chat completions, each with its own accent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Chat {
+    Gemini,
+    OpenRouter,
+    Groq,
+    Mistral,
+    Qwen,
+    Ollama,
+}
+
+impl Vendor for Chat {
+    fn describe(&self) -> Description {
+        let id = match self {
+            Self::Gemini => "gemini",
+            Self::OpenRouter => "openrouter",
+            Self::Groq => "groq",
+            Self::Mistral => "mistral",
+            Self::Qwen => "qwen",
+            Self::Ollama => "ollama",
+        };
+        described(id).clone()
+    }
+
+    fn structured_output(&self, _transport: Transport) -> StructuredOutput {
+        match self {
+            Self::Gemini | Self::OpenRouter | Self::Mistral | Self::Ollama => StructuredOutput::JsonSchema,
+            // Only some of Groq's models take a schema, and its JSON mode answers a wrong reply with 400, which is
+            // never retried. Qwen's models take none while they think.
+            Self::Groq | Self::Qwen => StructuredOutput::None,
+        }
+    }
+
+    fn ask_to_think(&self, draft: &mut Draft<'_>, level: Thinking) {
+        if *self == Self::Qwen && draft.transport == Transport::Openai {
+            draft.body["enable_thinking"] = (level != Thinking::Off).into();
+            if level == Thinking::Off {
+                return;
+            }
+        }
+        draft.ask_to_think(level);
+        if *self == Self::OpenRouter {
+            crate::responses::place_effort(&mut draft.body);
+        }
+    }
+
+    fn adapt_chat(&self, body: &mut Value) {
+        match self {
+            Self::Gemini => sign_foreign_calls(body),
+            Self::Mistral => mistral::adapt(body),
+            Self::OpenRouter | Self::Groq | Self::Qwen | Self::Ollama => {}
+        }
+    }
+}
+
+/// Gemini refuses a reply whose first call has no signature, and one that came from a fallback has none.
+fn sign_foreign_calls(body: &mut Value) {
+    let messages = body["messages"].as_array_mut().into_iter().flatten();
+    for first_call in messages.filter_map(|message| message.get_mut("tool_calls")?.get_mut(0)) {
+        if first_call.get("extra_content").is_none() {
+            first_call["extra_content"] = json!({"google": {"thought_signature": NO_SIGNATURE}});
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{LimitMet, Usage};
+use crate::{LimitMet, Setting, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{code}: {reason}")]
@@ -23,11 +23,22 @@ pub struct Failure {
     /// For `rate_limited`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Box<LimitMet>>,
+    /// For `bad_request`: the setting that the vendor named. The engine tries once more without it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused_setting: Option<Setting>,
 }
 
 impl Failure {
     pub fn new(code: FailureCode, billing: Billing, reason: impl Into<String>) -> Self {
-        Self { code, reason: reason.into(), billing, retry_after_ms: None, partial_text: String::new(), limit: None }
+        Self {
+            code,
+            reason: reason.into(),
+            billing,
+            retry_after_ms: None,
+            partial_text: String::new(),
+            limit: None,
+            refused_setting: None,
+        }
     }
 }
 

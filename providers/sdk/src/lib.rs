@@ -5,6 +5,7 @@
 //!
 //! The structs are `non_exhaustive` so that they can gain fields: start from `default()` or `new`.
 
+mod abilities;
 pub mod agent;
 mod failure;
 mod message;
@@ -14,6 +15,7 @@ pub mod plugin;
 mod quota;
 mod thinking;
 
+pub use abilities::{Abilities, NeedsResponses, Setting, TemperatureRule};
 pub use async_trait::async_trait;
 pub use failure::{Billing, Failure, FailureCode};
 pub use message::{Embedded, Message, Relayed, Reply, Request, Role, Stop, Tool, ToolCall, Usage};

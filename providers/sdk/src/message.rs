@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Thinking, ThinkingKind};
+use crate::{Abilities, Thinking, ThinkingKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -27,6 +27,9 @@ pub struct Request {
     /// The model may call none of `tools` in this reply.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub must_answer: bool,
+    /// What the engine knows of the model. It has already left out a `temperature`, `seed` or `thinking` that this refuses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abilities: Option<Box<Abilities>>,
 }
 
 impl Request {

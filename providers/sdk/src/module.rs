@@ -1,12 +1,13 @@
 //! A module: what it says about its vendor, and how it is connected.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Provider, ThinkingKind};
+use crate::{Abilities, Provider, ThinkingKind};
 
 /// As a model's name: every model that is not listed.
 pub const ANY_MODEL: &str = "*";
@@ -49,12 +50,28 @@ pub struct Description {
     pub max_concurrency: Option<u32>,
     /// Unless `*` is among them, no other model can be named. An empty list allows any.
     pub models: Vec<ModelInfo>,
+    /// For models that are not listed. Each name is the start of theirs, in lower case and after any `maker/`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub families: Vec<ModelInfo>,
+    /// How many texts one request for embeddings may hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub embedding_batch_max: Option<u32>,
     /// The day on which the prices were read, as `YYYY-MM-DD`.
     pub prices_as_of: Option<String>,
     /// Calls settle at `Usage::reported_nanousd`, and the prices only size their reservations.
     pub reports_cost: bool,
     /// It sends `Request::tools`, and reports `Reply::tool_calls`.
     pub takes_tools: bool,
+}
+
+impl Description {
+    /// The model's own row, or that of its nearest family, or the one for any model.
+    pub fn row_for(&self, model: &str) -> Option<&ModelInfo> {
+        let listed = |name: &str| self.models.iter().find(|known| known.name == name);
+        let bare = model.rsplit('/').next().unwrap_or(model).to_lowercase();
+        let families = self.families.iter().filter(|family| bare.starts_with(&family.name));
+        listed(model).or_else(|| families.max_by_key(|family| family.name.len())).or_else(|| listed(ANY_MODEL))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +82,14 @@ pub struct ModelInfo {
     #[serde(default)]
     pub thinking: ThinkingKind,
     pub context_tokens: Option<u32>,
+    #[serde(default, skip_serializing_if = "Abilities::is_unknown")]
+    pub abilities: Abilities,
+    /// The field that caps its reasoning as well as its answer, on OpenAI's protocol.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_cap_field: Option<OutputCapField>,
+    /// For a name that only the module understands: the id that the vendor's API takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias_of: Option<String>,
 }
 
 impl ModelInfo {
@@ -74,7 +99,7 @@ impl ModelInfo {
     }
 
     pub fn new(name: &str, price: Rates, thinking: ThinkingKind, context_tokens: u32) -> Self {
-        Self { name: name.to_owned(), price: Some(price), thinking, context_tokens: Some(context_tokens) }
+        Self { price: Some(price), thinking, context_tokens: Some(context_tokens), ..Self::named(name) }
     }
 }
 
@@ -129,6 +154,11 @@ pub struct Connection {
     pub prefers_responses: bool,
     pub output_cap_field: Option<OutputCapField>,
     pub structured_output: Option<StructuredOutput>,
+    /// Added to every request. These may hold secrets too.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub query: BTreeMap<String, String>,
     /// For a module that runs a program.
     pub command: Option<PathBuf>,
     /// Whatever else the owner wrote for the module.

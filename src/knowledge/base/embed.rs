@@ -16,7 +16,7 @@ use crate::exec::{Dispatcher, Lane, Permits};
 use crate::knowledge::{Collection, Vector};
 
 /// Some vendors take no more.
-const BATCH_TEXTS: usize = 10;
+const BATCH_TEXTS_DEFAULT: u32 = 10;
 const TIME_MAX: Duration = Duration::from_secs(120);
 const RATE_LIMIT_WAITS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(15)];
 
@@ -24,6 +24,7 @@ pub struct Embedder {
     lane: Arc<Lane>,
     dispatcher: Dispatcher,
     binding: Binding,
+    batch_texts: usize,
     /// What the collection's vectors have.
     dimensions: Option<u32>,
     /// `None` once a call's cost is unknown.
@@ -39,6 +40,7 @@ impl KnowledgeBase {
         Ok(Embedder {
             lane: self.lanes.open(&binding, connected, Some(&self.home)),
             dispatcher: self.lanes.dispatcher.clone(),
+            batch_texts: config.embedding_batch_max(&model.provider).unwrap_or(BATCH_TEXTS_DEFAULT).max(1) as usize,
             binding,
             dimensions: None,
             cost: Some(NanoUsd::ZERO),
@@ -69,7 +71,7 @@ impl Embedder {
                 "Check that it is an embedding model, and that its provider is ready; then try again.",
             )
         };
-        for batch in texts.chunks(BATCH_TEXTS) {
+        for batch in texts.chunks(self.batch_texts) {
             let embedded = self.call(batch).await?.map_err(|failure| failed(&failure.to_string()))?;
             self.cost = self
                 .cost

@@ -28,6 +28,15 @@ impl Seen {
         self.head.lines().next().unwrap().contains("/v1/messages")
     }
 
+    /// The body without the `messages` that this server adds to a request on the Responses API.
+    pub fn as_sent(&self) -> Value {
+        let mut body = self.body.clone();
+        if body.get("input").is_some() {
+            body.as_object_mut().unwrap().remove("messages");
+        }
+        body
+    }
+
     /// How many replies an agent has had so far.
     pub fn turn(&self) -> usize {
         self.body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == "assistant").count()

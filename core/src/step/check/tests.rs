@@ -66,6 +66,9 @@ fn nothing_is_repaired_or_guessed() {
 fn prose_that_quotes_the_thinking_tags_is_kept_whole() {
     for text in [
         "It ends at `</think>`.",
+        "The tag </think> ends it.",
+        "Split on `x</think>y` first.",
+        "{\"a\": \"x</think>y\"}",
         "Like so:\n<think>\nx\n</think>\nand on.",
         "```\n</think>\n```\nis the bug",
         "{\"a\": \"</think>\"}",
@@ -73,6 +76,11 @@ fn prose_that_quotes_the_thinking_tags_is_kept_whole() {
         assert_eq!(after_thinking(text, false), Some(text));
     }
     assert_eq!(after_thinking("Only thinking.\n</think>\n", false), Some(""));
+    for reply in
+        ["So it is four.</think>Four", "Hmm.\n</think>Four", "所以是四。</think> Four", "They say \"sum\".</think>Four"]
+    {
+        assert_eq!(after_thinking(reply, false), Some("Four"), "{reply}");
+    }
 }
 
 #[test]
