@@ -56,10 +56,9 @@ pub fn models(list: &ModelList) -> String {
     table(["MODEL", "IN/M", "OUT/M", "AS OF", "CONTEXT", "STATE"], rows) + gap + &rest
 }
 
-pub fn updated(Updated { models, file, .. }: &Updated) -> String {
-    format!(
-        "Read the prices and limits of {models} models into {file}. `atlas models TEXT` shows those whose names hold TEXT."
-    )
+pub fn updated(Updated { models, file, as_of, changed }: &Updated) -> String {
+    let read = format!("Read the prices and limits of {models} models, as of {as_of}, into {file}.");
+    format!("{read} `atlas models TEXT` shows those whose names hold TEXT.\n{}", labelled("Changed", changed))
 }
 
 pub fn diagnosis(diagnosis: &Diagnosis) -> String {

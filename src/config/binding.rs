@@ -7,6 +7,7 @@ use atlas_core::problem::{Code, Path, Problem};
 use atlas_provider_sdk::{NotReady, Provider};
 
 use super::masked::masked;
+use super::providers::ProviderEntry;
 use super::{Home, Keys, Providers, registry};
 
 /// Why a model cannot be called, and the fix.
@@ -39,6 +40,10 @@ impl Unavailable {
     }
 }
 
+/// A header or query parameter with such a name is masked even if its value is written out.
+const SECRET_NAME_MARKS: [&str; 4] = ["key", "auth", "token", "secret"];
+pub const MOVED_FIX: &str = "A run keeps the set-up that it began with. Start a new one with reuse_from (--reuse-from), which keeps all finished steps.";
+
 pub struct Connected {
     pub provider: Arc<dyn Provider>,
     /// Equal for providers that are set up alike. It holds the key.
@@ -60,6 +65,7 @@ pub fn connect(binding: &Binding, keys: &Keys, home: &Home) -> Result<Connected,
         loaded => loaded.unwrap_or_default(),
     };
     let entry = providers.entry(id, home);
+    check_extras(binding, &entry)?;
     if module.runs_owners_code() {
         path = entry.plugin;
         connection.command = entry.command;
@@ -69,6 +75,9 @@ pub fn connect(binding: &Binding, keys: &Keys, home: &Home) -> Result<Connected,
     connection.query = entry.query;
     let secrets = keys.fill_in(connection.headers.values_mut().chain(connection.query.values_mut()));
     let mut secrets = secrets.map_err(|variable| Unavailable::unset(id, &variable, keys))?;
+    let is_secret = |name: &str| SECRET_NAME_MARKS.iter().any(|mark| name.to_lowercase().contains(mark));
+    let extras = connection.headers.iter().chain(&connection.query);
+    secrets.extend(extras.filter(|(name, _)| is_secret(name)).map(|(_, value)| value.clone()));
     // A server that quotes its address back gives them as they were written there.
     let as_in_query = |secret: &String| url::form_urlencoded::byte_serialize(secret.as_bytes()).collect::<String>();
     secrets.extend(Vec::from_iter(secrets.iter().map(as_in_query)));
@@ -76,6 +85,28 @@ pub fn connect(binding: &Binding, keys: &Keys, home: &Home) -> Result<Connected,
     let identity = serde_json::json!([id, module, connection]).to_string() + &format!("{path:?}");
     let provider = registry::open(module, path.as_deref()).and_then(|module| module.connect(connection));
     Ok(Connected { provider: masked(provider.map_err(|fault| Unavailable::not_ready(id, fault))?, secrets), identity })
+}
+
+/// Headers and a query go only to a module that sends them, and only to the address that they were written for.
+fn check_extras(binding: &Binding, entry: &ProviderEntry) -> Result<(), Unavailable> {
+    let endpoint = &binding.endpoint;
+    let addresses = [
+        (&entry.openai_base_url, &endpoint.openai_base_url),
+        (&entry.anthropic_base_url, &endpoint.anthropic_base_url),
+    ];
+    let bare =
+        |address: &Option<String>| address.as_deref().map(|address| address.trim().trim_end_matches('/').to_owned());
+    let has_moved = addresses.iter().any(|(now, then)| now.is_some() && bare(now) != bare(then));
+    let fault = if entry.headers.is_empty() && entry.query.is_empty() {
+        return Ok(());
+    } else if !endpoint.module.is_http() {
+        NotReady::new("it cannot send `headers` or a `query`", "Remove them from its entry in providers.json.")
+    } else if has_moved {
+        NotReady::new("its address has changed since the run began", MOVED_FIX)
+    } else {
+        return Ok(());
+    };
+    Err(Unavailable::not_ready(&binding.model.provider, fault))
 }
 
 fn key_of(binding: &Binding, keys: &Keys) -> Result<Option<String>, Unavailable> {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use atlas_core::model::ModelRef;
-use atlas_provider_sdk::{Abilities, ModelInfo, NeedsResponses, Setting, TemperatureRule, Thinking, ThinkingKind};
+use atlas_provider_sdk::{
+    ANY_MODEL, Abilities, ModelInfo, NeedsResponses, Setting, TemperatureRule, Thinking, ThinkingKind,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -41,7 +43,9 @@ pub struct Capability {
 
 impl Capabilities {
     pub fn lay_over(&self, model: &ModelRef, known: &mut ModelInfo) {
-        let Some((_, own)) = self.capabilities.iter().find(|(key, _)| key.is_same(model)) else { return };
+        let any = ModelRef { provider: model.provider.clone(), model: ANY_MODEL.to_owned() };
+        let find = |wanted: &ModelRef| self.capabilities.iter().find(|(key, _)| key.is_same(wanted));
+        let Some((_, own)) = find(model).or_else(|| find(&any)) else { return };
         if own.kind != ThinkingKind::Unknown {
             known.thinking = own.kind;
         }

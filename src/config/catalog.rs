@@ -10,7 +10,7 @@ use atlas_provider_sdk::{ANY_MODEL, Description};
 
 use super::binding::{Connected, Unavailable, connect};
 use super::keys::variables_in;
-use super::providers::ProviderEntry;
+use super::providers::{Protocol, ProviderEntry};
 use super::registry::{self, BUILT_IN};
 use super::{Config, endpoint};
 
@@ -70,6 +70,9 @@ impl Config {
             .map_err(|fault| Unavailable::not_ready(&entry.id, fault))?;
         let (mut known, _) = self.updates.row_for(module, &description, &model.model);
         self.capabilities.lay_over(model, &mut known);
+        if entry.prefer_transport == Some(Protocol::Openai) && entry.has_address() {
+            known.abilities.needs_responses = None;
+        }
         let own_rates = self.pricing.rates(model);
         let limit =
             |own: Option<NonZeroU32>, usual: Option<u32>| own.or(usual.and_then(NonZeroU32::new)).map(NonZeroU32::get);

@@ -41,7 +41,7 @@ pub fn download_bytes(endpoint: &Endpoint, model: &str) -> u64 {
 }
 
 fn addresses(entry: &ProviderEntry, description: &Description, keys: &Keys) -> Result<Addresses, NotReady> {
-    let own = [entry.openai_base_url.clone(), entry.anthropic_base_url.clone()];
+    let own = [&entry.openai_base_url, &entry.anthropic_base_url].map(|url| Some(url.as_ref()?.trim().to_owned()));
     let usual = [description.openai_base_url.clone(), description.anthropic_base_url.clone()];
     if own.iter().any(Option::is_some) {
         // A key that is meant for a reseller must not reach the vendor on the other protocol.

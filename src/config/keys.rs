@@ -83,11 +83,16 @@ pub fn is_variable_name(name: &str) -> bool {
 /// Values are taken literally. Dotenv libraries expand `$`, which would silently change a key.
 fn parse(source: &str) -> Result<BTreeMap<String, String>, usize> {
     let source = source.replace("\r\n", "\n");
-    let lines = (1..).zip(source.split(['\n', '\r']).map(str::trim));
-    lines
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-        .map(|(number, line)| parse_line(line).ok_or(number))
-        .collect()
+    let lines = (1usize..).zip(source.split(['\n', '\r']).map(str::trim));
+    let mut values = BTreeMap::new();
+    for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
+        let (name, value) = parse_line(line).ok_or(number)?;
+        // The template's blank line for a name must not undo a key that was added above it.
+        if !value.is_empty() || !values.contains_key(&name) {
+            values.insert(name, value);
+        }
+    }
+    Ok(values)
 }
 
 fn parse_line(line: &str) -> Option<(String, String)> {
@@ -113,6 +118,7 @@ mod tests {
             assert_eq!(parse(&format!("# keys\n\n{line}\n")).unwrap()["K"], "a$b#c", "{line}");
         }
         assert_eq!(parse("K= # paste it here").unwrap()["K"], "");
+        assert_eq!(parse("K=v\nK=\n").unwrap()["K"], "v");
         assert_eq!(parse("# keys\rK=v\r").unwrap()["K"], "v");
     }
 

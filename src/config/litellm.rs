@@ -15,6 +15,9 @@ use super::updates::Updates;
 const USD_PER_MILLION_MAX: f64 = 5000.0;
 /// Prices have fallen by five times at once, but a slip in the units makes it a thousand.
 const PRICE_CHANGE_MAX: f64 = 20.0;
+/// The cheapest output so far has cost a hundred times this. Less suggests the opposite slip, and would lift any cap.
+const OUTPUT_USD_PER_MILLION_MIN: f64 = 0.0001;
+const OUTPUT_TOKENS_MIN: u32 = 256;
 const TOKENS_MAX: f64 = 1e8;
 
 type Row = Map<String, Value>;
@@ -54,7 +57,9 @@ fn module_called(vendor: &str) -> Option<ModuleName> {
 /// `None` for a model that Atlas cannot call, or that has no price.
 fn read_model(module: ModuleName, name: &str, row: &Row) -> Result<Option<ModelInfo>, String> {
     let mode = row.get("mode").and_then(Value::as_str).unwrap_or("chat");
-    if !["chat", "responses", "embedding"].contains(&mode) {
+    // A model that always searches has a fee for that, which no count of tokens shows.
+    let has_fee = name.contains("search") && row.contains_key("search_context_cost_per_query");
+    if has_fee || !["chat", "responses", "embedding"].contains(&mode) {
         return Ok(None);
     }
     let Some(rates) = read_rates(row, mode == "embedding")? else { return Ok(None) };
@@ -63,12 +68,21 @@ fn read_model(module: ModuleName, name: &str, row: &Row) -> Result<Option<ModelI
     if rates.input_per_m == Some(0.0) && rates.output_per_m == Some(0.0) && !name.ends_with(":free") {
         return Ok(None);
     }
+    let is_too_cheap = rates.output_per_m.is_some_and(|usd| usd < OUTPUT_USD_PER_MILLION_MIN);
+    if is_too_cheap && mode != "embedding" && !name.ends_with(":free") {
+        return if rates.input_per_m >= Some(OUTPUT_USD_PER_MILLION_MIN) {
+            // Such rows are for classifiers, or are unfinished.
+            Ok(None)
+        } else {
+            Err(format!("costs less than ${OUTPUT_USD_PER_MILLION_MIN} a million tokens"))
+        };
+    }
     let flag = |name: &str| row.get(name).and_then(Value::as_bool);
     let mut model = ModelInfo::named(name);
     model.price = Some(rates);
     model.context_tokens = read_tokens(row, "max_input_tokens")?;
     let abilities = &mut model.abilities;
-    abilities.output_tokens_max = read_tokens(row, "max_output_tokens")?;
+    abilities.output_tokens_max = read_tokens(row, "max_output_tokens")?.filter(|tokens| *tokens >= OUTPUT_TOKENS_MIN);
     abilities.tools = flag("supports_function_calling");
     abilities.images = flag("supports_vision");
     abilities.refuses.extend((flag("supports_sampling_params") == Some(false)).then_some(Setting::Temperature));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use atlas_provider_sdk::{Embedded, Failure, NotReady, Observer, Provider, Relayed, Reply, Request, Stop, async_trait};
+use serde_json::Value;
 
 /// Shorter keys are placeholders for local servers, and masking them would garble messages.
 const MASKED_KEY_BYTES_MIN: usize = 6;
@@ -34,6 +35,15 @@ impl Masked {
         self.keys.iter().filter(|key| key.len() >= MASKED_IN_ANSWERS_BYTES_MIN).for_each(|key| mask(text, key));
     }
 
+    fn mask_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.mask_answer(text),
+            Value::Array(parts) => parts.iter_mut().for_each(|part| self.mask_json(part)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
+            _ => {}
+        }
+    }
+
     fn failure(&self, mut failure: Failure) -> Failure {
         self.mask(&mut failure.reason);
         self.mask(&mut failure.partial_text);
@@ -59,6 +69,9 @@ impl Provider for Masked {
         self.mask_answer(&mut reply.reasoning);
         for call in &mut reply.tool_calls {
             self.mask_answer(&mut call.arguments);
+        }
+        for part in reply.verbatim.iter_mut().chain(&mut reply.reasoning_blocks) {
+            self.mask_json(part);
         }
         Ok(reply)
     }

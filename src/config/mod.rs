@@ -28,7 +28,7 @@ use serde::de::DeserializeOwned;
 use crate::platform;
 
 pub use agents::{Agents, Permission, Runner, SandboxPolicy};
-pub use binding::{Connected, Unavailable, connect};
+pub use binding::{Connected, MOVED_FIX, Unavailable, connect};
 pub use capabilities::Capabilities;
 pub use catalog::CONCURRENCY_DEFAULT;
 pub use endpoint::download_bytes;
@@ -37,7 +37,7 @@ pub use keys::Keys;
 pub use masked::mask;
 pub use pricing::Pricing;
 pub use providers::Providers;
-pub use registry::{AGENT, Query, is_loopback, name_in_telemetry};
+pub use registry::{AGENT, Query, is_loopback, name_in_telemetry, vendor_in_variable};
 pub use settings::Settings;
 pub use tool_servers::ToolServer;
 pub use updates::Updates;
@@ -91,6 +91,20 @@ impl Config {
     }
 }
 
+/// The keys that nothing reads, each with its file. They are no error, since the Python Atlas's files have many.
+pub fn ignored_keys(home: &Home) -> Vec<(&'static str, String)> {
+    fn of<T: DeserializeOwned>(home: &Home, file: &'static str) -> Vec<(&'static str, String)> {
+        let source = read_optional(&home.config_dir().join(file)).ok().flatten().unwrap_or_default();
+        let mut paths = Vec::new();
+        let json = &mut serde_json::Deserializer::from_str(&source);
+        let _: Result<T, _> = serde_ignored::deserialize(json, |path| paths.push(path.to_string()));
+        let is_comment = |path: &String| path.rsplit('.').next().is_some_and(|key| key.starts_with(['_', '$']));
+        paths.into_iter().filter(|path| !is_comment(path)).map(|path| (file, path)).collect()
+    }
+    let providers = of::<Providers>(home, "providers.json");
+    [providers, of::<Pricing>(home, "pricing.json"), of::<Capabilities>(home, "capabilities.json")].concat()
+}
+
 fn invalid(file: &Path, path: problem::Path, message: impl std::fmt::Display, hint: &str) -> Problem {
     Problem::error(Code::InvalidConfig, path, format!("{}: {message}", file.display()), hint)
 }
@@ -115,7 +129,7 @@ fn read_json<T: DeserializeOwned + Default>(file: &Path) -> Result<T, Box<Proble
             // An emptied settings.json must not pass for one with no ceiling.
             "The file is empty. Restore it, or delete it to use the defaults."
         } else if error.is_data() || serde_json::from_str::<serde::de::IgnoredAny>(&source).is_ok() {
-            "Fix that key or value (a number takes no quotes). docs/configuration.md lists every field."
+            "Fix that key or value (text takes quotes, and a number none). docs/configuration.md lists every field."
         } else {
             "Write plain JSON: straight double quotes, no comments or code fence, no comma after the last item, and `/` in paths."
         };

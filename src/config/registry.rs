@@ -75,6 +75,16 @@ pub(super) fn seeming_absence(module: ModuleName) -> Option<NotReady> {
     is_absent.then(|| NotReady::new("the program `ollama` was not found", fix))
 }
 
+/// A variable's first word, where a vendor that goes by two names has one of them.
+pub fn vendor_in_variable(variable: &str) -> String {
+    match variable.split('_').next().unwrap_or_default().to_uppercase().as_str() {
+        "GOOGLE" => "GEMINI".to_owned(),
+        "DASHSCOPE" => "QWEN".to_owned(),
+        "CLAUDE" => "ANTHROPIC".to_owned(),
+        word => word.to_owned(),
+    }
+}
+
 /// OpenTelemetry's own word for a vendor, where that is not its id in lower case.
 pub fn name_in_telemetry(provider: &str) -> String {
     match built_in(provider).map(|(_, module)| module) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use atlas_core::model::ModuleName;
 use atlas_core::problem::Problem;
-use atlas_provider_sdk::{Description, ModelInfo};
+use atlas_provider_sdk::{Description, ModelInfo, Rates};
 use serde::{Deserialize, Serialize};
 
 use super::{Home, registry};
@@ -51,9 +51,7 @@ impl Updates {
         let update = self.of(module).and_then(|models| models.get(row.alias_of.as_deref().unwrap_or(model)));
         let Some(update) = update.filter(|_| !is_outdated) else { return (row, description.prices_as_of.clone()) };
 
-        let off_peak_percent = row.price.and_then(|rates| rates.off_peak_percent);
-        row.price = update.price;
-        row.price.iter_mut().for_each(|rates| rates.off_peak_percent = off_peak_percent);
+        row.price = update.price.map(|rates| row.price.map_or(rates, |known| with_extras_of(known, rates)));
         row.context_tokens = update.context_tokens.or(row.context_tokens);
         row.abilities.output_tokens_max = update.abilities.output_tokens_max.or(row.abilities.output_tokens_max);
         // A listed model's rules were checked against its vendor's own, and a family's are only a guess.
@@ -62,6 +60,16 @@ impl Updates {
         }
         (row, Some(self.as_of.clone()))
     }
+}
+
+/// A row that is silent about a surcharge or a discount is not taken to have ended it.
+fn with_extras_of(known: Rates, mut rates: Rates) -> Rates {
+    let write_premium = known.cache_write_per_m.zip(known.input_per_m).map(|(write, input)| write / input);
+    let cache_write = write_premium.zip(rates.input_per_m).map(|(premium, input)| premium * input);
+    rates.cache_write_per_m = rates.cache_write_per_m.or(cache_write);
+    rates.long_input = rates.long_input.or(known.long_input);
+    rates.off_peak_percent = known.off_peak_percent;
+    rates
 }
 
 fn add_rules(row: &mut ModelInfo, update: &ModelInfo) {

@@ -8,7 +8,7 @@ use crate::blocking::OffThread;
 use crate::engine::{CancelArgs, Cancelled};
 use crate::planner::{DeleteArgs, Deleted, SaveArgs, Saved, ValidateArgs, Validated, WorkflowList};
 use crate::service::{Applied, ApplyArgs, GetArgs, ResumeArgs, RunArgs, Starting};
-use crate::setup::{ModelList, list_models};
+use crate::setup::{ModelList, ModelsArgs, list_models};
 use crate::tools::arguments::NoArgs;
 use crate::tools::schema;
 use crate::views::{ArtifactPage, ListArgs, Preview, ReadArgs, RunList, ScriptPreview, Summary};
@@ -153,7 +153,9 @@ pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             "Use before choosing models for a workflow: lists each Provider:model that can be bound, its price, and whether it is ready or what it lacks. Local models need no key, but are tiny and only for trying Atlas out.",
             Reads,
             of_result::<ModelList>(),
-            async |service, _: NoArgs, _| service.blocking(|service| list_models(service.home(), None)).await,
+            async |service, args: ModelsArgs, _| {
+                service.blocking(move |service| list_models(service.home(), args.filter.as_deref())).await
+            },
         ),
         entry(
             "atlas_list_workflows",

@@ -1,15 +1,16 @@
 //! Binding a plan's models, and connecting to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use atlas_core::model::{Binding, ModelRef};
 use atlas_core::problem::{Path, Problem};
+use atlas_core::run::RunState;
 use atlas_core::text::{self, non_blank};
 use atlas_core::workflow::{Backend, Node, NodeKind, Plan};
 
 use super::{Planner, host};
-use crate::config::{Config, Connected, Keys, Unavailable, connect};
+use crate::config::{Config, Connected, Keys, MOVED_FIX, Unavailable, connect};
 use crate::error::{Error, Result};
 use crate::exec::Lane;
 
@@ -66,6 +67,24 @@ impl Planner {
         }
         unavailable.dedup();
         (lanes, unavailable)
+    }
+
+    /// A retry would call the old address again, and fail as before, though the owner has mended it.
+    pub fn check_same_set_up(&self, plan: &Plan, state: &RunState) -> Result<()> {
+        let config = Config::load(&self.home)?;
+        let unfinished = state.steps.values().filter(|step| step.result().is_none());
+        let failed: BTreeSet<&ModelRef> = unfinished.filter_map(|step| step.attempts.last()?.model()).collect();
+        for then in failed.into_iter().filter_map(|model| plan.models.get(model).or(state.bound.get(model))) {
+            let Ok(now) = config.bind(&then.model) else { continue };
+            if now.endpoint.destination() != then.endpoint.destination() || now.key_variable != then.key_variable {
+                let message = format!(
+                    "the address or the key's variable of {} has changed since the run began",
+                    then.model.provider
+                );
+                return Err(Error::argument(message, MOVED_FIX));
+            }
+        }
+        Ok(())
     }
 
     /// The keys and permissions that this process lacks for a plan.

@@ -138,6 +138,7 @@ impl Service {
         if args.retry_failed {
             let planner = self.planner.clone();
             let amend = move |plan: &Plan, state: &RunState, retry: &mut Retry| {
+                planner.check_same_set_up(plan, state)?;
                 retry.cap = planner.cap_for_retry(plan, state.totals.accounted, max_cost_usd)?;
                 retry.patience_s = patience_s;
                 Ok(())

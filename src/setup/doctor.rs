@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::finding::{Finding, Health, ProviderReport};
 use super::probe::{CHECK_TIMEOUT, probe};
-use crate::config::{Config, Home, Runner, SandboxPolicy, Unavailable, connect};
+use crate::config::{Config, Home, Runner, SandboxPolicy, Unavailable, connect, ignored_keys, vendor_in_variable};
 use crate::error::{Error, Result};
 use crate::planner::{advice, host};
 
@@ -42,17 +42,23 @@ fn home_findings(config: &Config) -> Vec<Finding> {
     }
     let read = config.variables();
     for name in config.keys.names().filter(|name| !read.iter().any(|known| known == name)) {
-        let suggestion = text::suggest(name, &read);
-        let fix = if suggestion.starts_with("Did") {
-            suggestion
-        } else {
-            "Name it as a provider's apiKeyEnv, or remove it.".to_owned()
+        let fix = match meant_variable(name, &read) {
+            Some(meant) => format!("Did you mean `{meant}`?"),
+            None => "Name it as a provider's apiKeyEnv, or remove it.".to_owned(),
         };
         findings.push(Finding::new(
             Health::Warning,
             format!("no provider reads {name} from {}", keys_file.display()),
             fix,
         ));
+    }
+    for same_file in ignored_keys(&config.home).chunk_by(|one, next| one.0 == next.0) {
+        let message = format!(
+            "{} has keys that are ignored: {}",
+            same_file[0].0,
+            text::list(same_file.iter().map(|(_, key)| key))
+        );
+        findings.push(Finding::new(Health::Warning, message, "Check their spelling against docs/configuration.md."));
     }
     if let Some(model) = &config.settings.default_model
         && let Err(fault) = config.bind(model).and_then(|binding| connect(&binding, &config.keys, &config.home))
@@ -64,6 +70,15 @@ fn home_findings(config: &Config) -> Vec<Finding> {
         ));
     }
     findings
+}
+
+/// Only the same vendor's variable of the same kind will do: following any other advice would send a key astray.
+fn meant_variable<'a>(name: &str, known: &'a [String]) -> Option<&'a String> {
+    let is_address = |name: &str| ["URL", "BASE", "HOST"].iter().any(|word| name.contains(word));
+    let is_meant = |other: &&String| {
+        vendor_in_variable(other) == vendor_in_variable(name) && is_address(other) == is_address(name)
+    };
+    known.iter().find(is_meant)
 }
 
 fn process_findings(config: &Config) -> Vec<Finding> {
@@ -104,14 +119,14 @@ enum Probing<'a> {
     Named(Option<&'a str>),
 }
 
-async fn examine(config: &Config, id: String, probing: Probing<'_>, may_call: bool) -> ProviderReport {
+async fn examine(config: &Config, id: String, probing: Probing<'_>) -> ProviderReport {
     let mut report = ProviderReport { id, findings: Vec::new(), listed_models: None, probe_cost_usd: None };
     let (is_named, model) = if let Probing::Named(model) = probing { (true, model) } else { (false, None) };
     let is_wanted = is_named || config.is_wanted(&report.id);
     match check(config, is_named, &mut report).await {
         // A server with no key that the owner has never mentioned may simply not be running.
         Ok((bindings, _)) if !is_wanted && bindings.iter().any(|binding| binding.endpoint.module.is_http()) => {}
-        Ok((bindings, provider)) if may_call && probing != Probing::No => {
+        Ok((bindings, provider)) if probing != Probing::No => {
             probe(config, &bindings, model, &*provider, &mut report).await;
         }
         Ok(_) => {}
@@ -170,6 +185,10 @@ async fn check(
 /// Calls no vendor unless `probe` is given: the providers or models to try, or none for all that are ready.
 pub async fn doctor(home: &Home, probe: Option<&[String]>) -> Result<Diagnosis> {
     let (config, problems) = Config::load_what_reads(home);
+    // With a file unread, a key might go to an address that the owner has replaced.
+    if let Some(problem) = problems.first().filter(|_| probe.is_some()) {
+        return Err(Box::new(problem.clone()).into());
+    }
     let ids = config.provider_ids();
     let named: Vec<(&str, Option<&str>)> = probe
         .into_iter()
@@ -190,8 +209,7 @@ pub async fn doctor(home: &Home, probe: Option<&[String]>) -> Result<Diagnosis> 
             None if probe.is_some_and(<[_]>::is_empty) => Probing::IfReady,
             None => Probing::No,
         };
-        // With a file unread, a key might go to an address that the owner has replaced.
-        examine(&config, id.to_string(), probing, problems.is_empty())
+        examine(&config, id.to_string(), probing)
     };
     let providers = futures_util::future::join_all(ids.iter().map(examine_one)).await;
     let all = findings.iter().chain(providers.iter().flat_map(|provider| &provider.findings));

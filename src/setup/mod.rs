@@ -8,5 +8,5 @@ mod update;
 
 pub use doctor::{Diagnosis, doctor};
 pub use finding::Health;
-pub use models::{ModelList, list_models};
+pub use models::{ModelList, ModelsArgs, list_models};
 pub use update::{Updated, update_models};

@@ -2,10 +2,16 @@
 
 use atlas_core::model::ModelRef;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Home, download_bytes};
 use crate::error::Result;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ModelsArgs {
+    /// Only the models whose names hold this. It also finds those that `atlas models --update` has priced.
+    pub filter: Option<String>,
+}
 
 #[derive(Serialize, JsonSchema)]
 pub struct ModelList {

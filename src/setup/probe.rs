@@ -91,11 +91,14 @@ fn late(limit: Duration) -> Failure {
 fn broken(what: &str, binding: &Binding, failure: &Failure) -> Finding {
     let fix = match (failure.code, &binding.key_variable) {
         (FailureCode::Auth, Some(variable)) => format!("Check the key in {variable}."),
+        (FailureCode::Auth, None) if binding.endpoint.has_extras => {
+            "Check the key in its `headers` or `query`, where a variable is written ${NAME}.".to_owned()
+        }
         (FailureCode::Auth, None) => "Log in, or give the provider an apiKeyEnv in providers.json.".to_owned(),
         (FailureCode::OutOfCredit, _) => "Top up the account, or raise its spending limit.".to_owned(),
         (FailureCode::RateLimited, _) => "Try again later.".to_owned(),
         (FailureCode::BadRequest, _) => {
-            "Check the address, and put a chat model that it has first in `models` in providers.json.".to_owned()
+            "Check the address in providers.json, and name a chat model that it has, as in `--probe <provider>:<model>`.".to_owned()
         }
         _ => format!("Check that {} is the right address, and is up.", binding.endpoint.destination()),
     };

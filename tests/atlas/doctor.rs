@@ -91,3 +91,14 @@ fn a_sandbox_that_apparmor_stops_has_that_named_as_its_fix() {
     let told = doctor(&bench, &[]).stdout;
     assert!(told.contains("bwrap-userns-restrict") && !told.contains("Install bubblewrap"), "{told}");
 }
+
+#[test]
+fn misspelt_keys_are_named_and_no_other_vendors_variable_is_suggested() {
+    let bench = Bench::echo();
+    bench.configure("providers.json", json!({"_readme": "", "providers": [{"id": "Groq", "baseUrl": "http://x/v1"}]}));
+    bench.write("config/.env", "GOOGLE_API_KEY=k\nQWEN_API_KEY=k\nOPENAI_API_BASE=u\nDEEPSEEK_BASE_URL=u\n");
+    let told = doctor(&bench, &[]).stdout;
+    assert_has(&told, "providers.json has keys that are ignored: providers.0.baseUrl\n");
+    let suggested = Vec::from_iter(told.split("Did you mean `").skip(1).filter_map(|rest| rest.split('`').next()));
+    assert_eq!(suggested, ["GEMINI_API_KEY", "OPENAI_BASE_URL", "DASHSCOPE_API_KEY"]);
+}

@@ -128,3 +128,17 @@ fn a_socks_proxy_is_used_and_looks_the_name_up() {
     let run = Finished::from(bench.command(&["run", "w.yaml", "t"]).env("ALL_PROXY", proxy).output().unwrap());
     assert_eq!((run.stdout.trim(), hosts.try_recv().as_deref()), ("a done", Ok("vendor.invalid")), "{run:?}");
 }
+
+#[test]
+fn a_run_is_not_taken_up_at_an_address_that_the_owner_has_since_replaced() {
+    let bench = behind_gateway(|_| Reply::error(401, "no"));
+    let mut mcp = bench.mcp();
+    let run = mcp.run(&single(""));
+    bench.write("config/providers.json", bench.read("config/providers.json").replace("/v1", "/new/v1"));
+    let refused = mcp.err("resume_run", json!({"run_id": run["run_id"], "retry_failed": true}));
+    assert_has(&refused["next"], "reuse_from");
+
+    bench.cut_ledger(id(&run), 2);
+    assert_has(&mcp.err("resume_run", json!({"run_id": run["run_id"]}))["error"], "address has changed");
+    assert_eq!(bench.vendor.seen().len(), 1);
+}

@@ -39,7 +39,7 @@ fn after_an_update_a_new_model_runs_under_a_cap_and_the_owners_price_still_wins(
     assert_eq!(refused.code, 2);
     assert_has(refused.stderr, "atlas models --update");
 
-    assert_has(update(&bench, table()).stdout, "2 models");
+    assert_has(update(&bench, table()).stdout, "Groq:openai/gpt-oss-20b: $0.20 in and $0.40 out, from $0.17 in");
     let run = bench.cli_json(&capped);
     let sent = bench.vendor.take().remove(0);
     assert_eq!((&run["status"], &sent.body["max_completion_tokens"]), (&json!("done"), &json!(9000)), "{run}");
@@ -68,6 +68,7 @@ fn a_damaged_or_absurd_table_changes_nothing() {
         (with("gpt-6.9-nova", "input_cost_per_token", json!(-1e-6)), "input_cost_per_token"),
         (with("gpt-6.9-nova", "output_cost_per_token", json!(12)), "output_cost_per_token"),
         (with("gpt-6.9-nova", "output_cost_per_token", json!("1.2e-5")), "output_cost_per_token"),
+        (table().to_string().replace("3e-6", "3e-12").replace("0.000012", "1.2e-11"), "costs less than"),
         (with("gpt-6.9-nova", "max_input_tokens", json!(1e12)), "max_input_tokens"),
         (with("groq/openai/gpt-oss-20b", "input_cost_per_token", json!(0)), "in Atlas's own table"),
     ] {
@@ -76,6 +77,16 @@ fn a_damaged_or_absurd_table_changes_nothing() {
         assert_has(&refused.stderr, words);
         assert_eq!(bench.read("config/model-table.json"), before);
     }
+}
+
+#[test]
+fn an_old_copy_adds_its_models_and_replaces_no_newer_price() {
+    let bench = every_vendor(strictly);
+    let built_in = price(&bench, "Groq:openai/gpt-oss-20b");
+    let copy = std::fs::File::options().write(true).open(bench.write("table.json", table().to_string())).unwrap();
+    copy.set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(bench.cli_json(&["models", "--update", "--from", "table.json"])["as_of"], "1970-01-01");
+    assert_eq!([price(&bench, "Groq:openai/gpt-oss-20b"), price(&bench, NEW_MODEL)], [built_in, json!([3.0, 12.0])]);
 }
 
 #[test]

@@ -72,3 +72,23 @@ fn a_probe_names_the_line_that_spares_every_run_the_refusal() {
     bench.vendor.take();
     assert_eq!((&bench.mcp().run(&single(""))["status"], bench.vendor.seen().len()), (&json!("done"), 1));
 }
+
+#[test]
+fn a_server_that_wants_the_newer_cap_field_gets_it() {
+    let bench = Bench::new(|seen| match seen.body.get("max_tokens") {
+        Some(_) => Reply::error(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead."),
+        None => seen.done(),
+    });
+    assert_has(&bench.mcp().run(&single(""))["warnings"], "was sent as `max_completion_tokens`");
+    assert_eq!(bench.vendor.seen()[1].body["max_completion_tokens"], 8192);
+}
+
+#[test]
+fn a_gateway_without_the_responses_api_is_sent_chat_completions() {
+    let bench = crate::strict::every_vendor(|seen| {
+        if seen.head.contains("/responses ") { Reply::raw(404, "", "not found") } else { seen.done() }
+    });
+    let run = bench.mcp().run(&single("model: 'OpenAI:gpt-5.6-luna', tools: [kb_list_collections]"));
+    assert_eq!((&run["status"], bench.vendor.seen().len()), (&json!("done"), 2), "{run}");
+    assert_has(&run["warnings"], "the server has no Responses API");
+}

@@ -24,7 +24,8 @@ pub fn every_vendor(script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> 
     bench.write("config/.env", moved.concat() + &format!("DASHSCOPE_API_KEY={KEY}\n"));
     let deepseek = json!({"id": "Deepseek", "openaiBaseUrl": at("deepseek")});
     bench.configure("providers.json", json!({"providers": [deepseek]}));
-    bench.configure("pricing.json", json!({"prices": {"SuperAI": {"input_per_m": 1, "output_per_m": 2}}}));
+    let price = json!({"input_per_m": 1, "output_per_m": 2});
+    bench.configure("pricing.json", json!({"prices": {"SuperAI": price, "Qwen:qwen-plus": price}}));
     bench.configure("settings.json", json!({}));
     bench
 }
@@ -57,7 +58,8 @@ fn every_kind_of_call(can_think: bool) -> String {
 /// Returns every request that was sent.
 fn run_every_model(bench: &Bench) -> Vec<Seen> {
     let mut mcp = bench.mcp();
-    let models = built_in_models(bench);
+    let mut models = built_in_models(bench);
+    models.push("Qwen:qwen-plus".to_owned());
     assert!(models.len() > 35, "{models:?}");
     let mut all = Vec::new();
     for model in models {
@@ -221,4 +223,40 @@ fn openrouter_is_charged_what_it_reports() {
     let run = bench.mcp().run(&single("model: 'OpenRouter:some/unlisted-model'"));
     assert_eq!(run["totals"]["cost_usd"], 0.000_021);
     bench.assert_verified(id(&run));
+}
+
+#[test]
+fn openrouter_with_the_users_own_key_is_charged_the_vendors_part_too() {
+    let upstream = json!({"upstream_inference_cost": 0.5});
+    let usage =
+        json!({"prompt_tokens": 9, "completion_tokens": 9, "cost": 0.025, "is_byok": true, "cost_details": upstream});
+    let bench = every_vendor(move |seen| seen.done().usage(usage.clone()));
+    assert_eq!(bench.mcp().run(&single("model: 'OpenRouter:a/b'"))["totals"]["cost_usd"], 0.525);
+}
+
+#[test]
+fn a_closing_tag_within_a_line_ends_reasoning_only_where_a_server_may_leave_that_in() {
+    let bench = every_vendor(|_| Reply::text("标签</think>表示结束。"));
+    let mut mcp = bench.mcp();
+    let mut output = |model: &str| mcp.run(&single(&format!("model: '{model}'")))["outputs"]["a"]["text"].take();
+    assert_eq!([output("Ollama:any"), output("OpenAI:gpt-6-luna")], ["表示结束。", "标签</think>表示结束。"]);
+}
+
+#[test]
+fn a_key_that_a_reply_quotes_beside_a_tool_call_is_not_stored() {
+    let key = "sk-ant-0123456789-0123456789";
+    let bench = every_vendor(move |seen| match seen.nth {
+        0 => Reply::tool("kb_list_collections", json!({})).reasoning(key),
+        _ => seen.done(),
+    });
+    bench.write("config/.env", format!("{}ANTHROPIC_API_KEY={key}\n", bench.read("config/.env")));
+    assert_eq!(bench.mcp().run(&single(&format!("model: 'Anthropic:claude-opus-5', {TOOLS}")))["status"], "done");
+    let holds_it = |file: &_| String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains(key);
+    assert_eq!(files_under(&bench.path("runs")).into_iter().find(holds_it), None);
+}
+
+#[test]
+fn the_dry_run_warns_of_a_cap_too_small_for_a_node_with_tools() {
+    let yaml = single(&format!("model: 'OpenAI:gpt-6.2-sol', {TOOLS}")) + "guards: {max_cost_usd: 0.05}";
+    assert_has(&every_vendor(strictly).mcp().dry_run(&yaml)["warnings"], "`a` must reserve at least");
 }

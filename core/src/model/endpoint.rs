@@ -79,6 +79,11 @@ impl ModuleName {
         !self.runs_owners_code() && self != Self::Local
     }
 
+    /// Whether its models' reasoning never comes as part of their answer.
+    pub fn keeps_reasoning_apart(self) -> bool {
+        matches!(self, Self::Openai | Self::Anthropic | Self::Gemini | Self::ClaudeCli)
+    }
+
     /// Whether it is the agents' own program, which can use the user's login.
     pub fn is_agent_cli(self) -> bool {
         self == Self::ClaudeCli

@@ -70,7 +70,7 @@ impl Binding {
         }
         let mut abilities = self.abilities.clone();
         abilities.refuses.extend(refused);
-        request.abilities = (!abilities.is_unknown()).then(|| abilities.into());
+        request.abilities = (self.endpoint.module.is_http() && !abilities.is_unknown()).then(|| abilities.into());
         (request, adjustments)
     }
 
@@ -99,6 +99,12 @@ impl Adjustment {
             Tense::Future => ("will be sent", "will not be sent"),
         };
         match self {
+            Self::LeftOut(Setting::MaxTokens, _) => {
+                format!("the output cap {sent} as `max_completion_tokens`: the server refused `max_tokens`")
+            }
+            Self::LeftOut(Setting::ResponsesApi, _) => {
+                format!("the request {sent} to chat completions: the server has no Responses API")
+            }
             Self::LeftOut(setting, reason) => format!("{} {not_sent}: {}", name_of(setting), reason.words()),
             Self::Level { asked: Thinking::Off, .. } => {
                 format!("`thinking: off` {sent} as the lowest effort: this model may always think")

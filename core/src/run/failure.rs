@@ -172,12 +172,16 @@ fn repair_of_attempt(code: FailureCode) -> &'static str {
         FailureCode::RateLimited => "Wait for the vendor's limit to lift, or have it raised",
         FailureCode::StreamCut => "Wait until the connection is steady, or give the node `retry`",
         FailureCode::Unavailable => "Check the provider's address, or wait until the vendor answers again",
-        FailureCode::Auth => "Put a key that the vendor accepts in config/.env, or log its program in",
+        FailureCode::Auth => {
+            "Put a key that the vendor accepts in config/.env, or log its program in (`atlas doctor` shows which key is used)"
+        }
         FailureCode::OutOfCredit => "Top up the account",
         FailureCode::RequestTooLarge => {
             "Have the node consume less, lower its max_output_tokens, or choose a model with a higher rate limit"
         }
-        FailureCode::BadRequest => "Correct the model's name, or the setting or input that the vendor names",
+        FailureCode::BadRequest => {
+            "Correct the model's name, the provider's address, or the setting or input that the vendor names"
+        }
         FailureCode::BadResponse => "Check the provider's base URL, or give the node `retry` or a `fallback`",
         FailureCode::Timeout => "Raise the node's timeout_s, or give it less to do",
         FailureCode::OutputTruncated => "Raise the node's max_output_tokens, or ask for less",

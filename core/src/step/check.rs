@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use atlas_provider_sdk::{FailureCode, Reply, Request, Stop, Thinking};
 use serde_json::Value;
 
-use super::extract::{after_thinking, json_candidates};
+use super::extract::{after_thinking, after_thinking_within_line, json_candidates};
 use super::spec::StepSpec;
 use crate::run::FailedCode;
 use crate::text::{self, clip};
@@ -34,11 +34,19 @@ pub fn check<'a>(spec: &StepSpec, request: &Request, reply: &'a Reply) -> Result
         Some(usage) => check_delivery(request, usage.input_tokens)?,
         None => notes.push("the vendor reported no usage, so delivery of the whole prompt is unchecked".to_owned()),
     }
-    let answer = after_thinking(&reply.text, spec.schema.is_some()).unwrap_or_default();
-    let reasoned = answer.len() < reply.text.len()
-        || !reply.reasoning.is_empty()
-        || reply.hidden_reasoning
-        || reply.usage.is_some_and(|usage| usage.reasoning_tokens > 0);
+    let mut answer = after_thinking(&reply.text, spec.schema.is_some()).unwrap_or_default();
+    let mut reasoned = answer.len() < reply.text.len() || !reply.reasoning.is_empty() || reply.hidden_reasoning;
+    let binding = spec.chain.iter().find(|binding| binding.model.model == request.model);
+    let keeps_it_apart = binding.is_some_and(|binding| binding.endpoint.module.keeps_reasoning_apart());
+    if !reasoned
+        && !keeps_it_apart
+        && let Some(rest) = after_thinking_within_line(answer)
+    {
+        notes.push("the text before a closing `think` tag was taken for reasoning, and left out".to_owned());
+        answer = rest;
+        reasoned = true;
+    }
+    reasoned |= reply.usage.is_some_and(|usage| usage.reasoning_tokens > 0);
     check_stop(&reply.stop, answer, reasoned, request.max_output_tokens)?;
     notes.extend(request.must_answer.then(|| "it used up max_turns, and was made to answer".to_owned()));
     if !reasoned && request.thinking.is_some_and(|level| level != Thinking::Off) {

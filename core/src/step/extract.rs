@@ -21,21 +21,28 @@ pub fn after_thinking(reply: &str, anywhere: bool) -> Option<&str> {
 }
 
 /// Some servers' templates write the opening tag, so the reply has only the closing one.
-///
-/// Within a line it counts only where it is set close against the reasoning, as a model writes it. Prose that quotes
-/// the tag has a space or a quotation mark before it.
 fn after_unopened_thinking(reply: &str) -> Option<&str> {
+    let closes = |line: &str| THINKING_TAGS.iter().find(|(_, close)| line.trim_end().ends_with(close));
+    let (end, (open, _)) = unfenced_lines(reply).find_map(|(at, line)| Some((at + line.len(), closes(line)?)))?;
+    (!reply[..end].contains(open)).then(|| reply[end..].trim_start())
+}
+
+/// As `after_unopened_thinking`, where the answer goes on in the same line. The tag must follow a word or a sentence,
+/// outside any quotation. Prose could still do that, so this is only for servers that may leave reasoning in a reply.
+pub fn after_thinking_within_line(reply: &str) -> Option<&str> {
     let closes = |line: &str, close: &str| {
         let (before, after) = line.split_once(close)?;
         let is_in_quotes =
-            ['`', '"'].iter().any(|mark| before.matches(*mark).count() % 2 == 1 && after.contains(*mark));
-        let is_quoted = is_in_quotes || before.ends_with([' ', '\'', '“', '‘', '(', '「']);
-        (after.trim().is_empty() || !is_quoted).then_some(before.len() + close.len())
+            ['`', '"', '\''].iter().any(|mark| before.matches(*mark).count() % 2 == 1 && after.contains(*mark));
+        let follows_sentence = before.trim_end().ends_with(['.', '!', '?', '。', '！', '？']);
+        let follows_word = before.is_empty() || before.ends_with(char::is_alphanumeric);
+        (follows_sentence || (follows_word && !is_in_quotes)).then_some(before.len() + close.len())
     };
     let (end, open) = unfenced_lines(reply).find_map(|(at, line)| {
         THINKING_TAGS.iter().find_map(|(open, close)| Some((at + closes(line, close)?, open)))
     })?;
-    (!reply[..end].contains(open)).then(|| reply[end..].trim_start())
+    let is_json = serde_json::from_str::<serde::de::IgnoredAny>(reply).is_ok();
+    (!is_json && !reply[..end].contains(open)).then(|| reply[end..].trim_start())
 }
 
 /// The lines outside code fences, each with its offset.

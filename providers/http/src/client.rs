@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use atlas_provider_sdk::{Billing, Failure, FailureCode, NotReady, describe_error};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
 
 use crate::{error, stream};
 
@@ -76,5 +76,10 @@ pub(crate) async fn send(request: RequestBuilder) -> Result<Response, Failure> {
         return Ok(response);
     }
     let body = stream::read_body(&mut response, ERROR_BODY_BYTES_MAX).await.unwrap_or_default();
-    Err(error::from_status(response.status(), response.headers(), &body))
+    let mut failure = error::from_status(response.status(), response.headers(), &body);
+    let path = response.url().path();
+    if response.status() == StatusCode::NOT_FOUND && !path.contains("/v1") {
+        failure.reason += &format!(" (at {path}; most base URLs end in /v1)");
+    }
+    Err(failure)
 }

@@ -12,7 +12,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
-use crate::{Draft, Vendor, anthropic, client, limits, openai, refusal, responses, stream};
+use crate::{Draft, Vendor, anthropic, client, described, limits, openai, refusal, responses, stream};
 
 pub struct HttpModule<V>(pub V);
 
@@ -107,11 +107,14 @@ impl<V: Vendor> HttpProvider<V> {
         }
     }
 
-    fn output_cap_field(&self, model: &str) -> OutputCapField {
-        // On Alibaba's own servers `max_tokens` leaves reasoning uncapped, whatever the owner calls the provider.
+    fn output_cap_field(&self, model: &str, abilities: &Abilities) -> OutputCapField {
+        if abilities.refuses.contains(&Setting::MaxTokens) {
+            return OutputCapField::MaxCompletionTokens;
+        }
+        // On Alibaba's own servers `max_tokens` may leave reasoning uncapped, whatever the owner calls the provider.
         let is_alibaba = self.base_url(Transport::Openai).is_some_and(|url| url.contains(".aliyuncs.com/"));
-        let known = self.description.row_for(model).and_then(|row| row.output_cap_field);
-        let known = known.or(is_alibaba.then_some(OutputCapField::MaxCompletionTokens));
+        let description = if is_alibaba { described("qwen") } else { &self.description };
+        let known = description.row_for(model).and_then(|row| row.output_cap_field);
         self.connection.output_cap_field.or(known).unwrap_or_else(|| self.vendor.output_cap_field(model))
     }
 
@@ -141,7 +144,12 @@ impl<V: Vendor> HttpProvider<V> {
         let protocol = self.protocol_for(request, abilities);
         let Draft { body, notes, .. } = self.draft(request, abilities, protocol);
         let post = self.post(protocol.transport(), protocol.resource(), body.to_string().into_bytes())?;
-        Ok(Outgoing { post, protocol, settings: refusal::settings_in(&body), notes })
+        let mut settings = refusal::settings_in(&body);
+        // A model that is known to think was refused for some other reason, and its answer would suffer.
+        settings.retain(|setting| *setting != Setting::Thinking || abilities.thinking_levels.is_empty());
+        let is_own_choice = protocol == Protocol::Responses && !self.connection.prefers_responses;
+        settings.extend(is_own_choice.then_some(Setting::ResponsesApi));
+        Ok(Outgoing { post, protocol, settings, notes })
     }
 
     fn draft<'a>(&self, request: &'a Request, abilities: &'a Abilities, protocol: Protocol) -> Draft<'a> {
@@ -155,7 +163,12 @@ impl<V: Vendor> HttpProvider<V> {
         let mut draft = Draft { request, transport, body: Value::Null, notes: Vec::new(), abilities };
         match protocol {
             Protocol::Chat => {
-                openai::write(&mut draft, self.output_cap_field(&request.model), structured, V::NEEDS_REASONING_BACK);
+                openai::write(
+                    &mut draft,
+                    self.output_cap_field(&request.model, abilities),
+                    structured,
+                    V::NEEDS_REASONING_BACK,
+                );
             }
             Protocol::Responses => responses::write(&mut draft, structured),
             Protocol::Messages => anthropic::write(&mut draft, structured),

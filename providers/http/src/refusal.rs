@@ -4,12 +4,13 @@ use atlas_provider_sdk::{Failure, FailureCode, Setting};
 use serde_json::Value;
 
 /// Where each setting stands in a request, on any protocol.
-const PLACES: [(Setting, &[&str]); 5] = [
+const PLACES: [(Setting, &[&str]); 6] = [
     (Setting::Temperature, &["/temperature"]),
     (Setting::Seed, &["/seed", "/random_seed"]),
     (Setting::Thinking, &["/reasoning_effort", "/reasoning", "/thinking", "/enable_thinking", "/output_config/effort"]),
     (Setting::OutputFormat, &["/response_format", "/text/format", "/output_config/format"]),
     (Setting::StreamOptions, &["/stream_options"]),
+    (Setting::MaxTokens, &["/max_tokens"]),
 ];
 
 /// What servers call each in their errors.
@@ -20,6 +21,8 @@ fn setting_called(word: &str) -> Option<Setting> {
         "reasoning_effort" | "effort" | "reasoning" | "thinking" | "enable_thinking" => Some(Setting::Thinking),
         "response_format" | "json_schema" | "json_object" | "format" => Some(Setting::OutputFormat),
         "stream_options" | "include_usage" => Some(Setting::StreamOptions),
+        // An error about the cap's size names only the field that was sent.
+        "max_completion_tokens" => Some(Setting::MaxTokens),
         _ => None,
     }
 }
@@ -36,6 +39,12 @@ pub(crate) fn refused_setting(failure: &Failure, sent: &[Setting]) -> Option<Set
         return None;
     }
     let reason = failure.reason.to_lowercase();
+    if reason.starts_with("http 404") || reason.starts_with("http 405") {
+        return Some(Setting::ResponsesApi).filter(|setting| sent.contains(setting) && !reason.contains("model"));
+    }
+    if reason.contains("context") {
+        return None;
+    }
     let words = reason.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     words.take_while(|word| *word != "messages").filter_map(setting_called).find(|setting| sent.contains(setting))
 }
@@ -55,6 +64,7 @@ mod tests {
             (r#"{"loc":["body","stream_options"],"msg":"Extra inputs"}"#, Some(Setting::StreamOptions)),
             ("Unknown name \"seed\"", None),
             ("messages.1.content.1: thinking blocks cannot be modified", None),
+            ("input length and thinking exceed the context limit", None),
             ("property 'reasoning_content' is unsupported", None),
         ] {
             let failure = Failure::new(FailureCode::BadRequest, Billing::Free, reason);

@@ -38,7 +38,9 @@ pub(crate) fn read(usage: &Value) -> Option<Usage> {
 
     // Servers that do not count send zeros, and no real prompt is empty.
     (input > 0).then(|| {
-        let reported_usd = usage["cost"].as_f64().filter(|usd| *usd >= 0.0);
+        // With the user's own key for a vendor, OpenRouter's `cost` is only its fee.
+        let upstream = usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
+        let reported_usd = usage["cost"].as_f64().map(|usd| usd + upstream.unwrap_or(0.0)).filter(|usd| *usd >= 0.0);
         let mut usage = Usage::new(input, output);
         usage.reported_nanousd = reported_usd.map(|usd| (usd * 1e9).round() as u64);
         usage.cached_input_tokens = cached;

@@ -45,6 +45,10 @@ pub enum Setting {
     OutputFormat,
     // Asking for token counts at the end of a stream.
     StreamOptions,
+    // The older name of the output cap. `max_completion_tokens` is sent in its place.
+    MaxTokens,
+    // A gateway may lack it. Chat completions are used in its place.
+    ResponsesApi,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +85,7 @@ impl Abilities {
 
     pub fn is_only_on_responses(&self, has_tools: bool, thinking: Option<Thinking>) -> bool {
         match self.needs_responses {
+            _ if self.refuses.contains(&Setting::ResponsesApi) => false,
             Some(NeedsResponses::Always) => true,
             Some(NeedsResponses::ForTools) => {
                 has_tools && thinking.map(|asked| self.nearest_level(asked)) != Some(Thinking::Off)

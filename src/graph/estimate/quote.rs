@@ -104,7 +104,8 @@ fn in_turns(cap: Option<Cap>, once: NodeQuote) -> NodeQuote {
         worst_case: price.and(cap),
         expected_calls,
         calls_max: once.calls_max.saturating_mul(spec.work.turns_max().unwrap_or(1).into()),
-        reservation_min: None,
+        // An agent's calls are cut to fit what is left.
+        reservation_min: once.reservation_min.filter(|_| !spec.work.is_agent()),
         ..once
     }
 }

@@ -68,18 +68,24 @@ fn prose_that_quotes_the_thinking_tags_is_kept_whole() {
         "It ends at `</think>`.",
         "The tag </think> ends it.",
         "Split on `x</think>y` first.",
-        "{\"a\": \"x</think>y\"}",
+        r#"{"a": "say \"x.</think>y"}"#,
+        "Use re.sub(r'.*</think>', '', s) to strip it.",
+        "The closing tag is **</think>** in Qwen.",
         "Like so:\n<think>\nx\n</think>\nand on.",
         "```\n</think>\n```\nis the bug",
         "{\"a\": \"</think>\"}",
     ] {
-        assert_eq!(after_thinking(text, false), Some(text));
+        assert_eq!((after_thinking(text, false), after_thinking_within_line(text)), (Some(text), None));
     }
     assert_eq!(after_thinking("Only thinking.\n</think>\n", false), Some(""));
-    for reply in
-        ["So it is four.</think>Four", "Hmm.\n</think>Four", "所以是四。</think> Four", "They say \"sum\".</think>Four"]
-    {
-        assert_eq!(after_thinking(reply, false), Some("Four"), "{reply}");
+    for reply in [
+        "So it is four. </think>Four",
+        "a sum</think>Four",
+        "Hmm.\n</think>Four",
+        "所以是四。</think> Four",
+        "They say \"sum\".</think>Four",
+    ] {
+        assert_eq!(after_thinking_within_line(reply), Some("Four"), "{reply}");
     }
 }
 

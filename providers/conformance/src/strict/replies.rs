@@ -71,7 +71,8 @@ fn decide<'a>(call: &Call<'a>) -> Said<'a> {
         call.prompt().lines().find_map(|line| serde_json::from_str::<Value>(&line[line.find("{\"")?..]).ok());
     let schema = call.enforced_schema().or(stated_schema.as_ref().filter(|schema| schema["required"].is_array()));
     let answer = told.or(schema.map(|schema| example(schema).to_string())).or(last_result).unwrap_or("OK".to_owned());
-    let is_uncapped = call.model.starts_with("qwen3") && call.has("max_tokens") && call.protocol == Protocol::Chat;
+    let is_uncapped =
+        call.model.starts_with("qwen") && !call.has(qwen_cap_field(call)) && call.protocol == Protocol::Chat;
     Said {
         answer: if uses.is_empty() { answer } else { String::new() },
         uses,
@@ -209,4 +210,9 @@ fn messages(call: &Call<'_>, said: &Said<'_>) -> (Value, Vec<Value>) {
     whole["content"] = blocks.into();
     whole["stop_reason"] = stop.into();
     (whole, events)
+}
+
+/// Alibaba's reference lists `max_completion_tokens` only from Qwen3.5-Plus on. There, `max_tokens` leaves reasoning out.
+fn qwen_cap_field(call: &Call<'_>) -> &'static str {
+    if call.is_one_of(&["qwen3.", "qwen4"]) { "max_completion_tokens" } else { "max_tokens" }
 }
