@@ -6,12 +6,15 @@ mod approval;
 mod blocking;
 mod cli;
 mod config;
+mod documents;
 mod engine;
 mod error;
 mod exec;
+mod export;
 #[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
 mod graph;
+mod javascript;
 mod knowledge;
 mod mcp;
 mod planner;

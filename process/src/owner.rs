@@ -103,6 +103,11 @@ impl BlockingSupervised {
         self.supervisor.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(bytes)
     }
 
+    /// Ends the child, if it has not ended.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        self.supervisor.wait().ok()?.code()
+    }
+
     /// An error if the child has ended.
     pub fn read_line(&mut self) -> io::Result<String> {
         let mut line = String::new();

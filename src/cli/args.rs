@@ -7,7 +7,8 @@ use atlas_core::run::Status;
 use atlas_process::SUPERVISE;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::knowledge::{EXTRACT, Format};
+use crate::documents::EXTRACT;
+use crate::javascript::EVALUATE;
 use crate::mcp::{ToolSet, WORKER_FLAG};
 use crate::script::INTERPRET;
 
@@ -109,6 +110,18 @@ pub enum Command {
         #[arg(long)]
         step: Option<String>,
     },
+    /// Write a node's output as .csv, .xlsx, .jsonl, .json, .md or .txt, or as a folder of files
+    Export {
+        run: String,
+        /// [default: the node that ended the run]
+        node: Option<String>,
+        /// A file, or a folder that ends in /
+        #[arg(long, value_name = "PATH")]
+        to: PathBuf,
+        /// Replace files that exist
+        #[arg(long)]
+        overwrite: bool,
+    },
     /// Write a run as one HTML file: its graph, timeline, cost, and every attempt, input and output
     Report {
         run: String,
@@ -150,9 +163,11 @@ pub enum Command {
     #[command(subcommand)]
     Kb(Kb),
     #[command(name = EXTRACT, hide = true)]
-    Extract { format: Format },
+    Extract,
     #[command(name = INTERPRET, hide = true)]
     Interpret,
+    #[command(name = EVALUATE, hide = true)]
+    Evaluate,
     /// Serve MCP on standard input and output
     Mcp {
         /// The sets of tools to offer
@@ -211,7 +226,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct Run {
     /// A file, or the id of a saved or built-in workflow
-    #[arg(value_name = "FILE|ID", required_unless_present = "reuse_from")]
+    #[arg(value_name = "FILE|ID", required_unless_present_any = ["reuse_from", "reuse"])]
     pub workflow: Option<String>,
     /// What to work on; - reads it from standard input
     #[arg(value_name = "TASK|-")]
@@ -231,6 +246,21 @@ pub struct Run {
     /// Take only the matching files of an attached folder
     #[arg(long, value_name = "NAME=PATTERN", value_parser = pair)]
     pub glob: Vec<(String, String)>,
+    /// Read only this sheet of an attached xlsx
+    #[arg(long, value_name = "NAME=SHEET", value_parser = pair)]
+    pub sheet: Vec<(String, String)>,
+    /// The encoding of an attachment that is not UTF-8, such as gbk
+    #[arg(long, value_name = "NAME=ENCODING", value_parser = pair)]
+    pub encoding: Vec<(String, String)>,
+    /// Write the result here, as `atlas export` does, in place of printing it
+    #[arg(long, value_name = "PATH")]
+    pub out: Option<PathBuf>,
+    /// Let --out replace files that exist
+    #[arg(long, requires = "out")]
+    pub overwrite: bool,
+    /// Run only this many items of each outermost for_each, and project the cost of them all
+    #[arg(long, value_name = "N")]
+    pub sample: Option<u32>,
     /// Never spend more than this
     #[arg(long, value_name = "USD")]
     pub max_cost: Option<f64>,
@@ -243,6 +273,9 @@ pub struct Run {
     /// Take every unchanged step of this run free
     #[arg(long, value_name = "RUN")]
     pub reuse_from: Option<String>,
+    /// Take every unchanged step of this workflow's newest run free, and read its attached paths afresh
+    #[arg(long, conflicts_with = "reuse_from")]
+    pub reuse: bool,
     /// Run this node again even if it has not changed
     #[arg(long, value_name = "NODE", value_delimiter = ',')]
     pub rerun: Vec<String>,
@@ -377,6 +410,16 @@ pub enum Kb {
         #[arg(long)]
         title: Option<String>,
         /// Take only the matching files of a folder
+        #[arg(long, value_name = "PATTERN")]
+        glob: Option<String>,
+    },
+    /// Add a folder's new and changed files, and remove the sources whose files have gone from it
+    Sync {
+        folder: PathBuf,
+        /// Its id or name [default: the only one]
+        #[arg(long, short)]
+        collection: Option<String>,
+        /// Take only the matching files
         #[arg(long, value_name = "PATTERN")]
         glob: Option<String>,
     },

@@ -12,6 +12,7 @@ use super::run::{DECIDE_ELSEWHERE, FOR_EVER};
 use super::{Exit, Front, terminal, views};
 use crate::engine::{CancelArgs, Retention};
 use crate::error::{Error, Result};
+use crate::export::{Caller, ExportArgs};
 use crate::planner::{DeleteArgs, SaveArgs, ValidateArgs};
 use crate::service::{ApplyArgs, GetArgs, Until};
 use crate::setup::{doctor, list_models, update_models};
@@ -103,6 +104,10 @@ impl Front {
                     terminal::artifact(&artifact.bytes)?
                 }
             }
+            Command::Export { run, node, to, overwrite } => {
+                let args = ExportArgs { run_id: run, node, path: to };
+                self.print(&service.export(&args, Caller::Owner { overwrites: overwrite })?, views::exported)?
+            }
             Command::Cancel { run, reason } => {
                 let cancelled = service.engine.cancel(CancelArgs { run_id: run, reason }).await?;
                 self.print(&cancelled, |result| format!("Run {} is {}", result.run_id, variant_name(&result.status)))?;
@@ -113,6 +118,9 @@ impl Front {
                     newest: keep.unwrap_or(0),
                     dry_run,
                 })?;
+                if !dry_run {
+                    service.planner.document_cache().prune(older_than.unwrap_or_default());
+                }
                 self.print(&pruned, |pruned| {
                     let verb = if dry_run { "Would delete" } else { "Deleted" };
                     let deleted = pruned.deleted.iter().map(|run| format!("{verb} {run}\n"));
@@ -141,7 +149,7 @@ impl Front {
                 terminal::artifact(&script)?;
             }
             Command::Report { run, out } => self.report(&run, out)?,
-            Command::Supervise { .. } | Command::Extract { .. } | Command::Interpret => {}
+            Command::Supervise { .. } | Command::Extract | Command::Interpret | Command::Evaluate => {}
         }
         Ok(Exit::Done)
     }

@@ -5,8 +5,9 @@ use atlas_core::text;
 use super::Front;
 use super::args::Kb;
 use super::terminal::{self, one_line, table};
+use crate::documents::FILE_BYTES_MAX;
 use crate::error::{Error, Result};
-use crate::knowledge::{AddArgs, Added, CreateArgs, FILE_BYTES_MAX, Found, SearchArgs, SourceArgs, SourcesArgs};
+use crate::knowledge::{AddArgs, Added, CreateArgs, Found, SearchArgs, SourceArgs, SourcesArgs};
 
 impl Front {
     pub(super) async fn knowledge(&self, command: Kb) -> Result<()> {
@@ -48,6 +49,16 @@ impl Front {
                     url if url.contains("://") => args.url = Some(source),
                     _ => args.file_path = Some(source.into()),
                 }
+                self.print(&service.knowledge.add_source(args).await?, added)?
+            }
+            Kb::Sync { folder, collection, glob } => {
+                let args = AddArgs {
+                    collection_id: collection,
+                    file_path: Some(folder),
+                    glob,
+                    removes_missing: true,
+                    ..AddArgs::default()
+                };
                 self.print(&service.knowledge.add_source(args).await?, added)?
             }
             Kb::Sources { collection } => self.print(
@@ -98,9 +109,10 @@ fn added(added: &Added) -> String {
     let cost = added.cost_usd.map_or("; its cost is unknown".to_owned(), |usd| {
         if usd > 0.0 { format!("; it cost ${usd}") } else { String::new() }
     });
+    let warnings: String = added.warnings.iter().map(|line| format!("Warning: {}\n", one_line(line))).collect();
     let Some(folder) = &added.folder else {
         return format!(
-            "{} {}: {}{cost}",
+            "{warnings}{} {}: {}{cost}",
             if added.duplicate { "Already there as" } else { "Added" },
             added.source.source_id,
             one_line(&added.source.title)
@@ -108,20 +120,22 @@ fn added(added: &Added) -> String {
     };
     let skipped: String = folder.skipped.iter().map(|line| format!("Skipped {}\n", one_line(line))).collect();
     format!(
-        "{skipped}Added {} files; {} were there already, and {} were skipped{cost}",
-        folder.added_count, folder.duplicate_count, folder.skipped_count
+        "{skipped}{warnings}Added {} files, replaced {} and removed {}; {} were there already, and {} were skipped{cost}",
+        folder.added_count, folder.replaced_count, folder.removed_count, folder.duplicate_count, folder.skipped_count
     )
 }
 
 fn found(found: &Found) -> String {
     let hits = found.hits.iter().map(|hit| {
         format!(
-            "{} at {}  {}  {}\n    {}\n",
+            "{} at {}  {}  {}\n    {}\n    ({}{})\n",
             hit.source_id,
             hit.offset,
             one_line(&hit.title),
             one_line(&hit.heading),
-            one_line(hit.snippet.trim())
+            one_line(hit.snippet.trim()),
+            hit.origin.as_deref().map_or(String::new(), |origin| one_line(origin) + ", "),
+            hit.added.split('T').next().unwrap_or_default()
         )
     });
     let warnings = found.warnings.iter().map(|warning| format!("Warning: {warning}\n"));

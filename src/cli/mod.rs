@@ -85,9 +85,8 @@ fn start(cli: Cli) -> Result<Exit> {
     }
     let home = Home::locate(cli.home.map(Into::into))?;
     let base_dir = match &cli.command {
-        Command::Extract { format } => {
-            return Ok(if crate::knowledge::extract_here(*format)? { Exit::Done } else { Exit::Failed });
-        }
+        Command::Evaluate => return Ok(crate::javascript::evaluate_here().map(|()| Exit::Done)?),
+        Command::Extract => return Ok(crate::documents::extract_here().map(|()| Exit::Done)?),
         Command::Mcp { part: None, tools } => return Ok(mcp::relay(&home, tools).map(|()| Exit::Done)?),
         Command::Mcp { part: Some(WorkerPart::Launcher), tools } => {
             return Ok(mcp::launch_worker(&home, tools).map(|()| Exit::Done)?);

@@ -31,7 +31,7 @@ impl Front {
             wait_s: FOR_EVER,
             until: until(),
         };
-        self.carry(resume.strict, async |on_progress| self.service.resume(args, on_progress).await).await
+        self.carry(resume.strict, None, async |on_progress| self.service.resume(args, on_progress).await).await
     }
 
     /// One run that cannot go on holds up no other. Their outputs stay with the runs.

@@ -1,7 +1,7 @@
 //! `atlas run`, and showing a run while this process carries it.
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use atlas_core::problem::Code;
@@ -15,7 +15,8 @@ use super::{Exit, Front, snippets, terminal, views};
 use crate::approval::Approvals;
 use crate::engine::Activities;
 use crate::error::{Error, Result};
-use crate::planner::{Attachment, Language, PlanArgs, TASK_BYTES_MAX, ValidateArgs};
+use crate::export::{Caller, ExportArgs};
+use crate::planner::{Attachment, LAST_RUN, Language, PlanArgs, TASK_BYTES_MAX, ValidateArgs};
 use crate::platform;
 use crate::service::{GetArgs, OnProgress, RunArgs, RunResult, Until};
 use crate::views::Summary;
@@ -98,13 +99,17 @@ impl Front {
         let is_strict = run.strict;
         let rehearses = run.rehearse;
         let dry_run = run.dry_run || rehearses;
+        let caller = Caller::Owner { overwrites: run.overwrite };
+        // A path that cannot be written is refused before anything is spent.
+        let out =
+            run.out.clone().map(|path| self.service.destination(&path, caller).map(|_| (path, caller))).transpose()?;
         let plan = plan_args(run, named.as_ref())?;
         if dry_run {
             self.print(&self.service.dry_run(&plan, rehearses)?, views::dry_run)?;
             return Ok(Exit::Done);
         }
         let args = RunArgs { plan, wait_s: FOR_EVER, new_run: true, until: until(), ..RunArgs::default() };
-        self.carry(is_strict, async |on_progress| match self.service.run(args, on_progress).await? {
+        self.carry(is_strict, out, async |on_progress| match self.service.run(args, on_progress).await? {
             RunResult::Summary(summary) => Ok(*summary),
             RunResult::Preview(_) | RunResult::ScriptPreview(_) | RunResult::Starting(_) => {
                 Err(Error::argument("the run was not waited for", "Find it with `atlas runs`."))
@@ -131,6 +136,7 @@ impl Front {
     pub(super) async fn carry(
         &self,
         is_strict: bool,
+        out: Option<(PathBuf, Caller)>,
         work: impl AsyncFnOnce(OnProgress<'_>) -> Result<Summary>,
     ) -> Result<Exit> {
         let stop = platform::stop_signal()?;
@@ -173,7 +179,31 @@ impl Front {
             terminal::json(&summary)?;
         } else {
             terminal::note(&views::verdict(&summary));
-            print_outputs(self.service.views.final_outputs(summary.run_id.as_str())?)?;
+        }
+        let run_id = summary.run_id.to_string();
+        match out {
+            Some((path, caller)) => {
+                let exported = (summary.status == Status::Done)
+                    .then(|| self.service.export(&ExportArgs { run_id, node: None, path: path.clone() }, caller));
+                if let Some(Ok(exported)) = &exported {
+                    terminal::note(&views::exported(exported));
+                } else {
+                    let fault = exported
+                        .as_ref()
+                        .and_then(|result| result.as_ref().err())
+                        .map(|error| format!("{}. {} ", error.0.error, error.0.next));
+                    let later = format!("atlas export {} [NODE] --to {}", summary.run_id, path.display());
+                    terminal::note(&format!(
+                        "Not written: {}`{later}` writes it once it can be.",
+                        fault.unwrap_or_default()
+                    ));
+                    if exported.is_some() {
+                        return Ok(Exit::Failed);
+                    }
+                }
+            }
+            None if self.json => {}
+            None => print_outputs(self.service.views.final_outputs(&run_id)?)?,
         }
         Ok(exit_of(&summary, is_strict, was_stopped))
     }
@@ -213,17 +243,22 @@ fn plan_args(run: Run, named: Option<&Named>) -> Result<PlanArgs> {
         })?),
         _ => run.task,
     };
-    if let Some((name, _)) = run.glob.iter().find(|(name, _)| run.attach.iter().all(|(attached, _)| attached != name)) {
-        return Err(Error::argument(
-            format!("--glob names {}, which is not attached", text::quote(name)),
-            format!("Add --attach {name}=FOLDER."),
-        ));
+    for (flag, values) in [("--glob", &run.glob), ("--sheet", &run.sheet), ("--encoding", &run.encoding)] {
+        if let Some((name, _)) = values.iter().find(|(name, _)| run.attach.iter().all(|(attached, _)| attached != name))
+        {
+            let message = format!("{flag} names {}, which is not attached", text::quote(name));
+            return Err(Error::argument(message, format!("Add --attach {name}=PATH.")));
+        }
     }
-    let glob_of = |name: &str| run.glob.iter().rfind(|(other, _)| other == name).map(|(_, glob)| glob.clone());
+    let value_for = |values: &[(String, String)], name: &str| {
+        values.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.clone())
+    };
     let attachments = run.attach.iter().map(|(name, path)| Attachment {
         name: name.clone(),
         path: Some(path.into()),
-        glob: glob_of(name),
+        glob: value_for(&run.glob, name),
+        sheet: value_for(&run.sheet, name),
+        encoding: value_for(&run.encoding, name),
         ..Attachment::default()
     });
     let ValidateArgs { yaml, workflow_id, language, .. } =
@@ -239,7 +274,9 @@ fn plan_args(run: Run, named: Option<&Named>) -> Result<PlanArgs> {
         inputs: Some(run.input.into_iter().map(|(name, value)| (name, value.into())).collect()),
         max_cost_usd: run.max_cost,
         patience_s: run.patience,
-        reuse_from: run.reuse_from,
+        reuse_from: run.reuse.then(|| LAST_RUN.to_owned()).or(run.reuse_from),
+        sample: run.sample,
+        rereads_attachments: false,
         rerun: Some(run.rerun),
         expected_execution_sha256: run.expect,
         persist_as: run.persist_as,

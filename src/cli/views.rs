@@ -7,6 +7,7 @@ use atlas_core::text::{clip, variant_name};
 use indexmap::IndexSet;
 
 use super::terminal::{one_line, table};
+use crate::export::Exported;
 use crate::graph::Rehearsal;
 use crate::planner::WorkflowList;
 use crate::service::{Applied, RunResult};
@@ -59,6 +60,16 @@ pub fn models(list: &ModelList) -> String {
 pub fn updated(Updated { models, file, as_of, changed }: &Updated) -> String {
     let read = format!("Read the prices and limits of {models} models, as of {as_of}, into {file}.");
     format!("{read} `atlas models TEXT` shows those whose names hold TEXT.\n{}", labelled("Changed", changed))
+}
+
+pub fn exported(exported: &Exported) -> String {
+    let what = match (exported.rows, exported.files) {
+        (Some(1), _) => "1 row".to_owned(),
+        (Some(rows), _) => format!("{rows} rows"),
+        (None, 1) => "1 file".to_owned(),
+        (None, files) => format!("{files} files"),
+    };
+    labelled("Warning", &exported.warnings) + &format!("Wrote {what} from {} to {}", exported.node, exported.path)
 }
 
 pub fn diagnosis(diagnosis: &Diagnosis) -> String {
@@ -253,6 +264,9 @@ pub fn verdict(summary: &Summary) -> String {
         Status::Failed | Status::Cancelled => Some(new_run),
         Status::Running | Status::Paused if !summary.gates.is_empty() => Some("atlas approvals".to_owned()),
         Status::Running | Status::Paused => Some(format!("atlas show {id} --wait")),
+        Status::Done if summary.sample.is_some() => {
+            Some(format!("atlas run --reuse-from {id}    (runs the rest; these items are free)"))
+        }
         Status::Done => {
             let apply = summary.approved_changes.first().map(|node| format!("atlas apply {id} --node {node}"));
             apply.or(summary
@@ -270,6 +284,10 @@ pub fn verdict(summary: &Summary) -> String {
         + &format!(
             "Run {id} {status}: {} calls, {} tokens in, {} out, {cost}\n",
             totals.calls, totals.input_tokens, totals.output_tokens
+        )
+        + &labelled(
+            "All items",
+            summary.projected_usd.map(|projected| format!("about ${projected:.4}, going by this sample")),
         )
         + &labelled("Report", summary.script.iter().flat_map(|script| &script.reports).map(|report| &report.path))
         + &labelled("Failed at", failure)

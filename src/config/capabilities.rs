@@ -35,6 +35,8 @@ pub struct Capability {
     pub tools: Option<bool>,
     /// Whether it can see images.
     pub images: Option<bool>,
+    /// The most tokens that one image can count for. This says that it takes images.
+    pub image_tokens_max: Option<NonZeroU32>,
     /// The largest output cap that it takes.
     pub output_tokens_max: Option<NonZeroU32>,
     /// When it needs OpenAI's Responses API.
@@ -64,7 +66,8 @@ impl Capability {
         }
         known.temperature = self.temperature.or(known.temperature);
         known.tools = self.tools.or(known.tools);
-        known.images = self.images.or(known.images);
+        known.images = self.images.or(self.image_tokens_max.map(|_| true)).or(known.images);
+        known.image_tokens_max = self.image_tokens_max.map(NonZeroU32::get).or(known.image_tokens_max);
         known.output_tokens_max = self.output_tokens_max.map(NonZeroU32::get).or(known.output_tokens_max);
         known.needs_responses = self.needs_responses.or(known.needs_responses);
     }

@@ -69,7 +69,10 @@ impl Config {
         let endpoint = endpoint::resolve(module, &entry, &description, &self.keys)
             .map_err(|fault| Unavailable::not_ready(&entry.id, fault))?;
         let (mut known, _) = self.updates.row_for(module, &description, &model.model);
+        // A plugin that says nothing of images would ignore them, whatever the owner says of its model.
+        let can_carry_images = module.is_http() || known.abilities.image_tokens_max.is_some();
         self.capabilities.lay_over(model, &mut known);
+        known.abilities.image_tokens_max = known.abilities.image_tokens_max.filter(|_| can_carry_images);
         if entry.prefer_transport == Some(Protocol::Openai) && entry.has_address() {
             known.abilities.needs_responses = None;
         }

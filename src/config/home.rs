@@ -53,6 +53,10 @@ impl Home {
         self.0.join("knowledge").join("knowledge.sqlite")
     }
 
+    pub fn documents_dir(&self) -> PathBuf {
+        self.0.join("documents")
+    }
+
     pub fn demo_project(&self) -> PathBuf {
         self.0.join("demo-project")
     }
@@ -83,6 +87,7 @@ impl Home {
             self.runs_dir(),
             self.0.join("locks"),
             self.0.join("knowledge"),
+            self.documents_dir(),
         ];
         // `runs/` may be about to be made.
         let real = |path: PathBuf| {

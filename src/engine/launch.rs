@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use atlas_core::digest::Digest;
@@ -21,7 +22,7 @@ use crate::blocking::{OffThread, locked};
 use crate::error::{Error, Result};
 use crate::exec::{Watcher, clear_scratch};
 use crate::step::{Reusable, RunContext};
-use crate::store::{AtPath, Journal, RunFolder, Stored};
+use crate::store::{AtPath, Journal, RunFolder, StoreError, Stored};
 
 /// A retry follows its start closely.
 const RUNS_SEARCHED: usize = 32;
@@ -30,6 +31,8 @@ pub struct NewRun {
     pub program: Program,
     /// The bytes of everything that the plan names.
     pub artifacts: HashMap<Digest, Vec<u8>>,
+    /// And where the rest of it is: images, which are too many to hold.
+    pub files: BTreeMap<Digest, PathBuf>,
     pub reusable: Reusable,
     /// For a team: the order that spawns its first member.
     pub first_order: Option<Order>,
@@ -77,8 +80,9 @@ impl Engine {
         let folder = self.runs.create(&lock, &newest)?;
         // Nothing has been spent, so a run that could not begin leaves nothing.
         let remove = |_: &Error| drop(folder.remove());
-        let journal = create_journal(&folder, plan, &run.artifacts, run.first_order).inspect_err(remove)?;
+        let journal = create_journal(&folder, plan, &run.artifacts, &run.files, run.first_order).inspect_err(remove)?;
         drop(lock);
+        drop(run.artifacts);
         let tenure = self.equip(journal, plan, run.reusable.into(), IfMissing::Refuse, None).inspect_err(remove)?;
         self.spawn_writer(run.program, tenure);
         Ok(Started { run_id: folder.id, is_attached: false })
@@ -199,6 +203,7 @@ fn create_journal(
     folder: &RunFolder,
     plan: &Plan,
     artifacts: &HashMap<Digest, Vec<u8>>,
+    files: &BTreeMap<Digest, PathBuf>,
     first_order: Option<Order>,
 ) -> Result<Journal> {
     let json = serde_json::to_vec(plan).map_err(io::Error::from).at(&folder.path)?;
@@ -210,7 +215,15 @@ fn create_journal(
         execution_sha256: plan.execution_sha256(),
     };
     // In order of hash, so that the same run writes the same files in the same order.
-    let artifacts = BTreeMap::from_iter(artifacts).into_values().map(Vec::as_slice).chain([&json[..]]);
+    let held = BTreeMap::from_iter(artifacts).into_values().map(Vec::as_slice).chain([&json[..]]);
+    let read = |(&digest, path): (&Digest, &PathBuf)| match std::fs::read(path) {
+        Ok(bytes) if Digest::of(&bytes) == digest => Ok(bytes.into()),
+        _ => Err(StoreError::ArtifactDamaged {
+            digest,
+            fault: format!("is missing, or has changed ({})", path.display()),
+        }),
+    };
+    let artifacts = held.map(|bytes| Ok(bytes.into())).chain(files.iter().map(read));
     let first_event = first_order.map(|order| Event::TeamOrdered(order.into()));
     Ok(Journal::create(folder.clone(), header, artifacts, first_event)?)
 }

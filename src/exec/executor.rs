@@ -7,6 +7,7 @@ use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
 use atlas_core::run::{Baseline, Confinement, Edits, RunFailure, StepId};
 use atlas_core::step::OfferedTool;
+use atlas_core::step::scripts::{ScriptReport, ScriptTask};
 use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessReport, ProcessTask, ToolReport, ToolTask};
 use atlas_core::workflow::WEB_SEARCH;
 use atlas_provider_sdk::{Activity, Failure, Relayed, Request, Tool, async_trait};
@@ -38,6 +39,9 @@ pub trait Executor: Send + Sync {
     /// The definitions of the tools that these names stand for.
     async fn offer_tools(&self, names: &[String]) -> Result<Vec<OfferedTool>, RunFailure>;
     async fn call_tool(&self, task: &ToolTask) -> ToolReport;
+
+    /// Runs a `script` node's code, or a check. An error is the machine's, and never the code's.
+    async fn evaluate(&self, task: ScriptTask) -> std::io::Result<ScriptReport>;
 
     /// False if the owner does not let agents or commands run.
     fn runs_processes(&self) -> bool;

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use atlas_core::model::ModelRef;
 use atlas_core::run::{Baseline, FailedCode, RunFailure, StepId};
 use atlas_core::step::OfferedTool;
+use atlas_core::step::scripts::{ScriptReport, ScriptTask};
 use atlas_core::step::task::{AttemptId, CallReport, CallTask, Launch, ProcessTask, Prompt, ToolReport, ToolTask};
 use atlas_provider_sdk::{Billing, Failure, FailureCode, Message, Provider, Relayed, Request, Role, async_trait};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::agent::PreparedAgent;
@@ -16,8 +18,9 @@ use super::executor::{AttemptReport, Executor, PreparedProcess, Toolbox, Watcher
 use super::gateway::AgentRequest;
 use super::lanes::RunLanes;
 use super::stage::{Stage, Workshop};
-use crate::blocking::blocking;
+use crate::blocking::{OffThread, blocking};
 use crate::config::Query;
+use crate::javascript::Evaluators;
 use crate::store::{Artifacts, Stored};
 use crate::timer;
 use crate::workspace::WorkspaceError;
@@ -30,6 +33,20 @@ pub struct LocalExecutor {
     /// `None` if the plan runs no process, or this one may not.
     pub workshop: Option<Arc<Workshop>>,
     pub watcher: Watcher,
+    pub evaluation: Evaluation,
+}
+
+/// At most one evaluator for each core.
+pub struct Evaluation {
+    evaluators: Arc<Evaluators>,
+    places: Semaphore,
+}
+
+impl Default for Evaluation {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { evaluators: Arc::default(), places: Semaphore::new(cores) }
+    }
 }
 
 /// Reads the texts of a call's request. This blocks.
@@ -85,6 +102,11 @@ impl Executor for LocalExecutor {
             let seconds = task.timeout.as_secs_f64();
             Err(format!("There was no result within {seconds} s. The call may still have had its effect."))
         })
+    }
+
+    async fn evaluate(&self, task: ScriptTask) -> std::io::Result<ScriptReport> {
+        let _place = self.evaluation.places.acquire().await;
+        self.evaluation.evaluators.blocking(move |evaluators| evaluators.evaluate(&task)).await
     }
 
     fn runs_processes(&self) -> bool {

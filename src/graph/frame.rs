@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use atlas_core::digest::Digest;
 use atlas_core::run::{Accepted, FailedCode, InputRole, RunState, StepId, Workspace};
 use atlas_core::schedule::{Absence, Made, Start, Supply};
-use atlas_core::step::{Content, HashedText, Input, StepSpec, Supplied};
+use atlas_core::step::{Content, HashedText, Input, StepSpec, Supplied, Work};
 use atlas_core::workflow::{Given, Product, Reference, Target, conform};
 
 use super::lowered::Graph;
@@ -33,14 +33,11 @@ fn accepted(state: &RunState, step: &StepId) -> Option<Accepted> {
 impl<'g> Frame<'g> {
     pub fn root(graph: &'g Graph) -> Self {
         let givens = graph.plan.given.iter().map(|(name, given)| {
-            let Given { sha256, bytes, .. } = *given;
+            let Given { sha256, bytes, original, rows, is_untrusted, .. } = *given;
             let role = if given.imported_from.is_some() { InputRole::Imported } else { InputRole::Current };
             let content =
                 if given.summary_only { Content::Summary { sha256, bytes } } else { Content::Artifact(sha256) };
-            (
-                name.clone(),
-                Input { role, is_untrusted: given.is_untrusted, ..Input::new(Reference::given(name), content) },
-            )
+            (name.clone(), Input { role, is_untrusted, original, rows, ..Input::new(Reference::given(name), content) })
         });
         Self { graph, parent: None, givens: givens.collect(), feedback: Vec::new() }
     }
@@ -57,6 +54,10 @@ impl<'g> Frame<'g> {
         let declared = &graph.checked.workflow.inputs;
         for (name, reference) in step.spec.work.passed() {
             let Some(input) = inputs.iter().find(|input| input.reference == *reference) else { continue };
+            let wants_rows =
+                reference.pointer.is_none() && declared.get(name).is_some_and(|schema| schema["type"] == "array");
+            let as_rows = input.rows.filter(|_| wants_rows).map(|rows| input.holding(Content::Artifact(rows)));
+            let input = as_rows.as_ref().unwrap_or(input);
             let mut given = Input { role: InputRole::Current, ..input.clone() };
             let identity = input.digest().map(|whole| (step.spec.name.clone(), name.clone(), whole));
             let is_checked = identity.as_ref().is_some_and(|identity| checked.0.contains(identity));
@@ -72,7 +73,7 @@ impl<'g> Frame<'g> {
                 }
                 checked.0.extend(identity.filter(|_| !step.spec.is_item(reference)));
                 if reference.pointer.is_some() {
-                    given.content = Content::Inline(part);
+                    given = given.holding(Content::Inline(part));
                 }
             }
             givens.insert(name.clone(), given);
@@ -155,7 +156,14 @@ impl<'g> Frame<'g> {
 }
 
 /// A later pass of an agent goes on from its own last result, and a command from the result whose diff it reads.
-pub fn supplied(graph: &Graph, spec: &StepSpec, step: &StepId, inputs: Vec<Input>, state: &RunState) -> Supplied {
+pub fn supplied(graph: &Graph, spec: &StepSpec, step: &StepId, mut inputs: Vec<Input>, state: &RunState) -> Supplied {
+    for input in
+        inputs.iter_mut().filter(|input| matches!(spec.work, Work::Command(_)) && input.reference.pointer.is_none())
+    {
+        if let Some((sha256, bytes)) = input.original {
+            input.content = Content::Summary { sha256, bytes };
+        }
+    }
     let workspace = || {
         let (workdir, change) = match spec.work.runs_on_result_of() {
             Some(coder) => {

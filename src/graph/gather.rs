@@ -23,6 +23,8 @@ pub struct Labels {
     /// A rehearsal runs only the first few steps, and the last of those stands for the rest.
     pub taken: u32,
     pub queries_dropped: usize,
+    /// Of a sample: each step's index in the whole list.
+    pub picked: Option<Vec<u32>>,
 }
 
 #[derive(Serialize)]
@@ -41,8 +43,12 @@ struct Entry<'a> {
 }
 
 impl Labels {
-    fn outcome(&self, step: &StepId, index: u32, world: &impl World) -> Option<Outcome> {
-        world.outcome(&step.with_item(index.min(self.taken - 1)))
+    pub fn index_at(&self, place: u32) -> u32 {
+        self.picked.as_ref().map_or(place, |picked| picked[place as usize])
+    }
+
+    fn outcome(&self, step: &StepId, place: u32, world: &impl World) -> Option<Outcome> {
+        world.outcome(&step.with_item(self.index_at(place.min(self.taken - 1))))
     }
 
     pub fn gather_array(&self, spec: &StepSpec, step: &StepId, world: &mut impl World) -> Result<Accepted, GroupError> {
@@ -57,7 +63,7 @@ impl Labels {
             let failure = outcome.as_ref().and_then(Outcome::failure);
             failed += usize::from(failure.is_some());
             let entry = Entry {
-                index,
+                index: self.index_at(index),
                 path: labels.first().filter(|_| !is_batched),
                 paths: (is_batched && !labels.is_empty()).then_some(labels),
                 output: made(Product::Output, spec.gives_json())?,
@@ -126,7 +132,11 @@ pub fn ending_outputs(
         let spec = &frame.graph.specs[node];
         let output = world.with_state(|state| state.steps.get(&frame.step_id(node, pass))?.product(Product::Output));
         if let Some(digest) = output {
-            outputs.insert(&spec.id, embed(digest, spec.gives_json() || spec.is_group(), world)?);
+            let embedded = match embed(digest, spec.gives_json() || spec.is_group(), world) {
+                Err(GroupError::Failure(_)) if spec.work.is_script() => embed(digest, false, world),
+                embedded => embedded,
+            };
+            outputs.insert(&spec.id, embedded?);
         }
     }
     let output = serde_json::to_vec(&outputs).unwrap_or_default();

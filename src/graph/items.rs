@@ -7,10 +7,10 @@ use atlas_core::run::{Accepted, FailedCode, InputRole, Outcome, REASON_CHARS_MAX
 use atlas_core::step::{Content, HashedText, Input, SearchWork, StepSpec, Work};
 use atlas_core::text::clip;
 use atlas_core::workflow::{ForEach, Product, QUERIES_MAX, Read, Reference};
-use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
+use super::elements::{Provenance, as_array, elements, spread};
 use super::gather::{Labels, check_size};
 use super::world::{GroupError, World};
 use crate::config::Query;
@@ -22,6 +22,10 @@ const QUERY_CHARS_MAX: usize = 2000;
 pub struct Items {
     /// Each step's own text. It is dropped once the step has begun.
     texts: std::vec::IntoIter<Arc<str>>,
+    /// By index: why a folder's file has no text. Its step fails, and costs nothing.
+    unreadable: BTreeMap<u32, String>,
+    /// How many steps there would be, if only a sample is run.
+    pub sampled_from: Option<u32>,
     /// What every step is shown, with a place for its item.
     inputs: Vec<Input>,
     /// At the head of a loop: what each step gave on the earlier pass.
@@ -34,32 +38,6 @@ pub struct Items {
     lowest_failure: Option<(StepId, RunFailure)>,
     /// Of the outputs and diffs so far. The node's own output will be no smaller.
     output_bytes: u64,
-}
-
-/// The elements of an array, each spelled as it was.
-pub fn elements<'a>(each: &ForEach, array: &'a str) -> Result<Vec<&'a RawValue>, RunFailure> {
-    let not_array = |_| {
-        RunFailure::new(
-            FailedCode::InvalidInput,
-            format!("`{}` is not a JSON array: it starts {}", each.over, json!(clip(array.trim(), 60))),
-        )
-    };
-    let elements: Vec<&RawValue> = serde_json::from_str(array).map_err(not_array)?;
-    if elements.len() > each.max_items as usize {
-        return Err(RunFailure::new(
-            FailedCode::TooManyItems,
-            format!("`{}` has {} items, and max_items is {}", each.over, elements.len(), each.max_items),
-        ));
-    }
-    Ok(elements)
-}
-
-fn path_of(element: &RawValue) -> Option<String> {
-    #[derive(Deserialize)]
-    struct WithPath {
-        path: String,
-    }
-    Some(serde_json::from_str::<WithPath>(element.get()).ok().filter(|_| element.get().starts_with('{'))?.path)
 }
 
 /// A string loses its quotes.
@@ -99,9 +77,15 @@ pub fn failure_within(what: &str, cause: &RunFailure) -> RunFailure {
 
 impl Items {
     /// `inputs` begins with one for each of `reads`.
-    pub fn of(spec: &StepSpec, reads: &[Read], inputs: Vec<Input>, world: &impl World) -> Result<Self, GroupError> {
+    pub fn of(
+        spec: &StepSpec,
+        reads: &[Read],
+        inputs: Vec<Input>,
+        sample: Option<u32>,
+        world: &impl World,
+    ) -> Result<Self, GroupError> {
         match (&spec.for_each, &spec.work) {
-            (Some(each), _) => Self::of_array(spec, each, reads, inputs, world),
+            (Some(each), _) => Self::of_array(spec, each, reads, inputs, sample, world),
             (None, Work::Search(search)) => Self::of_search(spec, search, &inputs, world),
             (None, _) => Ok(Self::default()),
         }
@@ -112,11 +96,14 @@ impl Items {
         each: &ForEach,
         reads: &[Read],
         mut inputs: Vec<Input>,
+        sample: Option<u32>,
         world: &impl World,
     ) -> Result<Self, GroupError> {
         let over = inputs.iter().find(|input| input.reference == each.over);
         let is_untrusted = over.is_some_and(|over| over.is_untrusted);
-        let array = match over.map(|over| (world.text_of(over), over.optional)) {
+        let as_rows =
+            over.and_then(|over| Some(over.holding(Content::Artifact(over.rows.filter(|_| each.takes_rows())?))));
+        let array = match as_rows.as_ref().or(over).map(|over| (world.text_of(over), over.optional)) {
             // An array that may be absent then has no items.
             Some((Err(GroupError::Failure(_)), true)) | None => "[]".into(),
             Some((text, _)) => text?.text,
@@ -141,16 +128,38 @@ impl Items {
             }
         }
 
+        let array = as_array(each, &array);
         let elements = elements(each, &array).map_err(GroupError::Failure)?;
-        let batches = || elements.chunks(each.batch.max(1) as usize);
-        let text_of = |batch: &[&RawValue]| match batch {
+        let mut batches = Vec::from_iter(elements.chunks(each.batch.max(1) as usize));
+        let picked = sample.and_then(|size| spread(batches.len(), size));
+        let sampled_from = picked.as_ref().map(|_| batches.len() as u32);
+        if let Some(picked) = &picked {
+            batches = picked.iter().map(|index| batches[*index as usize]).collect();
+        }
+        let text_of = |batch: &&[&RawValue]| match batch {
             [one] if each.batch == 1 => plain(one),
             _ => format!("[{}]", batch.iter().map(|one| one.get()).collect::<Vec<_>>().join(",\n")).into(),
         };
-        let texts: Vec<Arc<str>> = batches().take(world.items_max()).map(text_of).collect();
-        let labels = batches().map(|batch| batch.iter().filter_map(|one| path_of(one)).collect()).collect();
-        let labels = Labels { by_step: labels, taken: texts.len() as u32, queries_dropped: 0 };
-        Ok(Self { texts: texts.into_iter(), inputs, earlier, is_untrusted, labels, ..Self::default() })
+        let texts: Vec<Arc<str>> = batches.iter().take(world.items_max()).map(text_of).collect();
+        let mut labels = Labels { picked, taken: texts.len() as u32, ..Labels::default() };
+        let mut unreadable = BTreeMap::new();
+        for (place, batch) in (0..).zip(batches) {
+            let files = Vec::from_iter(batch.iter().map(|one| Provenance::of(one)));
+            if let [Provenance { path: Some(path), unreadable: Some(reason) }] = &files[..] {
+                unreadable.insert(labels.index_at(place), format!("{path} cannot be read, as {reason}"));
+            }
+            labels.by_step.push(files.into_iter().filter_map(|file| file.path).collect());
+        }
+        Ok(Self {
+            texts: texts.into_iter(),
+            unreadable,
+            sampled_from,
+            inputs,
+            earlier,
+            is_untrusted,
+            labels,
+            ..Self::default()
+        })
     }
 
     fn of_search(
@@ -178,7 +187,7 @@ impl Items {
         let texts: Vec<Arc<str>> = queries.iter().map(message).collect();
         let labels = queries.into_iter().map(|query| vec![query]).collect();
         Ok(Self {
-            labels: Labels { by_step: labels, taken: texts.len() as u32, queries_dropped },
+            labels: Labels { by_step: labels, taken: texts.len() as u32, queries_dropped, picked: None },
             texts: texts.into_iter(),
             inputs: vec![Input::new(Reference::given("query"), Content::Absent(String::new()))],
             ..Self::default()
@@ -192,17 +201,19 @@ impl Items {
     /// `None` once every step has begun.
     pub fn next_index(&self) -> Option<u32> {
         let left = self.texts.len() as u32;
-        (left > 0).then(|| self.labels.taken - left)
+        (left > 0).then(|| self.labels.index_at(self.labels.taken - left))
     }
 
     /// The inputs of the step at `next_index`.
     pub fn next(&mut self, spec: &StepSpec) -> Option<Vec<Input>> {
-        let earlier = self.earlier.get(self.next_index()? as usize).cloned().flatten();
+        let unreadable = self.unreadable.get(&self.next_index()?);
+        let earlier = self.earlier.get(self.labels.taken as usize - self.texts.len()).cloned().flatten();
         let item = HashedText::new(self.texts.next()?);
         let for_step = |input: &Input| {
             if spec.work.is_search() || spec.is_item(&input.reference) {
-                let content = Content::Inline(item.clone());
-                Some(Input { content, is_untrusted: self.is_untrusted, change: None, ..input.clone() })
+                let content = unreadable.cloned().map_or_else(|| Content::Inline(item.clone()), Content::Absent);
+                let optional = input.optional && unreadable.is_none();
+                Some(Input { optional, is_untrusted: self.is_untrusted, change: None, ..input.holding(content) })
             } else if input.role == InputRole::OwnLastOutput {
                 Some(Input { content: Content::Inline(HashedText::new(earlier.clone()?)), ..input.clone() })
             } else {

@@ -3,6 +3,7 @@
 mod approval;
 mod closing;
 mod driver;
+mod elements;
 mod estimate;
 mod frame;
 mod gather;
@@ -15,9 +16,9 @@ mod world;
 pub use approval::{ChangeApprovals, Objection};
 pub use closing::{closing_node, recap};
 pub use driver::GraphDriver;
+pub use elements::{as_array, elements};
 pub use estimate::{
     DueStep, Fate, Forecast, NodeQuote, Rehearsal, forecast, made_up, made_up_text, quote, quote_once, rehearse,
 };
-pub use items::elements;
 pub use lowered::Graph;
 pub use outlook::outlook;

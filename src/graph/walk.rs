@@ -325,7 +325,8 @@ impl<'g> Walk<'g> {
             return Ok(None);
         }
         let opened = if id.item.is_none() && (spec.for_each.is_some() || spec.work.is_search()) {
-            let items = Items::of(spec, &graph.checked.wiring.reads[ticket.node], inputs, world);
+            let sample = graph.plan.sample.filter(|_| !id.is_in_item());
+            let items = Items::of(spec, &graph.checked.wiring.reads[ticket.node], inputs, sample, world);
             items.map(|items| {
                 (Some(items.count()), scope.catching(Catch::AllButFatal), Members::List(graph, items.into()))
             })
@@ -345,7 +346,8 @@ impl<'g> Walk<'g> {
         match opened {
             Ok((items, scope, members)) => {
                 if world.with_state(|state| state.group(id).is_none()) {
-                    world.record(Event::GroupStarted { step: id.clone(), items })?;
+                    let sampled_from = if let Members::List(_, list) = &members { list.sampled_from } else { None };
+                    world.record(Event::GroupStarted { step: id.clone(), items, sampled_from })?;
                 }
                 self.open(Some(ticket), scope, members);
             }

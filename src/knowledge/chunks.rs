@@ -1,5 +1,6 @@
 //! Cutting a text into passages. They tile it exactly, so the text is stored only as its chunks.
 
+use atlas_core::step::SEAMS;
 use atlas_core::text::clip;
 
 /// Bytes weigh scripts fairly: this is some 150 English words, or 300 Chinese characters.
@@ -9,14 +10,6 @@ const BYTES_MIN: usize = 300;
 /// No cut leaves less than this after it.
 const TAIL_BYTES_MIN: usize = 80;
 const HEADING_CHARS_MAX: usize = 80;
-/// Where to cut after, best first.
-const SEAMS: [&[&str]; 5] = [
-    &["\n\n", "\n\r\n"],
-    &[".\n", ".\r\n", "。", "！", "？", ". ", "! ", "? "],
-    &["\n", "\r"],
-    &["；", "，", "; ", ", "],
-    &[" ", "\t", ","],
-];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Chunk {

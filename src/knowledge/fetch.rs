@@ -9,7 +9,7 @@ use atlas_provider_sdk::describe_error;
 use reqwest::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LOCATION};
 use url::{Host, Url};
 
-use super::Format;
+use crate::documents::Format;
 use crate::error::{Error, Result};
 
 const BYTES_MAX: usize = 32 * MIB;
@@ -33,6 +33,13 @@ const NOT_PUBLIC: [([u8; 4], u32); 14] = [
     ([224, 0, 0, 0], 3),
 ];
 
+pub struct Fetched {
+    pub format: Format,
+    /// As the server stated it.
+    pub encoding: Option<String>,
+    pub bytes: Vec<u8>,
+}
+
 fn is_public(address: IpAddr) -> bool {
     let embedded = |high: u16, low: u16| is_public(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into());
     match address {
@@ -54,7 +61,7 @@ fn failed(reason: impl Into<String>) -> Error {
 }
 
 /// `allowed` lists the hosts that need not be public.
-pub async fn fetch(address: &str, allowed: &[String]) -> Result<(Format, Vec<u8>)> {
+pub async fn fetch(address: &str, allowed: &[String]) -> Result<Fetched> {
     let url = Url::parse(address.trim()).map_err(|error| {
         Error::new(
             Code::InvalidArgument,
@@ -67,7 +74,7 @@ pub async fn fetch(address: &str, allowed: &[String]) -> Result<(Format, Vec<u8>
         .unwrap_or_else(|_| Err(failed(format!("it had not arrived after {} s", TIME_MAX.as_secs()))))
 }
 
-async fn follow(mut url: Url, allowed: &[String]) -> Result<(Format, Vec<u8>)> {
+async fn follow(mut url: Url, allowed: &[String]) -> Result<Fetched> {
     let broken = |error: reqwest::Error| failed(describe_error(&error.without_url()));
     for _ in 0..=REDIRECTS_MAX {
         let addresses = checked_addresses(&url, allowed).await?;
@@ -105,12 +112,7 @@ async fn follow(mut url: Url, allowed: &[String]) -> Result<(Format, Vec<u8>)> {
         let charset = content_type.split_once("charset=").and_then(|(_, label)| {
             encoding_rs::Encoding::for_label(label.split(';').next()?.trim_matches(['"', ' ']).as_bytes())
         });
-        let charset =
-            charset.filter(|charset| *charset != encoding_rs::UTF_8 && !matches!(format, Format::Pdf | Format::Office));
-        return Ok((
-            format,
-            charset.map_or_else(|| bytes.clone(), |charset| charset.decode(&bytes).0.into_owned().into_bytes()),
-        ));
+        return Ok(Fetched { format, encoding: charset.map(|charset| charset.name().to_owned()), bytes });
     }
     Err(failed(format!("it redirects more than {REDIRECTS_MAX} times")))
 }

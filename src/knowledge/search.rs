@@ -20,6 +20,10 @@ const FUSION_K: f64 = 60.0;
 pub struct Hit {
     pub source_id: String,
     pub title: String,
+    /// Its file or URL.
+    pub origin: Option<String>,
+    /// When its text was read.
+    pub added: String,
     /// The headings above it, or its page.
     pub heading: String,
     /// The whole passage.
@@ -71,7 +75,7 @@ impl Store {
                 best(fused, count)
             }
         };
-        let mut statement = self.0.prepare("SELECT source, title, heading, text, start FROM chunks JOIN sources ON sources.id = source WHERE chunks.id = ?")?;
+        let mut statement = self.0.prepare("SELECT source, title, heading, text, start, origin, added FROM chunks JOIN sources ON sources.id = source WHERE chunks.id = ?")?;
         let hits = ranking.into_iter().map(|(chunk, score)| {
             let hit = |row: &rusqlite::Row<'_>| {
                 let (text, offset): (String, u32) = (row.get(3)?, row.get(4)?);
@@ -79,6 +83,8 @@ impl Store {
                 Ok(Hit {
                     source_id: format!("s{}", row.get::<_, i64>(0)?),
                     title: row.get(1)?,
+                    origin: row.get(5)?,
+                    added: row.get(6)?,
                     heading: row.get(2)?,
                     text,
                     offset,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
 use atlas_core::text::{self, quote};
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Row, TransactionBehavior, params};
 use schemars::JsonSchema;
 use serde::Serialize;
 use unicode_normalization::UnicodeNormalization;
@@ -70,6 +70,15 @@ pub struct Source {
     pub added: String,
 }
 
+/// What adding a text did to its collection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    Added,
+    /// Its file or address had another text before.
+    Replaced,
+    None,
+}
+
 pub struct NewSource {
     pub title: String,
     pub origin: Option<String>,
@@ -121,6 +130,18 @@ fn key_of(prefix: char, id: &str) -> Option<i64> {
     id.trim().strip_prefix([prefix, prefix.to_ascii_uppercase()])?.parse().ok()
 }
 
+/// Even to read, SQLite makes files beside this one. Where it cannot, nobody can be writing there either.
+fn connect(file: &Path, will_write: bool) -> rusqlite::Result<Connection> {
+    let is_read_only = !will_write && file.parent().is_some_and(|folder| tempfile::tempfile_in(folder).is_err());
+    match url::Url::from_file_path(file).ok().filter(|_| is_read_only && !file.with_extension("sqlite-wal").exists()) {
+        Some(url) => Connection::open_with_flags(
+            format!("{url}?immutable=1"),
+            OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+        ),
+        None => Connection::open(file),
+    }
+}
+
 impl Store {
     /// With no file there, reading sees an empty store and makes none.
     pub fn open(file: &Path, creates: bool) -> Result<Self> {
@@ -133,7 +154,7 @@ impl Store {
         };
         let is_on_disk = creates || file.exists();
         file.parent().into_iter().filter(|_| creates).try_for_each(std::fs::create_dir_all).map_err(unwritable)?;
-        let mut connection = if is_on_disk { Connection::open(file)? } else { Connection::open_in_memory()? };
+        let mut connection = if is_on_disk { connect(file, creates)? } else { Connection::open_in_memory()? };
         connection.busy_timeout(BUSY_WAIT)?;
         let version = |connection: &Connection| {
             connection
@@ -157,6 +178,10 @@ impl Store {
         }
         connection
             .execute_batch("PRAGMA foreign_keys = on; PRAGMA secure_delete = on; PRAGMA mmap_size = 1073741824;")?;
+        if creates {
+            // An index changes no format, so the first release still opens the file.
+            connection.execute_batch("CREATE INDEX IF NOT EXISTS sources_by_origin ON sources (collection, origin)")?;
+        }
         Ok(Self(connection))
     }
 
@@ -231,8 +256,12 @@ impl Store {
             .optional()?)
     }
 
-    /// Returns the source, and whether the collection had its text already.
-    pub fn add(&mut self, collection: &Collection, new: &NewSource) -> Result<(Source, bool)> {
+    pub fn set_origin(&self, source: &Source, origin: &str) -> Result<()> {
+        Ok(self.0.execute("UPDATE sources SET origin = ? WHERE id = ?", params![origin, source.key]).map(drop)?)
+    }
+
+    /// A new text from a file or address that the collection has takes the old one's place, and its id.
+    pub fn add(&mut self, collection: &Collection, new: &NewSource) -> Result<(Source, Change)> {
         let title = terms::indexed(&new.title);
         let words: Vec<_> = new
             .chunks
@@ -241,19 +270,29 @@ impl Store {
             .collect();
         let chars = new.chunks.last().map_or(0, |last| last.offset + last.text.chars().count());
         let transaction = rusqlite::Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate)?;
+        let mut outdated = transaction
+            .prepare_cached(&format!("{SOURCE} WHERE collection = ? AND origin = ? AND identity != ? ORDER BY id"))?;
+        let identity = new.identity.to_string();
+        let old = outdated
+            .query_map(params![collection.key, new.origin, identity], source)?
+            .collect::<rusqlite::Result<Vec<_>>>()?;
+        drop(outdated);
+        old.iter().try_for_each(|source| self.delete(source))?;
         if let Some(existing) = self.duplicate(collection, new.identity)? {
-            return Ok((existing, true));
+            transaction.commit()?;
+            return Ok((existing, if old.is_empty() { Change::None } else { Change::Replaced }));
         }
         let row = params![
+            old.last().map(|newest| newest.key),
             collection.key,
             new.title,
             new.origin,
-            new.identity.to_string(),
+            identity,
             chars as i64,
             new.chunks.len() as i64,
             jiff::Timestamp::now().to_string()
         ];
-        let key = transaction.prepare_cached("INSERT INTO sources VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?.insert(row)?;
+        let key = transaction.prepare_cached("INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.insert(row)?;
         {
             let mut add_chunk = transaction.prepare_cached("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?)")?;
             let mut add_words = transaction.prepare_cached(&format!(
@@ -270,7 +309,7 @@ impl Store {
         }
         let added = self.source(&format!("s{key}"))?;
         transaction.commit()?;
-        Ok((added, false))
+        Ok((added, if old.is_empty() { Change::Added } else { Change::Replaced }))
     }
 
     pub fn source(&self, id: &str) -> Result<Source> {
@@ -311,18 +350,21 @@ impl Store {
     pub fn remove_source(&mut self, id: &str) -> Result<Source> {
         let transaction = rusqlite::Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate)?;
         let source = self.source(id)?;
+        self.delete(&source)?;
+        transaction.commit()?;
+        Ok(source)
+    }
+
+    /// Within a transaction.
+    fn delete(&self, source: &Source) -> Result<()> {
         for (table, column) in [("words", "rowid"), ("vectors", "chunk")] {
-            transaction.execute(
-                &format!(
-                    "DELETE FROM {table}_{} WHERE {column} IN (SELECT id FROM chunks WHERE source = ?)",
-                    source.collection
-                ),
+            let chunks = "SELECT id FROM chunks WHERE source = ?";
+            self.0.execute(
+                &format!("DELETE FROM {table}_{} WHERE {column} IN ({chunks})", source.collection),
                 [source.key],
             )?;
         }
-        transaction.execute("DELETE FROM sources WHERE id = ?", [source.key])?;
-        transaction.commit()?;
-        Ok(source)
+        Ok(self.0.execute("DELETE FROM sources WHERE id = ?", [source.key]).map(drop)?)
     }
 
     pub fn remove_collection(&mut self, collection: &Collection) -> Result<()> {

@@ -7,15 +7,17 @@ use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
 use atlas_core::step::StepSpec;
 use atlas_core::text;
-use atlas_core::workflow::{Checked, ReadSource, TASK};
+use atlas_core::workflow::{Checked, ReadSource};
 use atlas_provider_sdk::{Thinking, ThinkingKind};
 use indexmap::{IndexMap, IndexSet};
 
-use super::attachments::NOT_TEXT;
+use super::folders::{Folder, NOT_TEXT};
 use super::prepared::Prepared;
 use crate::config::{Config, Pricing, download_bytes};
 use crate::graph::{Graph, NodeQuote};
+use crate::workspace::MISNAMED;
 
+const NOTES_MAX: usize = 10;
 /// Below this, reasoning often uses up the cap before the answer starts.
 const REASONING_CAP_TOKENS_MIN: u32 = 16_384;
 /// Assumed where capabilities.json gives no size.
@@ -51,25 +53,36 @@ pub fn about_attachments(prepared: &Prepared) -> Vec<String> {
     let reads = prepared.program.graph().into_iter().flat_map(|graph| graph.checked.wiring.reads.iter().flatten());
     let consumed: BTreeSet<String> = reads.map(|read| read.reference.target.to_string()).collect();
     let attachments = prepared.plan().given.iter().filter(|(_, given)| given.imported_from.is_none());
-    let warnings = attachments.filter_map(|(name, given)| {
+    let mut warnings = prepared.warnings.clone();
+    for (name, given) in attachments {
         let is_unread = |graph: &Graph| !consumed.contains(name) && graph.possible_readers(name).is_empty();
         if prepared.program.graph().is_some_and(is_unread) {
-            Some(format!("No node consumes `{name}`, so no model will see it."))
-        } else if let Some(listed) = prepared.whence.get(name).and_then(|whence| whence.folder.as_ref()) {
-            let binary: Vec<&String> =
-                listed.skipped.iter().filter(|(_, why)| *why == NOT_TEXT).map(|(path, _)| path).collect();
-            (!binary.is_empty()).then(|| {
-                format!("`{name}` leaves out {} files that are {NOT_TEXT}: {}.", binary.len(), text::list(binary))
-            })
-        } else if name != TASK && text::decode(prepared.artifacts.get(&given.sha256)?).is_none() {
-            Some(format!(
-                "`{name}` is not UTF-8 text, so models see only its size and hash. If it is text, save it as UTF-8."
-            ))
-        } else {
-            None
+            warnings.push(format!("No node consumes `{name}`, so no model will see it."));
+        } else if let Some(whence) = prepared.whence.get(name).filter(|_| !given.summary_only) {
+            warnings.extend(whence.folder.iter().flat_map(|folder| about_folder(name, folder)));
+            warnings.extend(whence.notes.iter().take(NOTES_MAX).map(|note| format!("In `{name}`, {note}.")));
+            let hidden = whence.notes.len().saturating_sub(NOTES_MAX);
+            warnings.extend((hidden > 0).then(|| format!("`{name}` has {hidden} more such notes.")));
         }
-    });
-    warnings.collect()
+    }
+    warnings
+}
+
+fn about_folder(name: &str, folder: &Folder) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (reason, which) in [(NOT_TEXT, "that are not UTF-8 text"), (MISNAMED, "whose names are not UTF-8")] {
+        let paths =
+            Vec::from_iter(folder.listed.skipped.iter().filter(|(_, why)| *why == reason).map(|(path, _)| path));
+        warnings.extend(
+            (!paths.is_empty())
+                .then(|| format!("`{name}` leaves out {} files {which}: {}.", paths.len(), text::list(paths))),
+        );
+    }
+    if !folder.unreadable.is_empty() {
+        let paths = text::list(folder.unreadable.iter().map(|(path, _)| path));
+        warnings.push(format!("{} files of `{name}` cannot be read: {paths}.", folder.unreadable.len()));
+    }
+    warnings
 }
 
 /// Nodes whose outputs are weighed against each other, or that judge one another, on one vendor.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::step::Fingerprints;
 use atlas_core::text::{self, non_blank};
-use atlas_core::workflow::{Node, NodeKind, Overrides, Plan, PlanKind, Reference, TASK};
+use atlas_core::workflow::{ITEMS_MAX, Node, NodeKind, Overrides, Plan, PlanKind, Reference, TASK};
 
 use super::binder::plan_for;
 use super::blockers::blockers;
@@ -15,17 +15,26 @@ use super::models::bind_models;
 use super::prepared::{Draft, Prepared};
 use super::request::{Language, PlanArgs};
 use super::reuse::{SourceRun, Sources};
+use super::script_draft::heading;
 use super::source::{SourceText, no_workflow};
 use super::{Planner, host};
 use crate::config::Config;
+use crate::documents::Format;
 use crate::engine::Program;
 use crate::error::{Error, Result};
 use crate::graph::{self, Forecast, Graph};
+use crate::store::RunFolder;
 
+/// As `reuse_from`.
+pub const LAST_RUN: &str = "last";
 const TEAM_AT_WORK_MAX: u32 = 8;
 
 impl Planner {
     pub fn prepare(&self, args: &PlanArgs) -> Result<Prepared> {
+        if non_blank(&args.reuse_from).is_some_and(|run| run.trim() == LAST_RUN) {
+            let reuse_from = self.last_run(args)?;
+            return self.prepare(&PlanArgs { reuse_from, rereads_attachments: true, ..args.clone() });
+        }
         let config = Config::load(&self.home)?;
         let mut sources = Sources::default();
         if let Some(run_id) = non_blank(&args.reuse_from) {
@@ -47,6 +56,19 @@ impl Planner {
             (false, _) => self.draft_graph(args, source, inherited_overrides, &config, &mut sources)?,
         };
         self.build(draft, args, config, sources)
+    }
+
+    /// The newest run of the workflow that `args` names, or of any if it names none. A first run has none, and needs none.
+    fn last_run(&self, args: &PlanArgs) -> Result<Option<String>> {
+        let name = match self.workflow_source(args.inline_text(), &args.workflow_id, args.language)? {
+            Some(source) if source.is_script => Some(heading(&source.text)?.name),
+            Some(source) => self.validate_whole(&source, false).0.checked.map(|checked| checked.workflow.name),
+            None => None,
+        };
+        let is_of_it = |folder: &RunFolder| {
+            folder.tally().is_ok_and(|tally| name.as_ref().is_none_or(|name| *name == tally.graph))
+        };
+        Ok(self.runs.all()?.into_iter().find(is_of_it).map(|folder| folder.id.to_string()))
     }
 
     /// As `prepare`, but refuses a plan that cannot run, or whose earlier results are damaged.
@@ -81,8 +103,16 @@ impl Planner {
 
     /// What every kind of plan needs: its cap, its bindings and its blockers.
     fn build(&self, draft: Draft, args: &PlanArgs, config: Config, sources: Sources) -> Result<Prepared> {
-        let Draft { mut plan, givens: Givens { by_name, artifacts, whence }, inherited_cap, doubts } = draft;
+        let Draft {
+            mut plan,
+            givens: Givens { by_name, artifacts, files, whence, attached, warnings },
+            inherited_cap,
+            doubts,
+        } = draft;
         plan.given = by_name;
+        plan.origin.attached = attached;
+        plan.sample = sample(args.sample, &plan)?;
+        lift_default_limits(&mut plan);
         plan.origin.max_cost_nanousd = call_cap(args.max_cost_usd)?.or(inherited_cap);
         plan.cap = lowest_cap(&config, &plan);
         let inherited_patience = sources.0.first().filter(|_| non_blank(&args.reuse_from).is_some());
@@ -103,9 +133,9 @@ impl Planner {
         if let Some(graph) = program.graph() {
             check_task(graph)?;
         }
-        found.extend(blockers(&program, &config, &artifacts));
+        found.extend(blockers(&program, &config, &artifacts, &whence));
         found.extend(self.knowledge.missing_collections(program.plan()));
-        Ok(Prepared { program, config, sources, artifacts, whence, blockers: found, doubts })
+        Ok(Prepared { program, config, sources, artifacts, files, warnings, whence, blockers: found, doubts })
     }
 
     fn inherited_source(&self, earlier: &SourceRun) -> Result<(SourceText, Overrides)> {
@@ -140,6 +170,29 @@ impl Planner {
         }
         let host = host::open(prepared.plan(), &self.home).unwrap_or_default();
         host::fingerprints(prepared.plan(), host.as_ref(), &self.knowledge)
+    }
+}
+
+fn sample(size: Option<u32>, plan: &Plan) -> Result<Option<u32>> {
+    match size {
+        Some(0) => Err(Error::argument("a sample of 0 would run nothing", "Give 1 or more, or leave it out.")),
+        Some(_) if !plan.has(|node| node.for_each.is_some()) => {
+            Err(Error::argument("a sample is of a for_each, and this has none", "Leave `sample` out."))
+        }
+        size => Ok(size),
+    }
+}
+
+/// The default `max_items` guards against a list that a model makes up. A table's or a text's length is known, and quoted.
+fn lift_default_limits(plan: &mut Plan) {
+    let lists = plan.workflow.nodes.iter_mut().filter_map(|node| node.for_each.as_mut());
+    for each in lists.filter(|each| each.has_default_max_items) {
+        let name = each.over.target.to_string();
+        let path = plan.origin.attached.get(&name).map(|source| source.path.to_string_lossy());
+        let is_table = path.is_some_and(|path| Format::of_name(&path).is_table());
+        if plan.given.contains_key(&name) && (is_table || each.split.is_some()) {
+            each.max_items = ITEMS_MAX;
+        }
     }
 }
 

@@ -59,7 +59,7 @@ impl Planner {
         base_dir: &FilePath,
         children: &mut Children,
     ) -> Vec<Problem> {
-        let mut problems = Vec::new();
+        let mut problems = super::code::syntax_faults(workflow);
         for (index, node, id) in
             workflow.nodes.iter().enumerate().filter_map(|(index, node)| Some((index, node, node.workflow.as_ref()?)))
         {

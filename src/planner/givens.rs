@@ -1,17 +1,19 @@
 //! What a run starts with: its task, inputs, attachments and imports.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
 
 use atlas_core::digest::Digest;
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::text::{self, MIB, non_blank, quote};
-use atlas_core::workflow::{Checked, Given, GivenKind, TASK, conform};
+use atlas_core::workflow::{AttachedPath, Checked, Given, GivenKind, TASK, conform};
 use serde_json::Value;
 
 use super::Planner;
-use super::attachments::Whence;
+use super::attachments::{Attached, Attachment, Whence};
 use super::request::PlanArgs;
 use super::reuse::{SourceRun, Sources};
+use crate::documents::DocumentCache;
 use crate::error::{Error, Result};
 
 pub const TASK_BYTES_MAX: usize = MIB;
@@ -21,8 +23,12 @@ const INPUT_BYTES_MAX: usize = 16 * MIB;
 pub struct Givens {
     pub by_name: BTreeMap<String, Given>,
     pub artifacts: HashMap<Digest, Vec<u8>>,
+    /// Images, which are left on disk.
+    pub files: BTreeMap<Digest, PathBuf>,
     /// A run does not record this.
     pub whence: BTreeMap<String, Whence>,
+    pub attached: BTreeMap<String, AttachedPath>,
+    pub warnings: Vec<String>,
 }
 
 impl Givens {
@@ -33,14 +39,7 @@ impl Givens {
     }
 
     fn add(&mut self, name: &str, bytes: Vec<u8>) -> &mut Given {
-        let given = Given {
-            bytes: bytes.len() as u64,
-            sha256: self.store(bytes),
-            summary_only: false,
-            imported_from: None,
-            kind: None,
-            is_untrusted: false,
-        };
+        let given = Given { bytes: bytes.len() as u64, sha256: self.store(bytes), ..Given::default() };
         self.by_name.entry(name.to_owned()).insert_entry(given).into_mut()
     }
 
@@ -52,9 +51,49 @@ impl Givens {
             .iter()
             .filter(|(name, given)| given.imported_from.is_none() && is_wanted(name, given))
         {
-            *self.add(name, earlier.folder.artifacts().read(given.sha256)?) = given.clone();
+            let artifacts = earlier.folder.artifacts();
+            for digest in given.forms() {
+                self.artifacts.insert(digest, artifacts.read(digest)?);
+            }
+            self.files.extend(given.images.iter().map(|image| (*image, artifacts.path(*image))));
+            self.by_name.insert(name.clone(), given.clone());
+            self.attached
+                .extend(earlier.graph.plan.origin.attached.get(name).map(|source| (name.clone(), source.clone())));
         }
         Ok(())
+    }
+
+    /// A table that is declared as an array is its rows, for every node.
+    fn attach(&mut self, mut attached: Attached, declared: &BTreeMap<String, Value>, cache: &DocumentCache) {
+        let name = attached.name;
+        if declared.get(&name).is_some_and(|schema| schema["type"] == "array")
+            && let Some(rows) = attached.rows.take()
+        {
+            let text = std::mem::replace(&mut attached.bytes, rows.into_bytes());
+            attached.original.get_or_insert(text);
+        }
+        let original =
+            attached.original.map(|bytes| (bytes.len() as u64, self.store(bytes))).map(|(size, digest)| (digest, size));
+        let rows = attached.rows.map(|rows| self.store(rows.into_bytes()));
+        self.files.extend(attached.images.iter().map(|image| (*image, cache.image_file(*image))));
+        let given = self.add(&name, attached.bytes);
+        given.summary_only = attached.summary_only;
+        given.original = original;
+        given.rows = rows;
+        given.images = attached.images;
+        given.unreadable = attached.unreadable;
+        self.attached.extend(attached.whence.as_ref().map(|whence| (name.clone(), whence.source.clone())));
+        self.whence.extend(attached.whence.map(|whence| (name, whence)));
+    }
+
+    /// The attachments that came from an earlier run, as they would be given again.
+    fn inherited_paths(&self) -> Vec<Attachment> {
+        let again = |(name, source): (&String, &AttachedPath)| {
+            let is_summarised =
+                self.by_name.get(name).is_some_and(|given| given.summary_only && given.unreadable.is_none());
+            Attachment::again(name, source.clone(), is_summarised)
+        };
+        self.attached.iter().map(again).collect()
     }
 
     /// Holds each declared input to its schema, whether it came as a value, as an attachment or from the earlier run.
@@ -142,12 +181,16 @@ impl Planner {
             Some(task) => _ = givens.add(TASK, task.into()),
             None => {}
         }
-        for attached in self
-            .read_attachments(args.attachments.as_deref().unwrap_or_default(), checked)
-            .map_err(Error::of_problems)?
-        {
-            givens.add(&attached.name, attached.bytes).summary_only = attached.summary_only;
-            givens.whence.extend(attached.whence.map(|whence| (attached.name, whence)));
+        let inherited = givens.inherited_paths();
+        if !args.rereads_attachments {
+            givens
+                .warnings
+                .extend(Vec::from_iter(inherited.iter().filter_map(|one| self.change_to(one, &givens, checked))));
+        }
+        let attachments =
+            args.attachments.as_deref().unwrap_or(if args.rereads_attachments { &inherited } else { &[] });
+        for attached in self.read_attachments(attachments, checked).map_err(Error::of_problems)? {
+            givens.attach(attached, declared, &self.document_cache());
         }
         let problems = givens.add_inputs(declared, args);
         if !problems.is_empty() {
@@ -159,6 +202,25 @@ impl Planner {
             imported.imported_from = Some(import.run.clone());
             imported.is_untrusted = is_untrusted;
         }
+        // What was inherited and then read again is no longer needed.
+        let needed: HashSet<Digest> = givens.by_name.values().flat_map(Given::artifacts).collect();
+        givens.artifacts.retain(|digest, _| needed.contains(digest));
+        givens.files.retain(|digest, _| needed.contains(digest));
         Ok(givens)
+    }
+
+    /// A warning, if an inherited attachment is no longer what its path holds.
+    fn change_to(&self, inherited: &Attachment, givens: &Givens, checked: &Checked) -> Option<String> {
+        let Attachment { name, path, .. } = inherited;
+        let then = givens.by_name.get(name)?;
+        let now = self.read_attachments(std::slice::from_ref(inherited), checked).ok().and_then(|mut read| read.pop());
+        let is_same = |now: Attached| {
+            let file_then = then.original.map_or(then.sha256, |(digest, _)| digest);
+            Digest::of(now.original.as_ref().unwrap_or(&now.bytes)) == file_then
+        };
+        let path = path.as_ref()?.display();
+        let advice = "Attach it again, or use `reuse_from: last` (--reuse), which reads it afresh";
+        (!now.is_some_and(is_same))
+            .then(|| format!("{path} has changed, and `{name}` is still the earlier run's copy. {advice}."))
     }
 }

@@ -34,7 +34,7 @@ impl Planner {
         for import in checked.workflow.imports() {
             self.draw_on(sources, &import.run)?;
         }
-        self.add_ancestors(sources);
+        self.add_ancestors(sources, args);
         let earlier = sources.0.first().filter(|_| inherits);
 
         let mut plan = Plan {
@@ -64,6 +64,7 @@ impl Planner {
             patience_s: None,
             persist_as,
             base_dir: has_folders.then_some(source.base_dir),
+            attached: Default::default(),
         };
         plan.reuse = sources.reuse(args.rerun.iter().flatten().map(|id| id.trim().to_owned()), &plan)?;
         if plan.has(Node::is_agent) && !config.agents.collect.is_empty() {

@@ -1,6 +1,7 @@
 //! A plan at its two stages: as its source describes it, and ready to preview or run.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 
 use atlas_core::digest::Digest;
 use atlas_core::money::NanoUsd;
@@ -30,6 +31,10 @@ pub struct Prepared {
     pub sources: Sources,
     /// The bytes of everything that the plan names.
     pub artifacts: HashMap<Digest, Vec<u8>>,
+    /// The rest of it, which is left on disk.
+    pub files: BTreeMap<Digest, PathBuf>,
+    /// About what it takes from an earlier run.
+    pub warnings: Vec<String>,
     /// Where attachments were read from.
     pub whence: BTreeMap<String, Whence>,
     /// What stops the plan from running.
@@ -52,6 +57,7 @@ impl Prepared {
             reusable: self.reusable(),
             program: self.program,
             artifacts: self.artifacts,
+            files: self.files,
             first_order: None,
             may_attach: false,
         }

@@ -27,8 +27,10 @@ pub struct PlanArgs {
     pub max_cost_usd: Option<f64>,
     /// Seconds that a model may give no good reply before its steps fail, in place of guards.patience_s. Default 900 for an outage, 21600 for a rate or usage limit.
     pub patience_s: Option<f64>,
-    /// An earlier run whose unchanged steps are taken free. The workflow, task, inputs, attachments, models and cap come from it when left out.
+    /// An earlier run whose unchanged steps are taken free. The workflow, task, inputs, attachments, models and cap come from it when left out. `last` is this workflow's newest run, if it has one, and reads attached paths afresh.
     pub reuse_from: Option<String>,
+    /// Run only this many items of each outermost for_each, spread over the list. The result has `projected_usd` for them all; then run the rest with reuse_from.
+    pub sample: Option<u32>,
     /// With reuse_from: nodes to run again even though nothing about them changed.
     pub rerun: Option<Vec<String>>,
     /// The execution_sha256 of a dry run. The run is refused if anything differs from that preview.
@@ -40,6 +42,9 @@ pub struct PlanArgs {
     pub script: Option<String>,
     #[serde(skip)]
     pub language: Language,
+    /// The paths that the earlier run attached are read again.
+    #[serde(skip)]
+    pub rereads_attachments: bool,
 }
 
 /// What the caller takes the text to be.

@@ -10,11 +10,15 @@ use atlas_core::text::{self, quote};
 use atlas_core::workflow::{Plan, Product, Reference, Reuse, Target, is_within};
 
 use super::Planner;
+use super::request::PlanArgs;
 use crate::engine::run_folder;
 use crate::error::{Error, Result};
 use crate::graph::{DueStep, Graph};
 use crate::step::Reusable;
 use crate::store::RunFolder;
+
+/// A job that reuses its last run every day would otherwise come to read all that it ever had.
+const DAILY_ANCESTORS_MAX: usize = 3;
 
 pub struct SourceRun {
     pub folder: RunFolder,
@@ -137,8 +141,9 @@ impl Sources {
             return Some("the earlier run has no accepted result for it".to_owned());
         };
         let old = source.spec(&spec.name)?;
-        let parts = spec.key_parts.iter().zip(&old.key_parts);
-        let changed: Vec<&str> = parts.filter(|(new, old)| new != old).map(|((name, _), _)| *name).collect();
+        let parts = spec.key_parts.iter().chain(&old.key_parts);
+        let changed = parts.filter(|part| !(spec.key_parts.contains(part) && old.key_parts.contains(part)));
+        let changed = indexmap::IndexSet::<&str>::from_iter(changed.map(|(name, _)| *name));
         (!changed.is_empty()).then(|| format!("its {} changed", text::list(changed)))
     }
 
@@ -196,9 +201,11 @@ impl Planner {
     }
 
     /// Adds the runs that the sources drew on, as far as they can still be read. The dry run shows what that leaves to pay for.
-    pub(super) fn add_ancestors(&self, sources: &mut Sources) {
+    pub(super) fn add_ancestors(&self, sources: &mut Sources, args: &PlanArgs) {
         let ancestors: Vec<String> = sources.0.iter().flat_map(|source| source.graph.plan.reuse.runs.clone()).collect();
-        for run_id in ancestors {
+        for run_id in
+            ancestors.into_iter().take(if args.rereads_attachments { DAILY_ANCESTORS_MAX } else { usize::MAX })
+        {
             let _ = self.add_remaining_sources(sources, &[run_id]);
         }
     }

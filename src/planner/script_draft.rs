@@ -42,7 +42,7 @@ impl Planner {
             ));
         }
         let mut workflow = heading(&text)?;
-        self.add_ancestors(sources);
+        self.add_ancestors(sources, args);
         let earlier = sources.0.first();
         let before = earlier.map(|run| &*run.graph.plan);
         // A script that declares no inputs takes any, and each keeps its type.

@@ -111,6 +111,14 @@ pub fn limit_self(memory_bytes: u64, time: std::time::Duration) {
     let _ = (memory_bytes, time);
 }
 
+/// A temporary file with the permissions that any new file would have, since it is to be kept.
+pub fn new_shared_file(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    builder.prefix(".atlas-export-").tempfile_in(folder)
+}
+
 pub fn symlink(target: &str, link: &Path) -> io::Result<()> {
     #[cfg(unix)]
     return std::os::unix::fs::symlink(target, link);

@@ -1,16 +1,16 @@
-//! QuickJS, in a process of its own: whatever a script does to it, the server carries on.
+//! The process that runs a script, a stretch at a time.
 
-use std::io::{self, BufRead, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::io::{self, BufRead};
 use std::time::Duration;
 
 use atlas_core::text::MIB;
-use rquickjs::context::{EvalOptions, intrinsic};
-use rquickjs::{Context, Ctx, Function, Object, Runtime};
+use rquickjs::context::EvalOptions;
+use rquickjs::{Context, Ctx, Function, Object};
 use serde_json::json;
 
 use super::protocol::{End, Traced};
 use super::source::FILE_NAME;
+use crate::javascript::sandbox::{self, Deadline, Language, cpu_time, say};
 use crate::platform;
 
 /// The hidden command.
@@ -19,61 +19,14 @@ pub const MEMORY_BYTES_MAX: usize = 256 * MIB;
 /// Between one result and the next wait. Both limits are in CPU time, so a busy or suspended machine fails no script.
 pub const STRETCH_MAX: Duration = Duration::from_secs(3);
 pub const TIME_MAX: Duration = Duration::from_secs(60);
-/// For a built-in function that never looks at the deadline.
-const GRACE: Duration = Duration::from_secs(1);
-const STACK_BYTES_MAX: usize = 2 * MIB;
 
 /// The prelude's function that is told of rejected promises.
 const TRACKER: &str = "$$rejected";
 
-/// No `Date`, `performance` or `WeakRef`: each would let two runs of a script differ.
-type Language = (
-    intrinsic::Eval,
-    intrinsic::RegExpCompiler,
-    intrinsic::RegExp,
-    intrinsic::Json,
-    intrinsic::Proxy,
-    intrinsic::MapSet,
-    intrinsic::TypedArrays,
-    intrinsic::Promise,
-);
-
-/// A reading of `cpu_time`. It is set while the script is running.
-#[derive(Clone, Default)]
-struct Deadline(Arc<Mutex<Option<Duration>>>);
-
-fn cpu_time() -> Duration {
-    cpu_time::ProcessTime::now().as_duration()
-}
-
-impl Deadline {
-    fn set(&self, to: Option<Duration>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = to;
-    }
-
-    fn is_past_by(&self, margin: Duration) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| cpu_time() > at + margin)
-    }
-}
-
 /// Reads the function's text, then answers each line until its input ends.
 pub fn interpret() -> io::Result<()> {
     platform::limit_self(16 * MEMORY_BYTES_MAX as u64, 2 * TIME_MAX);
-    let deadline = Deadline::default();
-    let own = deadline.clone();
-    let (sender, ended) = std::sync::mpsc::channel();
-    std::thread::Builder::new().stack_size(8 * STACK_BYTES_MAX).spawn(move || sender.send(serve(&own)))?;
-    loop {
-        match ended.recv_timeout(GRACE / 4) {
-            Err(std::sync::mpsc::RecvTimeoutError::Timeout) if !deadline.is_past_by(GRACE) => {}
-            Err(std::sync::mpsc::RecvTimeoutError::Timeout) => return say(&ending(End::OutOfTime, String::new())),
-            ended => return ended.map_err(io::Error::other)?,
-        }
-    }
-}
-
-fn say(line: &str) -> io::Result<()> {
-    writeln!(io::stdout().lock(), "{line}")
+    sandbox::watch(serve, &ending(End::OutOfTime, String::new()))
 }
 
 fn ending(what: End, stack: String) -> String {
@@ -81,11 +34,7 @@ fn ending(what: End, stack: String) -> String {
 }
 
 fn serve(deadline: &Deadline) -> io::Result<()> {
-    let runtime = Runtime::new().map_err(io::Error::other)?;
-    runtime.set_memory_limit(MEMORY_BYTES_MAX);
-    runtime.set_max_stack_size(STACK_BYTES_MAX);
-    let watched = deadline.clone();
-    runtime.set_interrupt_handler(Some(Box::new(move || watched.is_past_by(Duration::ZERO))));
+    let runtime = sandbox::runtime(MEMORY_BYTES_MAX, deadline)?;
     runtime.set_host_promise_rejection_tracker(Some(Box::new(|ctx, promise, reason, is_handled| {
         // Out of memory or time, there is a worse fault to report.
         let _ = ctx

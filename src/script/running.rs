@@ -202,10 +202,11 @@ impl RunningScript {
             }
         };
         if call.call > CALLS_MAX {
-            return Err(ScriptFault::new(
-                FailedCode::TooManyCalls,
-                format!("the script asks for more than {CALLS_MAX} calls"),
-            ));
+            let mut fault =
+                ScriptFault::new(FailedCode::TooManyCalls, format!("the script asks for more than {CALLS_MAX} calls"));
+            // Real answers might end a loop sooner, but finding out would cost a thousand calls.
+            fault.is_certain = true;
+            return Err(fault);
         }
         if let Some(slip) = ["[object Object]", "[object Promise]"].into_iter().find(|slip| call.prompt.contains(slip))
         {

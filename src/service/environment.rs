@@ -43,6 +43,7 @@ impl Environment for LocalEnvironment {
             toolbox: Arc::new(RunTools::new(folder.clone(), planner.knowledge.clone(), self.teams.clone())),
             workshop: host.map(|host| Arc::new(Workshop { host, folder: folder.clone(), store })),
             watcher,
+            evaluation: Default::default(),
         };
         Ok(Equipment {
             executor: Arc::new(executor),

@@ -12,13 +12,17 @@ pub use apply::{Applied, ApplyArgs};
 pub use runs::{ResumeArgs, RunArgs, RunResult, Starting};
 pub use waiting::{GetArgs, OnProgress, Until};
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+
+use atlas_core::text::non_blank;
 
 use self::environment::LocalEnvironment;
 use crate::config::Home;
-use crate::engine::Engine;
+use crate::engine::{Engine, run_folder};
+use crate::error::Result;
 use crate::exec::Lanes;
+use crate::export::{Caller, Destination, ExportArgs, Exported, export};
 use crate::knowledge::KnowledgeBase;
 use crate::planner::Planner;
 use crate::store::{RealSystem, Runs};
@@ -56,5 +60,15 @@ impl Service {
 
     pub fn home(&self) -> &Home {
         &self.planner.home
+    }
+
+    pub fn destination(&self, path: &Path, caller: Caller) -> Result<Destination> {
+        Destination::new(self.home(), &self.planner.base_dir, path, caller)
+    }
+
+    pub fn export(&self, args: &ExportArgs, caller: Caller) -> Result<Exported> {
+        let folder = run_folder(&self.engine.runs, &args.run_id)?;
+        let destination = self.destination(&args.path, caller)?;
+        export(&folder, non_blank(&args.node), &destination).map_err(|error| error.in_run(&folder.id))
     }
 }

@@ -35,8 +35,8 @@ pub struct ModelEntry {
     /// Null if unknown.
     pub context_tokens: Option<u32>,
     pub takes_tools: bool,
-    /// Null if unknown.
-    pub sees_images: Option<bool>,
+    /// Whether it can be shown images and scanned pages.
+    pub sees_images: bool,
     /// What its first use will download.
     pub download_bytes: u64,
 }
@@ -77,7 +77,7 @@ pub fn list_models(home: &Home, filter: Option<&str>) -> Result<ModelList> {
             max_output_tokens: binding.as_ref().map(|binding| binding.output_cap(None)),
             context_tokens: binding.as_ref().and_then(|binding| binding.context_tokens),
             takes_tools: binding.as_ref().is_some_and(|binding| binding.takes_tools),
-            sees_images: binding.as_ref().and_then(|binding| binding.abilities.images),
+            sees_images: binding.as_ref().is_some_and(|binding| binding.image_tokens_max().is_some()),
             download_bytes: binding.map_or(0, |binding| download_bytes(&binding.endpoint, &model.model)),
             model,
         }

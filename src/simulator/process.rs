@@ -7,6 +7,7 @@ use std::time::Duration;
 use atlas_core::model::{Binding, ModelRef};
 use atlas_core::problem::Problem;
 use atlas_core::run::{Baseline, RunFailure, RunId, StepId};
+use atlas_core::step::scripts::{ScriptReport, ScriptTask};
 use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessTask, ToolReport, ToolTask};
 use atlas_core::step::{Fingerprints, OfferedTool};
 use atlas_core::workflow::{Node, Plan};
@@ -75,6 +76,7 @@ impl Environment for Process {
             (model.clone(), self.lanes.open(binding, connected, None))
         }));
         let local = LocalExecutor {
+            evaluation: Default::default(),
             lanes: lanes.clone(),
             toolbox: Arc::new(self.link.clone()),
             workshop: None,
@@ -176,6 +178,10 @@ impl Executor for WatchedExecutor {
 
     async fn call_tool(&self, task: &ToolTask) -> ToolReport {
         self.local.call_tool(task).await
+    }
+
+    async fn evaluate(&self, task: ScriptTask) -> std::io::Result<ScriptReport> {
+        self.local.evaluate(task).await
     }
 
     fn runs_processes(&self) -> bool {

@@ -59,7 +59,7 @@ impl Vendor {
             return Served { delay: Duration::from_millis(self.rng.u64(..30)), result: Err(failure) };
         }
         // Up to the most that a tokeniser can make, so that a reservation has no slack to hide in.
-        let input_tokens = request_bytes(request) / self.rng.u64(1..4);
+        let input_tokens = request_bytes(request, &task.binding) / self.rng.u64(1..4);
         let usage = Usage::new(input_tokens, self.rng.u64(1..=request.max_output_tokens.into()));
         let mut delay = Duration::from_millis(self.rng.u64(..400));
         let mut is_billed = true;

@@ -74,14 +74,7 @@ pub fn random_job(rng: &mut Rng, fairness: Fairness) -> Job {
     let Builder { rng, children, .. } = builder;
     let task = format!("Task {}", rng.u32(..)).into_bytes();
     let sha256 = Digest::of(&task);
-    let given = Given {
-        sha256,
-        bytes: task.len() as u64,
-        summary_only: false,
-        imported_from: None,
-        kind: None,
-        is_untrusted: false,
-    };
+    let given = Given { sha256, bytes: task.len() as u64, ..Given::default() };
     // A call reserves about a tenth of a cent.
     let is_tight = fairness == Fairness::Hostile || rng.u32(..4) == 0;
     let cap = if is_tight { NanoUsd(rng.u64(500_000..12_000_000)) } else { AMPLE_CAP };

@@ -254,6 +254,7 @@ impl World {
 
 pub async fn start(process: &Process, plan: &Plan, job: &Job) -> Result<RunId> {
     let run = NewRun {
+        files: Default::default(),
         program: Program::of(plan.clone())?,
         artifacts: job.artifacts.clone(),
         reusable: process.reusable(plan)?,

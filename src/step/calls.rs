@@ -94,7 +94,7 @@ impl ActiveStep {
             _ => return Err(Setback::AskAgain),
         };
         let (task, request) = self.read_request(task).await?;
-        let input_bytes = request_bytes(&request);
+        let input_bytes = request_bytes(&request, &task.binding);
         let most = task.binding.price.map(|price| budget::reservation(&price, input_bytes, request.max_output_tokens));
         let mut start = CallStart::of(&task.binding.model);
         if let Prompt::Conversation(conversation) = &task.prompt {
@@ -144,6 +144,8 @@ impl ActiveStep {
         let store = self.context.journal.artifacts.clone();
         let start = reservation.start.clone();
         let judge = move || judge_call(&spec, &task, &request, &start, &report, &|text| store.put(text));
-        reservation.settle(blocking_if_large(bytes as u64, judge).await?)
+        let end = blocking_if_large(bytes as u64, judge).await?;
+        let has_check = self.step.spec.work.check().is_some();
+        reservation.settle(if has_check { Box::pin(self.checked(end)).await } else { end })
     }
 }

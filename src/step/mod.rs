@@ -11,6 +11,7 @@ mod reuse;
 mod runner;
 mod running;
 mod scope;
+mod scripts;
 mod tools;
 pub use context::{Abort, Binder, Bound, Breakdown, Equipment, RunContext};
 pub use reuse::{Kept, Reusable};

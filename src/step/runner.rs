@@ -63,6 +63,12 @@ impl ActiveStep {
                 Action::Finish(conclusion) => {
                     return Ok(StepEnd::Finished(self.context.conclude(&self.step.id, *conclusion)?.into()));
                 }
+                Action::Evaluate => match Box::pin(self.run_script()).await {
+                    Ok(conclusion) => {
+                        return Ok(StepEnd::Finished(self.context.conclude(&self.step.id, conclusion)?.into()));
+                    }
+                    Err(setback) => Err(setback),
+                },
                 Action::Park(reason) => return Ok(StepEnd::Parked(reason)),
                 Action::Reuse => return Box::pin(self.reuse()).await,
                 Action::Begin => Box::pin(self.begin(std::mem::take(&mut supplied))).await,
@@ -96,7 +102,7 @@ impl ActiveStep {
                 self.context.news.notify_one();
             }
             Action::Wait(until) => Box::pin(self.nap_until(until)).await?,
-            Action::Begin | Action::Reuse | Action::Park(_) | Action::Finish(_) => {}
+            Action::Begin | Action::Evaluate | Action::Reuse | Action::Park(_) | Action::Finish(_) => {}
         }
         Ok(None)
     }
@@ -210,6 +216,7 @@ fn record_start(
         system: spec.work.system().map(|text| store.put(text)).transpose()?,
         projection: whole,
         parts,
+        images: projection.images.into(),
         inputs: projection.inputs,
         tools: spec.work.tools().map(|_| store.put(json!(tools).to_string())).transpose()?,
         reach: context.journal.with_state(|run| reach(spec, id, supplied, run, &context.equipment.fingerprints)),

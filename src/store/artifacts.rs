@@ -7,6 +7,8 @@ use atlas_core::digest::Digest;
 use atlas_core::run::{StepStart, StoredText};
 use atlas_core::step::{ReadArtifacts, lossy_text};
 use atlas_core::text::{self, MIB};
+use atlas_provider_sdk::Image;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 
 use super::ledger::Ledger;
@@ -119,6 +121,13 @@ impl ReadArtifacts for Artifacts {
 
     fn joined_text(&self, stored: &StoredText) -> Stored<String> {
         self.read_joined(stored).map(lossy_text)
+    }
+
+    /// Only these two kinds are ever stored.
+    fn image(&self, digest: Digest) -> Stored<Image> {
+        let bytes = self.read(digest)?;
+        let media_type = if bytes.starts_with(b"\x89PNG") { "image/png" } else { "image/jpeg" };
+        Ok(Image::new(media_type, BASE64_STANDARD.encode(bytes)))
     }
 
     fn json<T: DeserializeOwned>(&self, digest: Digest) -> Stored<T> {

@@ -3,6 +3,7 @@
 //! `append` folds an event into the state and queues its line; `commit` makes all that is queued
 //! durable. Steps that commit together share one sync.
 
+use std::borrow::Cow;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -76,7 +77,7 @@ impl Journal {
     pub fn create<'a>(
         folder: RunFolder,
         header: Header,
-        artifacts: impl Iterator<Item = &'a [u8]>,
+        artifacts: impl Iterator<Item = Stored<Cow<'a, [u8]>>>,
         first_event: Option<Event>,
     ) -> Stored<Self> {
         let system = &folder.system;
@@ -88,8 +89,9 @@ impl Journal {
         }
         let mut digests = Vec::new();
         for bytes in artifacts {
-            let digest = Digest::of(bytes);
-            folder.artifacts().write(digest, bytes)?;
+            let bytes = bytes?;
+            let digest = Digest::of(&bytes);
+            folder.artifacts().write(digest, &bytes)?;
             digests.push(digest);
         }
         let ledger = folder.ledger();

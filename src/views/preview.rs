@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use atlas_core::digest::Digest;
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
-use atlas_core::problem::Problem;
-use atlas_core::run::StepId;
+use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::run::{FailedCode, StepId};
 use atlas_core::step::StepSpec;
 use atlas_core::text::{self, non_blank};
 use atlas_core::workflow::{
@@ -195,6 +195,11 @@ impl Views {
         let is_bound =
             !plan.has(|node| node.is_unbound() || !node.chain().all(|model| plan.models.contains_key(model)));
         let mut blockers = prepared.blockers.clone();
+        if let Some((step, failure)) = forecast.failure.as_ref().filter(|_| blockers.is_empty()) {
+            let code = if failure.code == FailedCode::TooManyItems { Code::TooManyItems } else { Code::InvalidInput };
+            let message = format!("{step} is certain to fail with {}: {}", failure.code, failure.reason);
+            blockers.push(Problem::error(code, Path::default(), message, failure.repair() + "."));
+        }
         blockers.extend(check_execution(args, plan).err().filter(|_| is_bound).map(|problem| *problem));
         let attachment_details = attachments(prepared, graph);
         let task = plan.given.get(TASK).and_then(|task| prepared.artifacts.get(&task.sha256));
@@ -352,23 +357,25 @@ fn attachments(prepared: &Prepared, graph: &Graph) -> Vec<AttachmentPreview> {
         let whence = prepared.whence.get(name);
         AttachmentPreview {
             name: name.clone(),
-            path: whence.map(|whence| whence.path.display().to_string()),
+            path: whence.map(|whence| whence.source.path.display().to_string()),
             bytes: given.bytes,
             sha256: given.sha256,
             summary_only: given.summary_only,
             sent_to: models
                 .map(|binding| format!("{} ({})", binding.model.provider, binding.endpoint.destination()))
                 .collect(),
-            folder: whence.and_then(|whence| whence.folder.as_ref()).map(|listed| FolderPreview {
-                file_count: listed.files.len(),
-                files: listed.files.iter().take(FILES_LISTED_MAX).cloned().collect(),
-                skipped_count: listed.skipped.len(),
-                skipped: listed
-                    .skipped
-                    .iter()
-                    .take(FILES_LISTED_MAX)
-                    .map(|(path, why)| format!("{path}: {why}"))
-                    .collect(),
+            folder: whence.and_then(|whence| whence.folder.as_ref()).map(|folder| &folder.listed).map(|listed| {
+                FolderPreview {
+                    file_count: listed.files.len(),
+                    files: listed.files.iter().take(FILES_LISTED_MAX).cloned().collect(),
+                    skipped_count: listed.skipped.len(),
+                    skipped: listed
+                        .skipped
+                        .iter()
+                        .take(FILES_LISTED_MAX)
+                        .map(|(path, why)| format!("{path}: {why}"))
+                        .collect(),
+                }
             }),
         }
     });

@@ -4,7 +4,7 @@ use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
 use atlas_core::run::{Ending, RunState, StepId, StepStart, StepState};
 use atlas_core::text::{self, non_blank, quote};
-use atlas_core::workflow::{Plan, Product};
+use atlas_core::workflow::{Given, Plan, Product};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -133,7 +133,7 @@ fn in_parts(state: &RunState, projection: Digest) -> Option<&StepStart> {
 
 /// Every artifact that the ledger or the plan names.
 pub(super) fn all_digests<'a>(state: &'a RunState, plan: &'a Plan) -> impl Iterator<Item = Digest> {
-    let given = plan.given.values().map(|given| given.sha256);
+    let given = plan.given.values().flat_map(Given::artifacts);
     [state.header.plan, plan.origin.source]
         .into_iter()
         .chain(given)

@@ -20,7 +20,7 @@ pub use dependencies::move_in;
 pub use error::WorkspaceError;
 pub use fingerprint::{folder_fingerprint, history_fingerprint};
 pub use patch::{PATCH_BYTES_MAX, patch};
-pub use reading::{Listed, list_folder, read_file};
+pub use reading::{Listed, MISNAMED, list_folder, read_file};
 pub use scan::Rules;
 pub use snapshots::{SnapshotStore, baseline, baseline_now, has_changed};
 pub use tree::Tree;

@@ -11,6 +11,8 @@ use super::scan::Rules;
 use crate::config::Home;
 use crate::platform::SYSTEM_FOLDERS;
 
+pub const MISNAMED: &str = "its name is not UTF-8";
+
 pub struct Listed {
     pub files: Vec<String>,
     /// Each path, and why.
@@ -49,12 +51,15 @@ pub fn list_folder(home: &Home, path: &Path, glob: Option<&str>) -> io::Result<L
         })
         .transpose()
         .map_err(io::Error::other)?;
-    let listing = Rules::new(&root, home.private_paths()).list_original().map_err(|fault| match fault {
+    let mut rules = Rules::new(&root, home.private_paths());
+    rules.is_for_copy = false;
+    let listing = rules.list_original().map_err(|fault| match fault {
         WorkspaceError::Refused(failure) => io::Error::other(failure.reason),
         WorkspaceError::Store(error) => io::Error::other(error),
     })?;
-    let mut listed =
-        Listed { files: Vec::new(), skipped: listing.ignored.into_iter().map(|path| (path, "ignored")).collect() };
+    let misnamed = listing.misnamed.into_iter().map(|path| (path, MISNAMED));
+    let ignored = listing.ignored.into_iter().map(|path| (path, "ignored"));
+    let mut listed = Listed { files: Vec::new(), skipped: misnamed.chain(ignored).collect() };
     for name in listing.files {
         if glob.as_ref().is_some_and(|glob| !glob.is_match(&name)) {
             listed.skipped.push((name, "does not match the glob"));
@@ -62,6 +67,8 @@ pub fn list_folder(home: &Home, path: &Path, glob: Option<&str>) -> io::Result<L
             listed.skipped.push((name, "hidden"));
         } else if root.join(&name).is_symlink() {
             listed.skipped.push((name, "a symlink"));
+        } else if name.rsplit('/').next().is_some_and(|name| name.starts_with("~$")) {
+            listed.skipped.push((name, "Office's lock on an open file"));
         } else {
             listed.files.push(name);
         }

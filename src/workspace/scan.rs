@@ -36,6 +36,8 @@ pub struct Rules {
     /// Weakest first.
     outer: Vec<Gitignore>,
     private: Vec<PathBuf>,
+    /// A copy must be whole and of a modest size. Files that are only read one by one need be neither.
+    pub(super) is_for_copy: bool,
 }
 
 #[derive(Default)]
@@ -46,6 +48,8 @@ pub struct Listing {
     pub ignored: Vec<String>,
     pub dependencies: Vec<String>,
     pub empty_folders: Vec<String>,
+    /// Names that are not UTF-8, as near as they can be spelled. Only a folder that is not copied may have any.
+    pub misnamed: Vec<String>,
 }
 
 /// The `.gitignore` files from a folder up to the top.
@@ -89,7 +93,7 @@ impl Rules {
                 outer.extend(inherited);
             }
         }
-        Self { original: original.to_owned(), outer, private }
+        Self { original: original.to_owned(), outer, private, is_for_copy: true }
     }
 
     pub fn original(&self) -> &Path {
@@ -145,6 +149,8 @@ impl Rules {
                     let is_dependency = is_named_dependency || holds("pyvenv.cfg");
                     listing.dependencies.extend(is_dependency.then(|| path.clone()));
                     listing.ignored.push(path);
+                } else if name.to_str().is_none() && !self.is_for_copy {
+                    listing.misnamed.push(path);
                 } else if name.to_str().is_none() {
                     return refuse(
                         FailedCode::WorkspaceFailed,
@@ -157,7 +163,7 @@ impl Rules {
                     bytes += entry.metadata().map_or(0, |metadata| metadata.len());
                     listing.files.push(path);
                 }
-                if listing.files.len() > FILES_MAX || bytes > BYTES_MAX {
+                if listing.files.len() > FILES_MAX || (bytes > BYTES_MAX && self.is_for_copy) {
                     let reason = format!(
                         "{} holds more than {FILES_MAX} files or 2 GiB; ignore what is not source in .gitignore",
                         self.original.display()

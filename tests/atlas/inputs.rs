@@ -25,11 +25,11 @@ fn a_text_attachment_reaches_the_model_whole_however_it_was_saved() {
 }
 
 #[test]
-fn binary_and_summary_only_attachments_are_a_line_and_the_dry_run_says_who_gets_what() {
+fn summary_only_attachments_are_a_line_and_the_dry_run_says_who_gets_what() {
     let bench = Bench::echo();
     let binary = bench.write("photo.png", b"\x89PNG\0secret");
     let attachments = json!([
-        {"name": "photo", "path": binary},
+        {"name": "photo", "path": binary, "summary_only": true},
         {"name": "brief", "text": "secret", "summary_only": true},
         {"name": "notes", "text": "public"},
         {"name": "stray", "text": "secret"},
@@ -41,7 +41,6 @@ fn binary_and_summary_only_attachments_are_a_line_and_the_dry_run_says_who_gets_
     assert_eq!(preview["attachments"], json!(["brief", "notes", "photo", "stray"]));
     assert_eq!(pluck(&preview["attachment_details"], "sent_to"), json!([[], vendors, [], []]));
     let run = mcp.ok("run_workflow", arguments);
-    assert_has(&run["warnings"], "`photo` is not UTF-8 text");
     assert_has(&run["warnings"], "No node consumes `stray`");
     let prompt = &bench.vendor.prompts("a")[0];
     assert!(prompt.contains("public") && prompt.contains("11 bytes") && !prompt.contains("secret"), "{prompt}");

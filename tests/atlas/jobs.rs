@@ -119,3 +119,49 @@ edges:
     );
     assert!(run["totals"]["cost_usd"].as_f64() <= quoted["quote"]["worst_case_usd"].as_f64());
 }
+
+#[test]
+fn a_folder_of_documents_and_a_photo_becomes_a_spreadsheet_with_a_total() {
+    let bench = Bench::new(|seen| {
+        let (total, printed) = match seen.input("item") {
+            item if item.contains("Rigging") && !seen.prompt.contains("does not occur") => (550.0, "550"),
+            item if item.contains("Rigging") => (555.0, "555"),
+            item if item.contains("Fenders") => (640.0, "640"),
+            _ => (0.1, "0.10"),
+        };
+        Reply::text(json!({"issuer": "Yard", "date": null, "currency": "EUR", "total": total, "printed": printed}))
+    });
+    crate::images::give_sight(&bench);
+    ["invoice.pdf", "minutes.docx"].iter().for_each(|name| drop(bench.write(&format!("in/{name}"), document(name))));
+    bench.write("in/photo.jpg", crate::images::picture(60, 40, image::ImageFormat::Jpeg));
+    let attachments = json!([{"name": "docs", "path": bench.path("in")}]);
+    let mut mcp = bench.mcp();
+    let arguments = json!({"workflow_id": "extract-fields", "task": "t", "model": "A:eye", "attachments": attachments});
+    let run = mcp.ok("run_workflow", arguments);
+    mcp.ok("export", json!({"run_id": id(&run), "path": bench.path("out.xlsx")}));
+    let rows = crate::export::sheet(&bench, "out.xlsx");
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| format!("{}: {}", row[0], row[4]))),
+        ["path: total", "invoice.pdf: 555", "minutes.docx: 640", "photo.jpg: 0.1", "Total of 3 of 3: 1195.1"]
+    );
+}
+
+#[test]
+fn two_thousand_rows_come_back_with_new_columns() {
+    let bench = Bench::new(|seen| {
+        Reply::text(json!({"label": if seen.input("item").contains("late") { "late" } else { "fine" }, "reason": "r"}))
+    });
+    let state = |number: usize| if number.is_multiple_of(7) { "late" } else { "fine" };
+    let table = String::from_iter((0..2000).map(|number| format!("{number:05},it is {}\n", state(number))));
+    let attachments = json!([{"name": "rows", "path": bench.write("in.csv", format!("id,note\n{table}"))}]);
+    let inputs = json!({"labels": ["late", "fine"]});
+    let mut mcp = bench.mcp();
+    let mut run = mcp
+        .ok("run_workflow", json!({"workflow_id": "label-table", "task": "t", "inputs": inputs, "attachments": attachments}));
+    while run["status"] == "running" {
+        run = mcp.wait(&run);
+    }
+    mcp.ok("export", json!({"run_id": id(&run), "path": bench.path("out.csv")}));
+    let labelled = String::from_iter((0..2000).map(|number| format!("{number:05},it is {0},{0},r,\n", state(number))));
+    assert_eq!(bench.read("out.csv"), format!("id,note,label,reason,error\n{labelled}"));
+}

@@ -7,16 +7,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::support::*;
 
-fn document(name: &str) -> Vec<u8> {
-    std::fs::read(project_file("tests/documents").join(name)).unwrap()
-}
-
-fn stored(bench: &Bench, source: &str) -> String {
-    let added = bench.cli_json(&["kb", "add", source]);
-    assert!(added["error"].is_null(), "{added}");
-    bench.cli(&["kb", "cat", text(&added["source_id"])]).stdout
-}
-
 #[test]
 fn each_kind_of_file_gives_its_text() {
     let bench = Bench::echo();
@@ -27,15 +17,15 @@ fn each_kind_of_file_gives_its_text() {
         ("handbook.pdf", ["east pontoon", "# Page 2"]),
     ] {
         bench.write(&name.to_uppercase(), document(name));
-        let text = stored(&bench, &name.to_uppercase());
+        let text = bench.stored_in_knowledge_base(&name.to_uppercase());
         words.iter().for_each(|words| assert_has(&text, words));
     }
     bench.write("page.html", "<style>p{color:red}</style><script>hidden()</script><h1>Tides</h1><p>Ebb &amp; flow</p>");
-    assert_eq!(stored(&bench, "page.html").trim(), "# Tides\n\nEbb & flow");
+    assert_eq!(bench.stored_in_knowledge_base("page.html").trim(), "# Tides\n\nEbb & flow");
     bench.write("sheet.csv", b"\xff\xfea\0,\0b\0");
-    assert_eq!(stored(&bench, "sheet.csv"), "a,b");
+    assert_eq!(bench.stored_in_knowledge_base("sheet.csv"), "a,b");
     bench.write("code.rs", "fn moorBoat() {}\n");
-    assert_eq!(stored(&bench, "code.rs"), "fn moorBoat() {}\n");
+    assert_eq!(bench.stored_in_knowledge_base("code.rs"), "fn moorBoat() {}\n");
     assert_has(bench.cli(&["kb", "search", "moor"]).stdout, "code.rs");
 }
 
@@ -50,7 +40,7 @@ fn emphasis_does_not_split_a_word_and_a_line_break_parts_two() {
     edited.raw_copy_file(minutes.by_name("[Content_Types].xml").unwrap()).unwrap();
     let bench = Bench::echo();
     bench.write("styled.docx", edited.finish().unwrap().into_inner());
-    assert_eq!(stored(&bench, "styled.docx").split_whitespace().collect::<Vec<_>>(), ["breakwater", "slipway"]);
+    assert_eq!(bench.stored_in_knowledge_base("styled.docx").split_whitespace().collect::<Vec<_>>(), ["breakwater", "slipway"]);
 }
 
 #[test]
@@ -68,7 +58,7 @@ fn a_file_that_cannot_be_read_is_refused_by_cause_and_leaves_nothing() {
         ("cut.docx", half("minutes.docx"), "damaged"),
         ("locked.docx", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1".to_vec(), "password"),
         ("bomb.docx", bomb.finish().unwrap().into_inner(), "zip bomb"),
-        ("photo.png", b"\x89PNG\0\0".to_vec(), "neither UTF-8 text nor"),
+        ("photo.png", b"\x89PNG\0\0".to_vec(), "an image"),
         ("blank.html", b"<script>only()</script>".to_vec(), "no text"),
         ("empty.md", Vec::new(), "empty"),
     ] {
@@ -114,5 +104,38 @@ fn a_url_is_fetched_only_from_hosts_that_the_owner_allows_and_only_so_far() {
         assert_eq!((code(&format!("/to/{target}")), other_requests.load(SeqCst)), (json!("not_allowed"), 0));
     }
     assert_eq!(code("/endless"), "too_large");
-    assert_eq!(stored(&bench, &format!("http://{allowed}/to/{allowed}")).trim(), "潮汐 table");
+    assert_eq!(bench.stored_in_knowledge_base(&format!("http://{allowed}/to/{allowed}")).trim(), "潮汐 table");
+}
+
+#[test]
+fn a_knowledge_base_follows_its_folder_and_keeps_each_files_id() {
+    let bench = Bench::echo();
+    bench.write("notes/fees.md", "The mooring fee is forty.");
+    bench.write("notes/old.md", "The mooring crane is gone.");
+    bench.write("other/kept.md", "A mooring elsewhere.");
+    ["notes", "other"].iter().for_each(|folder| drop(bench.cli(&["kb", "add", folder])));
+    let hits = |words| bench.cli_json(&["kb", "search", words])["hits"].take();
+    let source_id = hits("forty")[0]["source_id"].clone();
+
+    bench.write("notes/fees.md", "The mooring fee is fifty.");
+    ["notes/old.md", "other/kept.md"].iter().for_each(|file| std::fs::remove_file(bench.path(file)).unwrap());
+    assert_eq!(bench.cli_json(&["kb", "add", "./other/../notes/"])["replaced_count"], 1);
+    assert_eq!((hits("forty"), pluck(&hits("fee"), "source_id")), (json!([]), json!([source_id])));
+    assert!(text(&hits("fifty")[0]["origin"]).ends_with("fees.md") && hits("fifty")[0]["added"].is_string());
+
+    assert_eq!(hits("crane").as_array().unwrap().len(), 1);
+    assert_eq!(bench.cli_json(&["kb", "sync", "notes"])["removed_count"], 1);
+    assert_eq!((hits("crane"), pluck(&hits("elsewhere"), "title")), (json!([]), json!(["kept.md"])));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs bubblewrap"]
+fn a_knowledge_base_can_be_searched_in_a_read_only_home() {
+    let bench = Bench::echo();
+    bench.write("fees.md", "The mooring fee is forty.");
+    bench.cli(&["kb", "add", "fees.md"]);
+    let mut command = bench.program("bwrap");
+    command.args(["--ro-bind", "/", "/", env!("CARGO_BIN_EXE_atlas"), "kb", "search", "mooring", "--json"]);
+    assert_eq!(Finished::from(command.output().unwrap()).json()["hits"][0]["title"], "fees.md");
 }

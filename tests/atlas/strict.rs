@@ -86,12 +86,40 @@ fn every_built_in_model_passes_a_plain_call_a_schema_each_thinking_level_and_a_t
     }
 }
 
+/// Returns every request that was sent.
+fn show_every_model_images(bench: &Bench) -> Vec<Seen> {
+    bench.write("in/a.png", crate::images::picture(30, 20, image::ImageFormat::Png));
+    bench.write("in/b.jpg", crate::images::picture(30, 20, image::ImageFormat::Jpeg));
+    let attachments = json!([{"name": "doc", "path": bench.path("in")}]);
+    let yaml = single(&format!("consumes: [doc], {TOOLS}, max_turns: 3"));
+    let mut mcp = bench.mcp();
+    for model in built_in_models(bench) {
+        match mcp.call("run_workflow", json!({"yaml": yaml, "task": "t", "model": model, "attachments": attachments})) {
+            Ok(run) => assert_eq!((&run["status"], &run["totals"]["calls"]), (&json!("done"), &json!(3)), "{model}"),
+            Err(refusal) => assert_has(refusal, "is not known to take images"),
+        }
+    }
+    bench.vendor.take()
+}
+
+#[test]
+fn images_reach_every_model_that_takes_them_in_each_turn_of_a_tool_loop() {
+    let sent = show_every_model_images(&every_vendor(strictly));
+    for seen in &sent {
+        let body = seen.as_sent().to_string();
+        assert_eq!([body.matches("iVBOR").count(), body.matches("/9j/").count()], [1, 1], "{}", seen.model);
+    }
+    for path in ["openai/v1/responses", "anthropic/v1/messages", "gemini/v1/chat", "deepseek/v1/chat"] {
+        assert!(sent.iter().any(|seen| seen.head.contains(path)), "{path}");
+    }
+}
+
 #[test]
 #[ignore = "needs the vendors' Python SDKs"]
 fn every_kind_of_request_fits_the_types_of_the_official_sdks() {
     let bench = every_vendor(strictly);
     let (_, fallbacks) = fall_back_in_turn();
-    let sent = run_every_model(&bench).into_iter().chain(fallbacks);
+    let sent = run_every_model(&bench).into_iter().chain(fallbacks).chain(show_every_model_images(&bench));
     let lines = sent.map(|seen| format!("{}\n", json!({"path": seen.head.split(' ').nth(1), "body": seen.as_sent()})));
     let mut command = bench.program(required("ATLAS_TEST_PYTHON"));
     command.arg(project_file("tests/peers/sdk_types.py")).arg(bench.write("requests.jsonl", lines.collect::<String>()));

@@ -36,6 +36,7 @@ async def main(mode: str, target: str, model: str) -> None:
         report = {
             "output": run["outputs"]["advice"]["text"],
             "input": (await call("read_artifact", run_id=run["run_id"], name="advice.input"))["text"],
+            "unexported": (await call("export", run_id=run["run_id"], path="advice.sh"))["code"],
             "refusal": (await call("cancel_run", run_id=run["run_id"]))["code"],
             "unapplied": (await call("apply_patch", run_id=run["run_id"]))["code"],
             "script": (await call("run_script", script="export const meta = {name: 'sum'}; return 1 + 1;"))["status"],

@@ -50,6 +50,11 @@ impl Binding {
         asked.unwrap_or(self.max_output_tokens).min(self.abilities.output_tokens_max.unwrap_or(u32::MAX))
     }
 
+    /// What to reserve for each image. `None` if it cannot be shown any.
+    pub fn image_tokens_max(&self) -> Option<u32> {
+        self.abilities.image_tokens_max.filter(|_| self.abilities.images != Some(false))
+    }
+
     pub fn can_serve_agent(&self) -> bool {
         self.endpoint.module.is_agent_cli()
             || (self.endpoint.module.is_http() && self.endpoint.anthropic_base_url.is_some())

@@ -265,6 +265,7 @@ pub enum SkipCode {
     BreakerOpen,
     ThinkingUnsupported,
     NotAnswering,
+    CannotSee,
 }
 
 impl SkipCode {
@@ -272,6 +273,7 @@ impl SkipCode {
         match self {
             Self::BreakerOpen => "passed over: it has failed three times running in the last ten minutes",
             Self::NotAnswering => "passed over: it is down, or at a limit that will not lift soon",
+            Self::CannotSee => "passed over: it cannot be shown images",
             Self::ThinkingUnsupported => "passed over: it cannot be asked for this node's `thinking`",
         }
     }

@@ -30,6 +30,9 @@ pub enum Event {
         step: StepId,
         /// Null for a sub-workflow.
         items: Option<u32>,
+        /// How many there would be, if only a sample is run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        sampled_from: Option<u32>,
     },
     /// On disk before the request is sent.
     CallStarted {

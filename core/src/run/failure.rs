@@ -102,6 +102,8 @@ pub enum FailedCode {
     TooManyCalls,
     Blocked,
     NoDeliverable,
+    CheckFailed,
+    CannotSee,
     /// Every model failed; this is how the last one did.
     #[serde(untagged)]
     Attempt(FailureCode),
@@ -112,9 +114,12 @@ impl FailedCode {
     pub fn is_retryable(self) -> bool {
         match self {
             Self::Attempt(code) => code.is_retryable(),
-            Self::NoChange | Self::BinaryChange | Self::ChangeTooLarge | Self::MaxTurns | Self::PermissionDenied => {
-                true
-            }
+            Self::CheckFailed
+            | Self::NoChange
+            | Self::BinaryChange
+            | Self::ChangeTooLarge
+            | Self::MaxTurns
+            | Self::PermissionDenied => true,
             _ => false,
         }
     }
@@ -153,6 +158,10 @@ impl FailedCode {
             Self::TooManyCalls => "Bound the script's loops, or use a workflow's for_each",
             Self::Blocked => "Act on the script's reason",
             Self::NoDeliverable => "Call report() on every path that succeeds",
+            Self::CheckFailed => "Correct the prompt or the check, or give the node `retry` or a stronger `fallback`",
+            Self::CannotSee => {
+                "Choose a model that sees images, or give this one image_tokens_max in capabilities.json"
+            }
             Self::WorkspaceFailed => "Mend the folder or file that the error names",
             Self::BinaryChange => "Have the agent change only text files, and have .gitignore cover what it builds",
             Self::ChangeTooLarge => "Split the task, and have .gitignore cover what the agent builds",

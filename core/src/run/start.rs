@@ -29,6 +29,9 @@ pub struct StepStart {
     /// If there are any, the projection is not stored whole: it is these artifacts, joined.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Digest>,
+    /// What the projection calls `[image 1]`, and so on.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub images: Box<[Digest]>,
     pub system: Option<Digest>,
     pub inputs: Vec<InputRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

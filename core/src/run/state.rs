@@ -154,8 +154,8 @@ impl RunState {
             Event::StepStarted { step, start } => {
                 self.begin(step, StepState { start: Some(start), ..StepState::new(at) })?
             }
-            Event::GroupStarted { step, items } => {
-                let group = Group { items, began_after: running_time, ..Group::default() };
+            Event::GroupStarted { step, items, sampled_from } => {
+                let group = Group { items, sampled_from, began_after: running_time, ..Group::default() };
                 self.begin(step, StepState { group: Some(group.into()), ..StepState::new(at) })?;
             }
             Event::GateOpened { step, gate } => {

@@ -50,6 +50,7 @@ pub struct ToolUse {
 pub struct Group {
     /// `None` for a sub-workflow.
     pub items: Option<u32>,
+    pub sampled_from: Option<u32>,
     pub succeeded: u32,
     pub failed: u32,
     /// Of every call within it.

@@ -48,7 +48,7 @@ fn try_left<'a>(spec: &StepSpec, binding: &'a Binding, attempts: &[Attempt], is_
             next.correction = None;
         }
         next.is_set_aside = match (attempt, attempt.verdict()) {
-            (Attempt::Skipped { code: SkipCode::ThinkingUnsupported, .. }, _) => return None,
+            (Attempt::Skipped { code: SkipCode::ThinkingUnsupported | SkipCode::CannotSee, .. }, _) => return None,
             (Attempt::Skipped { .. }, _) => true,
             // The next request leaves that setting out, so it is no repeat, and uses up no retry.
             (Attempt::Call(call), _)
@@ -103,6 +103,7 @@ fn correction(code: FailedCode, reason: &str) -> Option<String> {
     let can_be_told = matches!(
         code,
         FailedCode::Attempt(FailureCode::SchemaMismatch | FailureCode::NoRoute)
+            | FailedCode::CheckFailed
             | FailedCode::NoChange
             | FailedCode::BinaryChange
             | FailedCode::ChangeTooLarge

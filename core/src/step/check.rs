@@ -187,7 +187,7 @@ fn conforming_json<'a>(spec: &StepSpec, answer: &'a str) -> Result<(&'a str, Val
         .ok_or_else(|| faults.into_values().max().map_or("the reply holds no JSON".to_owned(), |(_, reason)| reason))
 }
 
-fn route(spec: &StepSpec, value: &Value, notes: &mut Vec<String>) -> Result<Vec<String>, String> {
+pub(super) fn route(spec: &StepSpec, value: &Value, notes: &mut Vec<String>) -> Result<Vec<String>, String> {
     if spec.routes.is_empty() {
         return Ok(Vec::new());
     }

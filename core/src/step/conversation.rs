@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use atlas_provider_sdk::{Message, Reply, Request, Role, Tool, ToolCall};
+use atlas_provider_sdk::{Image, Message, Reply, Request, Role, Tool, ToolCall};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,6 +19,8 @@ use crate::run::{
 const RESULT_BYTES_MAX: usize = 96 * 1024;
 /// What vendors add to explain tools to a model, and round each message.
 const TOOLS_OVERHEAD_BYTES: usize = 1024;
+/// For `[image 100]`, which goes before each of several.
+pub const IMAGE_NAME_BYTES: u64 = 16;
 const LAST_TURN: &str = "\n\nYou can call no more tools. Give your answer now.";
 
 /// A tool as a step's model is offered it.
@@ -66,6 +68,8 @@ pub struct Conversation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ConversationEntry {
     Projection(StoredText),
+    /// They belong to the projection before them.
+    Images(Vec<Digest>),
     /// More from the user.
     Words(String),
     Reply(PastReply),
@@ -90,6 +94,7 @@ pub trait ReadArtifacts {
 
     fn text(&self, digest: Digest) -> Result<String, Self::Error>;
     fn joined_text(&self, stored: &StoredText) -> Result<String, Self::Error>;
+    fn image(&self, digest: Digest) -> Result<Image, Self::Error>;
     fn json<T: DeserializeOwned>(&self, digest: Digest) -> Result<T, Self::Error>;
 }
 
@@ -141,6 +146,7 @@ impl Conversation {
         let was_dropped_unasked = step.outcome.is_some() && step.attempts.is_empty();
         let Some(start) = step.start.as_ref().filter(|_| !was_dropped_unasked) else { return };
         self.entries.push(ConversationEntry::Projection(start.stored_projection()));
+        self.entries.extend((!start.images.is_empty()).then(|| ConversationEntry::Images(start.images.to_vec())));
         for (index, attempt) in step.attempts.iter().enumerate() {
             let Attempt::Call(call) = attempt else { continue };
             self.say(&mail_text(team, &call.start.mail));
@@ -173,6 +179,12 @@ impl Conversation {
             match entry {
                 ConversationEntry::Projection(stored) => {
                     messages.push(Message::new(Role::User, artifacts.joined_text(stored)?))
+                }
+                ConversationEntry::Images(images) => {
+                    if let Some(projection) = messages.last_mut() {
+                        projection.images =
+                            images.iter().map(|image| artifacts.image(*image)).collect::<Result<_, _>>()?;
+                    }
                 }
                 ConversationEntry::Words(words) => match messages.last_mut() {
                     Some(last) if last.role == Role::User => last.text.push_str(words),
@@ -248,9 +260,15 @@ fn mail_text(team: &Team, sequences: &[u32]) -> String {
     text
 }
 
-/// No tokeniser makes more tokens of the request than this.
-pub fn request_bytes(request: &Request) -> u64 {
+/// No tokeniser makes more tokens of the request than this. An image counts for what its vendor may charge, whatever its size.
+pub fn request_bytes(request: &Request, binding: &Binding) -> u64 {
+    let images = || request.messages.iter().flat_map(|message| &message.images);
+    let image_tokens =
+        images().count() as u64 * (u64::from(binding.image_tokens_max().unwrap_or(0)) + IMAGE_NAME_BYTES);
     let is_plain = request.tools.is_empty() && request.messages.len() == 1;
-    let framed = || serde_json::to_vec(request).map_or(usize::MAX, |json| json.len() + TOOLS_OVERHEAD_BYTES);
-    (if is_plain { request.texts().map(str::len).sum() } else { framed() }) as u64
+    let framed = || {
+        let image_bytes: usize = images().map(|image| image.base64.len()).sum();
+        serde_json::to_vec(request).map_or(usize::MAX, |json| json.len() + TOOLS_OVERHEAD_BYTES - image_bytes)
+    };
+    image_tokens.saturating_add((if is_plain { request.texts().map(str::len).sum() } else { framed() }) as u64)
 }

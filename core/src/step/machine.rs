@@ -60,6 +60,8 @@ pub enum Action {
     /// Take the earlier run's result.
     Reuse,
     OpenGate(Gate),
+    /// Run the step's code, and finish as `scripts::conclude` says. That is pure and free, so nothing is recorded first.
+    Evaluate,
     /// Record that a model is passed over.
     Skip {
         model: ModelRef,
@@ -114,7 +116,12 @@ pub fn next(spec: &StepSpec, id: &StepId, run: &RunState, facts: &Facts<'_>) -> 
     let action = Machine { spec, id, run, step, start, facts }.decide();
     // A halted run still records what is already known, but starts nothing.
     match action {
-        Action::Attempt(_) | Action::Tool(_) | Action::BeginTool(_) | Action::Announce(_) | Action::Wait(_)
+        Action::Attempt(_)
+        | Action::Evaluate
+        | Action::Tool(_)
+        | Action::BeginTool(_)
+        | Action::Announce(_)
+        | Action::Wait(_)
             if facts.is_halted =>
         {
             Action::Park(ParkReason::Halted)
@@ -152,6 +159,7 @@ impl<'a> Machine<'a> {
                 self.attempt_process(self.command_task(command, self.step.attempts.len()))
             }
             Work::Command(_) => self.give_up(),
+            Work::Script => Action::Evaluate,
             Work::Llm(_) | Work::Agent(_) | Work::Search(_) => self.ask_a_model(),
             // A gate was dealt with above, and a sub-workflow is a group, whose own steps come here in its place.
             Work::Gate(_) | Work::Workflow(_) => self.give_up(),
@@ -230,7 +238,11 @@ impl<'a> Machine<'a> {
         if !self.spec.can_use(next.binding) {
             return Some(SkipCode::ThinkingUnsupported);
         }
-        if !next.is_first || !later.iter().any(|other| self.spec.can_use(other.binding)) {
+        let sees_enough = |one: &Try<'_>| self.start.images.is_empty() || one.binding.image_tokens_max().is_some();
+        if !sees_enough(next) {
+            return Some(SkipCode::CannotSee);
+        }
+        if !next.is_first || !later.iter().any(|other| self.spec.can_use(other.binding) && sees_enough(other)) {
             return None;
         }
         match prospect {

@@ -10,13 +10,16 @@ mod conclusion;
 mod conversation;
 mod extract;
 mod feedback;
+mod images;
 pub mod judge;
 pub mod machine;
 mod patience;
 mod projection;
 mod reach;
+pub mod scripts;
 mod selection;
 mod spec;
+mod split;
 pub mod task;
 mod tool_calls;
 mod work;
@@ -24,14 +27,17 @@ mod work;
 pub use chain::{CORRECTION_BYTES_MAX, ModelSign, model_sign};
 pub use check::check_report;
 pub use conclusion::{Catch, Conclusion, error_bytes_max};
-pub use conversation::{ConversationEntry, OfferedTool, ReadArtifacts, ToolCalls, request_bytes};
+pub use conversation::{ConversationEntry, IMAGE_NAME_BYTES, OfferedTool, ReadArtifacts, ToolCalls, request_bytes};
 pub use extract::{after_thinking, json_candidates};
+pub use images::{image_marker, image_markers};
 pub use patience::{Patience, Prospect, Wait};
 pub use projection::{
-    ARTIFACT_BYTES_MAX, Content, Input, Projection, Supplied, Unprojectable, fixed_bytes, frame_bytes_max, project,
+    ARTIFACT_BYTES_MAX, Content, IMAGES_MAX, Input, Projection, Supplied, Unprojectable, fixed_bytes, frame_bytes_max,
+    project,
 };
 pub use reach::{Fingerprints, reach, reach_outside, readable_outputs, reuse_keys};
 pub use selection::{HashedText, Selections, lossy_text, select};
 pub use spec::{StepSpec, seconds};
+pub use split::{SEAMS, split};
 pub use tool_calls::{ToolAnswer, ToolRequest};
 pub use work::{AgentWork, SearchWork, Work};

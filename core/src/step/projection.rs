@@ -1,10 +1,12 @@
 //! The exact text that a step is shown: its prompt, its inputs, and the form that its reply must take.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use serde_json::json;
 
+use super::images::take_images;
 use super::selection::{HashedText, Selected, Selections, lossy_text};
 use super::spec::StepSpec;
 use crate::digest::Digest;
@@ -14,6 +16,8 @@ use crate::workflow::Reference;
 
 /// The most that one step is shown or leaves.
 pub const ARTIFACT_BYTES_MAX: usize = 32 * MIB;
+/// Anthropic takes no more in one request.
+pub const IMAGES_MAX: usize = 100;
 const RULE: &str = "=====";
 /// More than the markers and notes around one input can take, not counting its name.
 const FRAME_BYTES_MAX: usize = 384;
@@ -40,11 +44,29 @@ pub struct Input {
     pub change: Option<Change>,
     /// It comes from a search, so a model is warned of it.
     pub is_untrusted: bool,
+    /// Of an attached document: its file's hash and size, for a command.
+    pub original: Option<(Digest, u64)>,
+    /// Of an attached table: its rows, for a `for_each`.
+    pub rows: Option<Digest>,
 }
 
 impl Input {
     pub fn new(reference: Reference, content: Content) -> Self {
-        Self { reference, role: InputRole::Current, optional: false, content, change: None, is_untrusted: false }
+        Self {
+            reference,
+            role: InputRole::Current,
+            optional: false,
+            content,
+            change: None,
+            is_untrusted: false,
+            original: None,
+            rows: None,
+        }
+    }
+
+    /// The same input, with this in place of all that it held.
+    pub fn holding(&self, content: Content) -> Self {
+        Self { content, original: None, rows: None, ..self.clone() }
     }
 }
 
@@ -65,6 +87,7 @@ pub enum Content {
 pub struct Projection {
     pub text: String,
     pub inputs: Vec<InputRecord>,
+    pub images: Vec<Digest>,
     pub key: Digest,
     pub first_release_key: Option<Digest>,
     /// Where each large piece of `text` begins and ends.
@@ -133,7 +156,9 @@ pub fn project<E>(
             format!("the prompt and inputs pass the limit of {} MiB", ARTIFACT_BYTES_MAX / MIB),
         )
     };
-    let mut text = spec.prompt.clone();
+    let mut images = Vec::new();
+    let given_images = if spec.work.uses_model() { &spec.given_images } else { &BTreeSet::new() };
+    let mut text = take_images(&spec.prompt, given_images, &mut images).into_owned();
     let mut seams = Vec::from_iter((text.len() >= PART_BYTES_MIN).then_some(text.len()));
     let mut records = Vec::new();
     let mut keyed = Vec::new();
@@ -145,7 +170,8 @@ pub fn project<E>(
             Ok(HashedText { text: body, .. }) => {
                 let note = [note(input.role, spec.work.uses_model()), if input.is_untrusted { UNTRUSTED } else { "" }]
                     .concat();
-                let start = frame(&mut text, &name, &note, body);
+                let body = take_images(body, given_images, &mut images);
+                let start = frame(&mut text, &name, &note, &body);
                 if body.len() >= PART_BYTES_MIN {
                     seams.extend([start, start + body.len()]);
                 }
@@ -177,6 +203,9 @@ pub fn project<E>(
         }
         (None, None) => {}
     }
+    if let Some(failure) = image_fault(spec, images.len()) {
+        return Err(Unprojectable::Failure(failure));
+    }
     text.push_str(&reply_form(spec));
     if text.len() > ARTIFACT_BYTES_MAX {
         return too_large();
@@ -184,9 +213,24 @@ pub fn project<E>(
     Ok(Projection {
         text,
         inputs: records,
+        images,
         key: spec.key(&keyed),
         first_release_key: spec.first_release_key(&keyed),
         seams,
+    })
+}
+
+fn image_fault(spec: &StepSpec, count: usize) -> Option<RunFailure> {
+    if count > IMAGES_MAX {
+        let reason = format!(
+            "its inputs hold {count} images or scanned pages, and one call takes {IMAGES_MAX}; use for_each.split"
+        );
+        return Some(RunFailure::new(FailedCode::InputTooLarge, reason));
+    }
+    let can_see = !spec.work.is_agent() && spec.chain.iter().any(|binding| binding.image_tokens_max().is_some());
+    let is_blind = count > 0 && spec.is_fully_bound && !can_see;
+    is_blind.then(|| {
+        RunFailure::new(FailedCode::CannotSee, "its inputs hold an image, and none of its models can be shown one")
     })
 }
 
@@ -222,7 +266,7 @@ pub(super) fn frame(text: &mut String, name: &str, note: &str, body: &str) -> us
 }
 
 fn reply_form(spec: &StepSpec) -> String {
-    let Some(schema) = &spec.schema else { return String::new() };
+    let Some(schema) = spec.schema.as_ref().filter(|_| spec.work.uses_model()) else { return String::new() };
     let mut form =
         format!("\n\nReply with one JSON value and nothing else. It must meet this JSON Schema:\n{}", schema.json);
     let values: Vec<String> = spec.route_values().map(|value| json!(value).to_string()).collect();

@@ -36,7 +36,7 @@ pub struct Selections(Mutex<Remembered>);
 
 #[derive(Default)]
 struct Remembered {
-    parts: HashMap<(Digest, String), Selected>,
+    parts: HashMap<(Digest, String, bool), Selected>,
     bytes: usize,
 }
 
@@ -48,14 +48,38 @@ impl Selections {
         pointer: &str,
         read: impl FnOnce() -> Result<Cow<'a, str>, E>,
     ) -> Result<Selected, E> {
+        self.pick(whole, pointer, false, read)
+    }
+
+    /// As `select`, but a string keeps its quotes, so that "12" can be told from 12.
+    pub fn select_json<'a, E>(
+        &self,
+        whole: Digest,
+        pointer: &str,
+        read: impl FnOnce() -> Result<Cow<'a, str>, E>,
+    ) -> Result<Selected, E> {
+        self.pick(whole, pointer, true, read)
+    }
+
+    fn pick<'a, E>(
+        &self,
+        whole: Digest,
+        pointer: &str,
+        keeps_quotes: bool,
+        read: impl FnOnce() -> Result<Cow<'a, str>, E>,
+    ) -> Result<Selected, E> {
         let remembered = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (whole, pointer.to_owned());
+        let key = (whole, pointer.to_owned(), keeps_quotes);
         if let Some(known) = remembered().parts.get(&key) {
             return Ok(known.clone());
         }
         let text = read()?;
         let is_large = text.len() >= REMEMBERED_FROM_BYTES;
-        let selected = select(text, Some(pointer)).map(HashedText::new);
+        let selected = if keeps_quotes {
+            part_at(&text, pointer).map(|part| HashedText::new(part.get()))
+        } else {
+            select(text, Some(pointer)).map(HashedText::new)
+        };
         if is_large {
             let mut remembered = remembered();
             if remembered.bytes > REMEMBERED_BYTES_MAX {
@@ -76,7 +100,12 @@ pub fn lossy_text(bytes: Vec<u8>) -> String {
 /// The part of a JSON text that a pointer names, spelled as it was; a string loses its quotes.
 pub fn select<'a>(text: Cow<'a, str>, pointer: Option<&str>) -> Result<Cow<'a, str>, String> {
     let Some(pointer) = pointer else { return Ok(text) };
-    let mut part: &RawValue = serde_json::from_str(&text).map_err(|_| "the artifact is not JSON".to_owned())?;
+    let part = part_at(&text, pointer)?;
+    Ok(serde_json::from_str::<String>(part.get()).unwrap_or_else(|_| part.get().to_owned()).into())
+}
+
+fn part_at<'a>(text: &'a str, pointer: &str) -> Result<&'a RawValue, String> {
+    let mut part: &RawValue = serde_json::from_str(text).map_err(|_| "the artifact is not JSON".to_owned())?;
     for token in pointer.split('/').skip(1).map(|token| token.replace("~1", "/").replace("~0", "~")) {
         let member = || serde_json::from_str::<BTreeMap<String, &RawValue>>(part.get()).ok()?.remove(&token);
         // A pointer has one spelling of each index: not `01`, nor `+1`.
@@ -84,7 +113,7 @@ pub fn select<'a>(text: Cow<'a, str>, pointer: Option<&str>) -> Result<Cow<'a, s
         let item = || serde_json::from_str::<Vec<&RawValue>>(part.get()).ok()?.get(index?).copied();
         part = member().or_else(item).ok_or_else(|| format!("the artifact has nothing at {pointer}"))?;
     }
-    Ok(serde_json::from_str::<String>(part.get()).unwrap_or_else(|_| part.get().to_owned()).into())
+    Ok(part)
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! What a step is asked to do, and the key by which its result can be reused.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::work::{LlmWork, Work};
+use super::work::{Check, LlmWork, Work};
 use crate::digest::Digest;
 use crate::model::{Binding, Wishes};
 use crate::run::{Decision, FailedCode};
@@ -25,7 +26,7 @@ pub struct StepSpec {
     /// Such as `inner`.
     pub id: String,
     pub work: Work,
-    /// What its projection opens with: a prompt, a question, or a command's arguments.
+    /// What its projection opens with: a prompt, a question, a command's arguments, or a script's code.
     pub prompt: String,
     pub for_each: Option<ForEach>,
     /// Whether each item is also shown the whole list that it comes from.
@@ -41,6 +42,10 @@ pub struct StepSpec {
     pub route_field: String,
     /// The distinct triggers that the reply decides, each with the author's spelling.
     pub routes: Vec<(Trigger, String)>,
+    /// The images that the run was given.
+    pub given_images: BTreeSet<Digest>,
+    /// The attachments of which only the size and hash may be shown.
+    pub summarised: BTreeSet<Digest>,
     /// What decides the answer besides the inputs, in parts that a dry run can name.
     pub key_parts: Vec<(&'static str, Value)>,
     /// What the first release had in their place, if that differs.
@@ -83,7 +88,13 @@ impl StepSpec {
             name: name_within(parent, &node.id),
             id: node.id.clone(),
             work: Work::lower(plan, node, !parent.is_empty()),
-            prompt: if node.run.is_empty() { node.prompt.clone() } else { json!(node.run).to_string() },
+            prompt: match &node.code {
+                Some(code) => code.clone(),
+                None if node.run.is_empty() => node.prompt.clone(),
+                None => json!(node.run).to_string(),
+            },
+            given_images: plan.given.values().flat_map(|given| given.images.iter().copied()).collect(),
+            summarised: plan.given.values().filter(|given| given.summary_only).map(|given| given.sha256).collect(),
             for_each: node.for_each.clone(),
             shows_list: node.for_each.as_ref().is_some_and(|each| is_asked_for(&each.over)),
             on_error: node.on_error,
@@ -91,7 +102,12 @@ impl StepSpec {
             is_fully_bound: node.model.is_some() && chain.len() == node.chain().count(),
             retry: node.retry,
             max_output_tokens: node.max_output_tokens,
-            schema: node.output_schema.clone().filter(|_| node.uses_model()).map(OutputSchema::compile).transpose()?,
+            schema: node
+                .output_schema
+                .clone()
+                .filter(|_| node.uses_model() || node.code.is_some())
+                .map(OutputSchema::compile)
+                .transpose()?,
             route_field: node.route_field.clone(),
             key_parts: key_parts(plan, node, &chain, &routes, parent.is_empty()),
             first_release_key_parts: (!parent.is_empty() && node.tools.iter().any(|tool| tool == READ_ARTIFACT))
@@ -106,11 +122,11 @@ impl StepSpec {
         self.for_each.is_some() || matches!(self.work, Work::Search(_) | Work::Workflow(_))
     }
 
-    /// Whether one step of it leaves JSON.
+    /// Whether one step of it leaves JSON. A script may also leave a text, unless it is an item.
     pub fn gives_json(&self) -> bool {
         match self.work {
             Work::Llm(_) | Work::Agent(_) => self.schema.is_some(),
-            Work::Command(_) | Work::Gate(_) | Work::Search(_) | Work::Workflow(_) => true,
+            Work::Command(_) | Work::Gate(_) | Work::Search(_) | Work::Workflow(_) | Work::Script => true,
         }
     }
 
@@ -212,6 +228,12 @@ fn key_parts(
         let powers =
             json!([node.run, node.makes_diff(), node.allow_no_change, node.allow_web, node.allowed_paths, collect]);
         parts.push(("command or tools", powers));
+    }
+    if node.code.is_some() {
+        parts.push(("code", json!(node.code)));
+    }
+    if let Some(Check { code, task }) = Check::lower(plan, node, !reads_runs_givens) {
+        parts.push(("check", json!([code, task])));
     }
     if !node.tools.is_empty() {
         let givens = plan.given.iter().filter(|_| reads_runs_givens).map(|(name, given)| json!([name, given.sha256]));

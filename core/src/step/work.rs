@@ -23,6 +23,8 @@ pub enum Work {
     Gate(GateWork),
     Search(SearchWork),
     Workflow(WorkflowWork),
+    /// Its code is the spec's `prompt`.
+    Script,
 }
 
 #[derive(Debug)]
@@ -32,6 +34,22 @@ pub struct LlmWork {
     pub temperature: Option<f64>,
     pub seed: Option<i64>,
     pub tools: Option<ToolLoop>,
+    pub check: Option<Check>,
+}
+
+#[derive(Debug)]
+pub struct Check {
+    pub code: String,
+    /// The run's task, if the code names it. The model need not be shown it.
+    pub task: Option<Digest>,
+}
+
+impl Check {
+    pub(super) fn lower(plan: &Plan, node: &Node, is_nested: bool) -> Option<Self> {
+        let code = node.check.clone()?;
+        let task = plan.given.get(TASK).filter(|_| code.contains(TASK) && !is_nested).map(|task| task.sha256);
+        Some(Self { code, task })
+    }
 }
 
 #[derive(Debug)]
@@ -105,7 +123,9 @@ impl Work {
                 temperature: node.temperature,
                 seed: node.seed,
                 tools: (!node.tools.is_empty()).then(|| ToolLoop::lower(plan, node, is_nested)),
+                check: Check::lower(plan, node, is_nested),
             }),
+            NodeKind::Script => Self::Script,
             NodeKind::CodingAgent | NodeKind::Research => Self::Agent(AgentWork {
                 workdir: node.workdir.clone(),
                 writes: node.makes_diff(),
@@ -147,6 +167,14 @@ impl Work {
 
     pub fn is_agent(&self) -> bool {
         matches!(self, Self::Agent(_))
+    }
+
+    pub fn is_script(&self) -> bool {
+        matches!(self, Self::Script)
+    }
+
+    pub fn check(&self) -> Option<&Check> {
+        if let Self::Llm(llm) = self { llm.check.as_ref() } else { None }
     }
 
     pub fn is_search(&self) -> bool {

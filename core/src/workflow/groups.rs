@@ -10,7 +10,7 @@ use crate::text::quote;
 /// The name under which a `for_each` step is shown its element.
 pub const ITEM: &str = "item";
 pub const QUERIES_MAX: usize = 5;
-const ITEMS_MAX: u32 = 100_000;
+pub const ITEMS_MAX: u32 = 100_000;
 
 pub fn for_each(field: &Field<'_>) -> Option<ForEach> {
     if field.yaml.to_json().is_string() {
@@ -23,14 +23,16 @@ pub fn for_each(field: &Field<'_>) -> Option<ForEach> {
     let mut fields = field.fields()?;
     let over =
         fields.required("over", "Name the input that holds the array.").and_then(|over| over.parsed(REFERENCE_HINT));
+    let has_default_max_items = field.yaml.to_json().get("max_items").is_none();
     let mut number = |key, least, default| {
         fields.optional(key).and_then(|count| count.integer(least..=ITEMS_MAX)).unwrap_or(default)
     };
     let max_items = number("max_items", 1, ITEMS_DEFAULT);
     let max_failures = number("max_failures", 0, 0);
     let batch = number("batch", 1, 1);
+    let split = fields.optional("split").and_then(|chars| chars.integer(100..=10_000_000));
     fields.finish();
-    Some(ForEach { over: over?, max_items, max_failures, batch })
+    Some(ForEach { over: over?, max_items, max_failures, batch, split, has_default_max_items })
 }
 
 pub fn workflow_fields(fields: &mut Fields<'_>, node: &mut Node) {

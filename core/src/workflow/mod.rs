@@ -30,7 +30,7 @@ use std::cell::RefCell;
 use crate::problem::{Code, Path, Problem};
 
 pub use asked::{asked_heading, asked_node};
-pub use groups::{ITEM, QUERIES_MAX};
+pub use groups::{ITEM, ITEMS_MAX, QUERIES_MAX};
 pub use input_files::{input_file_faults, input_file_name};
 pub use inputs::{conform, input_value};
 pub use mermaid::mermaid;
@@ -38,7 +38,8 @@ pub use meta::MetaKind;
 pub use output_schema::OutputSchema;
 pub use overrides::apply_overrides;
 pub use plan::{
-    CLOSING, Cap, CapSource, Collect, CollectRule, Given, GivenKind, Origin, Overrides, Placed, Plan, PlanKind, Reuse,
+    AttachedPath, CLOSING, Cap, CapSource, Collect, CollectRule, Given, GivenKind, Origin, Overrides, Placed, Plan,
+    PlanKind, Reuse,
 };
 pub use read::workflow;
 pub use reference::{Product, Reference, TASK, Target, is_attachment_name, is_id};

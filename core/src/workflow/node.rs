@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fields::{Field, Fields};
 use super::reference::{REFERENCE_HINT, Target, is_id, is_windows_device};
 use super::spec::{END, Import, Node, NodeKind};
-use super::{Reference, groups, output_schema, tools};
+use super::{ITEM, Reference, TASK, groups, output_schema, tools};
 use crate::model::ModelRef;
 use crate::problem::Code;
 use crate::text::{quote, variant_name};
@@ -13,7 +13,7 @@ use crate::text::{quote, variant_name};
 /// Every field that only some types have.
 const TYPED_FIELDS: &str = "prompt system model fallback thinking max_output_tokens temperature seed timeout_s retry on_error \
     approval_mode workdir workdir_from writable allow_no_change max_turns allow_web allowed_paths backend max_results queries \
-    allowed_domains collection run workflow with for_each tools";
+    allowed_domains collection run workflow with for_each tools code check";
 const PATH_CHARS_MAX: usize = 4096;
 /// Any type may spell these out, as the Python Atlas allowed.
 const HARMLESS_VALUES: [(&str, &str); 2] = [("on_error", "stop"), ("approval_mode", "binary")];
@@ -49,6 +49,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
     }
     if node.kind == NodeKind::Llm {
         node.tools = fields.optional("tools").map(|list| tools::read(&list, false)).unwrap_or_default();
+        node.check = fields.optional("check").and_then(|code| code.text());
     }
     tunables(&mut fields, node);
     let references = |items: Vec<Field<'_>>| items.iter().map(|item| item.parsed(REFERENCE_HINT)).collect::<Vec<_>>();
@@ -86,6 +87,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
     match node.kind {
         NodeKind::Workflow => groups::workflow_fields(&mut fields, node),
         NodeKind::Search => groups::search_fields(&mut fields, node),
+        NodeKind::Script => script_fields(&mut fields, node, read.lists_inputs),
         _ => {}
     }
     match node.kind {
@@ -108,7 +110,20 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
 }
 
 fn has_prompt(node: &Node) -> bool {
-    !matches!(node.kind, NodeKind::Command | NodeKind::Workflow)
+    !matches!(node.kind, NodeKind::Command | NodeKind::Workflow | NodeKind::Script)
+}
+
+/// A script that names `task` or `item` is given it. One that does not can then be reused when those change.
+fn script_fields(fields: &mut Fields<'_>, node: &mut Node, lists_inputs: bool) {
+    node.code = fields
+        .required("code", "Give the body of a function, as in `code: return inputs.rows.length`.")
+        .and_then(|code| code.text());
+    if !lists_inputs {
+        node.consumes.clear();
+    }
+    let named = [TASK, ITEM].into_iter().filter(|name| node.code.as_ref().is_some_and(|code| code.contains(name)));
+    let missing = Vec::from_iter(named.map(Reference::given).filter(|reference| !node.consumes.contains(reference)));
+    node.consumes_optional.extend(missing);
 }
 
 fn process_fields(whole: &Field<'_>, fields: &mut Fields<'_>, node: &mut Node) {
@@ -193,7 +208,7 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
     {
         node.prompt = prompt.text().unwrap_or_default();
     }
-    if !matches!(node.kind, NodeKind::Human | NodeKind::Workflow) {
+    if !matches!(node.kind, NodeKind::Human | NodeKind::Workflow | NodeKind::Script) {
         set(&mut node.timeout_s, fields.present("timeout_s"), |field| field.positive());
     }
     // A command that runs on an agent's result cannot be pointed elsewhere: that would change the graph's shape.

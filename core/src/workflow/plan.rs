@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Node, Workflow, name_within};
+use super::{ForEach, Node, Workflow, name_within};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::money::NanoUsd;
@@ -35,6 +35,9 @@ pub struct Plan {
     /// The caller's, or else the workflow's, or else the owner's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patience_s: Option<f64>,
+    /// How many items of each outermost list are run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<u32>,
     pub reuse: Reuse,
     pub origin: Origin,
     /// Present if the plan has an agent, and the owner has files collected.
@@ -69,7 +72,7 @@ pub struct Collect {
 }
 
 /// An artifact that the run starts with.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Given {
     pub sha256: Digest,
     pub bytes: u64,
@@ -81,6 +84,43 @@ pub struct Given {
     /// It was imported from a search.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_untrusted: bool,
+    /// The file that its text was read from, and that file's size. A command is given this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<(Digest, u64)>,
+    /// Of a table: its rows, as a JSON array.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<Digest>,
+    /// The images whose markers are in its text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Digest>,
+    /// Why it has no text, though it was not attached as `summary_only`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
+}
+
+impl Given {
+    pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
+        self.forms().chain(self.images.iter().copied())
+    }
+
+    /// Its text, its file and its rows.
+    pub fn forms(&self) -> impl Iterator<Item = Digest> {
+        [Some(self.sha256), self.original.map(|(digest, _)| digest), self.rows].into_iter().flatten()
+    }
+
+    /// The artifact that a `for_each` takes its items from.
+    pub fn list_for(&self, each: &ForEach) -> Digest {
+        self.rows.filter(|_| each.takes_rows()).unwrap_or(self.sha256)
+    }
+}
+
+/// Where an attachment was read from, and how.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AttachedPath {
+    pub path: PathBuf,
+    pub glob: Option<String>,
+    pub sheet: Option<String>,
+    pub encoding: Option<String>,
 }
 
 /// Absent for the task, an attachment or an import.
@@ -159,6 +199,9 @@ pub struct Origin {
     /// What the relative folders in the text were resolved against, if it names any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_dir: Option<PathBuf>,
+    /// By name, so that a later run can read them again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attached: BTreeMap<String, AttachedPath>,
 }
 
 impl Plan {
@@ -173,6 +216,9 @@ impl Plan {
         });
         if !self.children.is_empty() {
             covered["children"] = self.children.values().map(|child| json!(child.fingerprint())).collect();
+        }
+        if let Some(sample) = self.sample {
+            covered["sample"] = sample.into();
         }
         if !self.kind.is_graph() {
             covered["kind"] = json!([self.kind, self.origin.source]);

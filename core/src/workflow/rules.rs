@@ -43,7 +43,12 @@ pub fn check(draft: &Draft, problems: &mut Vec<Problem>) -> bool {
             rules.check_reference(reference, node_path(index).key("with").key(name));
         }
         if let Some(each) = node.for_each.as_ref().filter(|each| !imported.contains(&each.over.target)) {
-            rules.check_over(&each.over, node_path(index).key("for_each").key("over"));
+            let place = node_path(index).key("for_each").key("over");
+            if each.split.is_some() {
+                rules.check_reference(&each.over, place)
+            } else {
+                rules.check_over(&each.over, place)
+            }
         }
         if workflow.inputs.contains_key(&node.id) {
             rules.error(
@@ -278,7 +283,8 @@ impl<'a> Rules<'a> {
 
         let Some(conditional) = first(Trigger::is_routed) else { return };
         if node.is_group() {
-            let hint = format!("Leave `when` out, and add an `llm` node that consumes `{id}.output` and routes.");
+            let hint =
+                format!("Leave `when` out, and add a `script` or `llm` node that consumes `{id}.output` and routes.");
             return self.error(
                 Code::InvalidEdge,
                 when_path(conditional),

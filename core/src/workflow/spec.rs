@@ -67,7 +67,7 @@ pub struct Node {
     pub id: String,
     #[serde(rename = "type")]
     pub kind: NodeKind,
-    /// Sent as written, followed by the inputs. There is no templating. On a `human` node, the question. On a `search`, the query if there is no other. A `command` or `workflow` has none.
+    /// Sent as written, followed by the inputs. There is no templating. On a `human` node, the question. On a `search`, the query if there is no other. A `command`, `script` or `workflow` has none.
     #[serde(default)]
     pub prompt: String,
     /// A system message.
@@ -147,6 +147,12 @@ pub struct Node {
     /// A `command`'s program and arguments. There is no shell.
     #[serde(default, skip_serializing_if = "is_default")]
     pub run: Vec<String>,
+    /// On a `script`: the body of a JavaScript function, which sees `inputs["<reference>"]`, `task` and `item`. What it returns is the output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub code: Option<String>,
+    /// On an `llm` node: such a body, which also sees `output`. Anything but `true` rejects the reply, and is told to the model.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check: Option<String>,
     /// Runs the node once for each element of a JSON array, which it is shown as `item`. Its output is `[{index, output} or {index, error}]`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub for_each: Option<ForEach>,
@@ -196,6 +202,7 @@ pub enum NodeKind {
     Command,
     Search,
     Workflow,
+    Script,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -311,6 +318,8 @@ impl Node {
             allow_web: false,
             allowed_paths: Vec::new(),
             run: Vec::new(),
+            code: None,
+            check: None,
             for_each: None,
             workflow: None,
             with: BTreeMap::new(),
@@ -412,9 +421,9 @@ pub const ITEMS_DEFAULT: u32 = 100;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct ForEach {
-    /// An input that is a JSON array: a named input, a folder, or `<node>.output#/field`.
+    /// An input that is a JSON array: a named input, a folder, a CSV, TSV, xlsx or JSON Lines file, or `<node>.output#/field`.
     pub over: Reference,
-    /// A longer array is an error.
+    /// A longer array is an error. The default is 100, but 100,000 for an attached table and for an input that is split.
     #[serde(default = "items_default")]
     #[schemars(range(min = 1, max = 100_000))]
     pub max_items: u32,
@@ -425,6 +434,13 @@ pub struct ForEach {
     #[serde(default = "one")]
     #[schemars(range(min = 1))]
     pub batch: u32,
+    /// Cuts a long text, or each file of a folder, at headings and paragraphs into items of at most this many characters.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 100))]
+    pub split: Option<u32>,
+    /// The author left `max_items` out, so the planner may raise it.
+    #[serde(skip)]
+    pub has_default_max_items: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -434,6 +450,13 @@ pub enum Backend {
     Tavily,
     Searxng,
     Knowledge,
+}
+
+impl ForEach {
+    /// Whether an attached table gives it rows, and not its text.
+    pub fn takes_rows(&self) -> bool {
+        self.over.pointer.is_none() && self.split.is_none()
+    }
 }
 
 fn items_default() -> u32 {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::schema::{self, Format};
 use crate::stream::Gathered;
-use crate::{Draft, usage};
+use crate::{Draft, images, usage};
 
 /// The key in `verbatim` of a reply's blocks, in their order.
 const BLOCKS: &str = "anthropic_blocks";
@@ -21,6 +21,9 @@ fn blocks(message: &Message) -> Vec<Value> {
         return vec![
             json!({"type": "tool_result", "tool_use_id": id, "content": message.text, "is_error": message.is_error}),
         ];
+    }
+    if !message.images.is_empty() {
+        return images::for_messages(message);
     }
     as_it_came(message).unwrap_or_else(|| {
         let text = (!message.text.trim().is_empty()).then(|| json!({"type": "text", "text": message.text}));
@@ -59,7 +62,9 @@ fn turn(messages: &[Message]) -> Value {
     let role =
         if messages.iter().any(|message| message.role == Role::Assistant) { Role::Assistant } else { Role::User };
     let content = match messages {
-        [only] if only.role == role && only.tool_calls.is_empty() => only.text.as_str().into(),
+        [only] if only.role == role && only.tool_calls.is_empty() && only.images.is_empty() => {
+            only.text.as_str().into()
+        }
         _ => Value::from_iter(messages.iter().flat_map(blocks)),
     };
     json!({"role": role.as_str(), "content": content})

@@ -109,6 +109,8 @@ pub fn classify(status: u16, body: &str) -> FailureCode {
     }
     match status {
         413 | 429 if limits::says_never_fits(&body) => FailureCode::RequestTooLarge,
+        // llama.cpp's answer when it has no projector, which no wait would change.
+        500 if has_any(&["image input is not supported"]) => FailureCode::BadRequest,
         // Gemini answers a wrong key with 400.
         400 if has_any(&["api key not valid", "pass a valid api key"]) => FailureCode::Auth,
         401 | 403 => FailureCode::Auth,

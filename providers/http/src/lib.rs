@@ -3,6 +3,7 @@
 mod anthropic;
 mod client;
 mod error;
+mod images;
 mod limits;
 mod mistral;
 mod openai;

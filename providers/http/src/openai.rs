@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::schema::{self, Format};
 use crate::stream::Gathered;
-use crate::{Draft, usage};
+use crate::{Draft, images, usage};
 
 /// Keys in `verbatim`: where the reply had its reasoning, OpenRouter's signed form of that, and Gemini's signatures.
 const REASONING_FIELD: &str = "chat_reasoning_field";
@@ -19,6 +19,9 @@ pub(crate) fn authorise(request: RequestBuilder, key: Option<&str>) -> RequestBu
 
 fn turn(message: &Message, needs_reasoning: bool) -> Value {
     let mut turn = json!({"role": message.role.as_str(), "content": message.text});
+    if !message.images.is_empty() {
+        turn["content"] = images::for_chat(message).into();
+    }
     if let Some(id) = &message.tool_call_id {
         turn["tool_call_id"] = id.as_str().into();
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::schema::{self, Format};
 use crate::stream::Gathered;
-use crate::{Draft, usage};
+use crate::{Draft, images, usage};
 
 /// The key in `verbatim` of a reply's items, in their order.
 const ITEMS: &str = "responses_items";
@@ -20,6 +20,9 @@ fn with_call(mut item: Value, call: &ToolCall) -> Value {
 fn items(message: &Message) -> Vec<Value> {
     if let Some(id) = &message.tool_call_id {
         return vec![json!({"type": "function_call_output", "call_id": id, "output": message.text})];
+    }
+    if !message.images.is_empty() {
+        return vec![json!({"type": "message", "role": "user", "content": images::for_responses(message)})];
     }
     as_it_came(message).unwrap_or_else(|| {
         let is_said = message.role == Role::User || !message.text.is_empty();

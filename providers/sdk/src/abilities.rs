@@ -25,6 +25,9 @@ pub struct Abilities {
     /// Whether it can see images.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub images: Option<bool>,
+    /// The most tokens that one image can count for. It is sent images only if this is known, since a cap rests on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_tokens_max: Option<u32>,
     /// The largest output cap that it takes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_tokens_max: Option<u32>,

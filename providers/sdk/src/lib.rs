@@ -18,7 +18,7 @@ mod thinking;
 pub use abilities::{Abilities, NeedsResponses, Setting, TemperatureRule};
 pub use async_trait::async_trait;
 pub use failure::{Billing, Failure, FailureCode};
-pub use message::{Embedded, Message, Relayed, Reply, Request, Role, Stop, Tool, ToolCall, Usage};
+pub use message::{Embedded, Image, Message, Relayed, Reply, Request, Role, Stop, Tool, ToolCall, Usage};
 pub use module::{
     ANY_MODEL, Connection, Description, LongInput, ModelInfo, Module, NotReady, OutputCapField, Rates,
     StructuredOutput, Transport,

@@ -45,6 +45,9 @@ impl Request {
 pub struct Message {
     pub role: Role,
     pub text: String,
+    /// Sent only to a model that has an `image_tokens_max`. The text calls them `[image 1]`, and so on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
     /// These four are an assistant's earlier `Reply`, given back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
@@ -67,6 +70,7 @@ impl Message {
         Self {
             role,
             text: text.into(),
+            images: Vec::new(),
             tool_calls: Vec::new(),
             reasoning: String::new(),
             reasoning_blocks: Vec::new(),
@@ -74,6 +78,20 @@ impl Message {
             tool_call_id: None,
             is_error: false,
         }
+    }
+}
+
+/// A PNG or JPEG of at most 2,000 pixels a side.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Image {
+    pub media_type: String,
+    pub base64: String,
+}
+
+impl Image {
+    pub fn new(media_type: impl Into<String>, base64: String) -> Self {
+        Self { media_type: media_type.into(), base64 }
     }
 }
 

@@ -1,24 +1,33 @@
 //! Which steps an earlier run can supply, found by running the real scheduler on its results.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Baseline, InputRecord, Reach, StepId};
-use atlas_core::step::{Conclusion, Fingerprints, Unprojectable, reach, reuse_keys};
+use atlas_core::run::{Baseline, InputRecord, Outcome, Reach, RunFailure, StepId};
+use atlas_core::step::{Conclusion, Content, Fingerprints, Unprojectable, reach, reuse_keys, scripts};
 use atlas_core::workflow::Product;
 
 use super::imagined::Imagined;
+use super::weight::weight;
 use crate::graph::lowered::Graph;
 use crate::graph::walk::Walk;
+use crate::javascript::Evaluators;
 use crate::step::{Kept, Reusable, Step};
-use crate::store::Stored;
+use crate::store::{AtPath, Stored};
 
 /// Lists within lists can have millions of items between them. Past this many, the rest is estimated and not walked.
 const ITEMS_WALKED_MAX: usize = 200_000;
+/// A script whose inputs are known is run, so that what follows it is known too. Past this many, they are left to the run.
+const SCRIPTS_RUN_MAX: usize = 2000;
 
-/// By node, at any depth.
-pub struct Forecast(HashMap<String, NodeForecast>);
+pub struct Forecast {
+    /// At any depth.
+    nodes: HashMap<String, NodeForecast>,
+    /// How the run is certain to fail, with no model asked.
+    pub failure: Option<(StepId, RunFailure)>,
+}
 
 #[derive(Clone, Default)]
 pub struct NodeForecast {
@@ -30,6 +39,8 @@ pub struct NodeForecast {
     pub kept_output_bytes: u64,
     /// How many of its steps are certain to run.
     pub due: u64,
+    /// The size of those steps' items together, and of the largest.
+    pub due_item_bytes: (u64, u64),
     /// Whether further passes may follow those.
     pub may_start: bool,
     /// The first step that is certain to run, with its inputs.
@@ -70,10 +81,11 @@ impl Forecast {
             is_pass_kept: false,
             kept_output_bytes: 0,
             due: 0,
+            due_item_bytes: (0, 0),
             may_start: true,
             first_due: None,
         };
-        self.0.get(node).unwrap_or(&UNKNOWN)
+        self.nodes.get(node).unwrap_or(&UNKNOWN)
     }
 }
 
@@ -88,6 +100,8 @@ pub fn forecast(
     let mut walk = Walk::new(graph);
     let mut world = Imagined::new(given, baselines);
     let mut nodes = HashMap::<String, NodeForecast>::new();
+    let evaluators = Evaluators::default();
+    let mut scripts_run = 0;
     while walk.items_listed <= ITEMS_WALKED_MAX
         && let Some((ticket, supplied)) = walk.next(&mut world, false)?
     {
@@ -102,8 +116,31 @@ pub fn forecast(
             reusable.take(&reuse_keys(spec, projection.key, projection.first_release_key, &reach), id)
         });
         let node = nodes.entry(id.node.clone()).or_default();
+        if spec.work.is_script()
+            && found.is_none()
+            && scripts_run < SCRIPTS_RUN_MAX
+            && let Some(task) = world.script_task(spec, &supplied)?
+        {
+            scripts_run += 1;
+            let conclusion = scripts::conclude(
+                spec,
+                id,
+                ticket.step.scope.catch,
+                evaluators.evaluate(&task).at(Path::new("the script"))?,
+            );
+            node.kept_output_bytes = node.kept_output_bytes.max(conclusion.artifact.as_deref().map_or(0, weight));
+            if matches!(world.finish(&mut walk, &ticket, conclusion)?, Outcome::Failed { .. }) {
+                break;
+            }
+            continue;
+        }
         let Some(Kept { result, artifacts, .. }) = found else {
             node.due += 1;
+            let item = supplied.inputs.iter().find(|input| spec.is_item(&input.reference));
+            if let Some(Content::Inline(item)) = item.map(|item| &item.content) {
+                let (total, largest) = node.due_item_bytes;
+                node.due_item_bytes = (total + weight(&item.text), largest.max(weight(&item.text)));
+            }
             if node.first_due.is_none() {
                 let inputs = projection.map(|projection| projection.inputs).unwrap_or_default();
                 let due = Arc::new(DueStep { id: id.clone(), inputs, reach });
@@ -136,5 +173,6 @@ pub fn forecast(
         nodes.entry(name.clone()).or_default().may_start =
             is_cut_short || lineage.any(|outer| unsettled.contains(outer));
     }
-    Ok(Forecast(nodes))
+    let failure = world.state.fatal_failure().map(|(id, failure)| (id.clone(), failure.clone()));
+    Ok(Forecast { nodes, failure })
 }

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{Baseline, Event, FORMAT, Header, Outcome, RunId, RunState};
-use atlas_core::step::{Conclusion, Projection, Selections, StepSpec, Supplied, Unprojectable, project};
+use atlas_core::step::scripts::ScriptTask;
+use atlas_core::step::{
+    Conclusion, Content, Projection, Selections, StepSpec, Supplied, Unprojectable, lossy_text, project,
+};
 use jiff::Timestamp;
 
 use crate::graph::walk::{Ticket, Walk};
@@ -45,6 +48,17 @@ impl<'a> Imagined<'a> {
 
     pub fn project(&self, spec: &StepSpec, supplied: &Supplied) -> Result<Projection, Unprojectable<StoreError>> {
         project(spec, supplied, &self.selections, |digest| self.read(digest))
+    }
+
+    /// What a step's code, or its check, is given. `None` if an input is missing or too large.
+    pub fn script_task(&mut self, spec: &StepSpec, supplied: &Supplied) -> Stored<Option<ScriptTask>> {
+        let Ok(projection) = self.project(spec, supplied) else { return Ok(None) };
+        for input in &supplied.inputs {
+            if let Content::Inline(text) = &input.content {
+                self.made.insert(text.digest, text.text.as_bytes().to_vec());
+            }
+        }
+        ScriptTask::of(spec, &projection.inputs, &self.selections, |digest| self.read(digest).map(lossy_text)).map(Some)
     }
 
     pub fn finish(&mut self, walk: &mut Walk<'_>, ticket: &Ticket, conclusion: Conclusion) -> Stored<Outcome> {

@@ -7,6 +7,7 @@ mod quote;
 mod rehearsal;
 mod sizes;
 mod variants;
+mod weight;
 
 pub use forecast::{DueStep, Fate, Forecast, forecast};
 pub use made_up::{made_up, made_up_text};

@@ -122,7 +122,8 @@ fn quote_node(spec: &Arc<StepSpec>, bytes: Bytes, passes: f64, passes_max: u64) 
         NanoUsd((once.0 as f64 * passes).round() as u64)
     });
     // Every try of every model is taken to fail without usage, and so to be accounted at its reservation.
-    let correction = if spec.schema.is_some() && tries > 1 { CORRECTION_BYTES_MAX as u64 } else { 0 };
+    let can_be_corrected = spec.schema.is_some() || spec.work.check().is_some();
+    let correction = if can_be_corrected && tries > 1 { CORRECTION_BYTES_MAX as u64 } else { 0 };
     let worst_pass: Option<NanoUsd> = (usable.iter())
         .map(|binding| {
             Some(reservation(&binding.price?, bytes.most + correction, spec.output_cap(binding)).times(tries))

@@ -1,10 +1,11 @@
-//! Running the real scheduler on made-up answers, once for each way that each node can end.
+//! Running the real scheduler and scripts on made-up answers, once for each way that each node can end.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::path::Path;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{Accepted, Baseline, Change, FailedCode, Outcome, RunFailure, RunState, Status, StepId};
-use atlas_core::step::{Conclusion, Unprojectable, Work};
+use atlas_core::step::{Conclusion, Supplied, Unprojectable, Work, scripts};
 use atlas_core::text;
 use atlas_provider_sdk::FailureCode;
 use schemars::JsonSchema;
@@ -14,8 +15,9 @@ use super::imagined::Imagined;
 use super::variants::{Variant, answers};
 use crate::graph::lowered::Graph;
 use crate::graph::walk::Walk;
+use crate::javascript::Evaluators;
 use crate::step::Step;
-use crate::store::Stored;
+use crate::store::{AtPath, Stored};
 
 const PATHS_MAX: usize = 100;
 /// Over all paths.
@@ -60,11 +62,18 @@ pub fn rehearse(graph: &Graph, given: &HashMap<Digest, Vec<u8>>) -> Stored<Rehea
     let mut scenarios = VecDeque::from([Scenario::new()]);
     let mut failures = VecDeque::new();
     let mut ran = BTreeSet::new();
-    let mut steps_left = STEPS_MAX;
+    let mut stage = Stage {
+        graph,
+        given,
+        answers: &answers,
+        steps_left: STEPS_MAX,
+        evaluators: Evaluators::default(),
+        notes: BTreeSet::new(),
+    };
     while rehearsal.paths.len() < PATHS_MAX
         && let Some(scenario) = scenarios.pop_front().or_else(|| failures.pop_front())
     {
-        let Some((state, last_steps)) = play(graph, given, &answers, &scenario, &mut steps_left)? else {
+        let Some((state, last_steps)) = stage.play(&scenario)? else {
             scenarios.push_back(scenario);
             break;
         };
@@ -98,46 +107,89 @@ pub fn rehearse(graph: &Graph, given: &HashMap<Digest, Vec<u8>>) -> Stored<Rehea
             failed_error: failure.map(|(_, failure)| failure.reason.clone()),
         });
     }
+    rehearsal.notes.append(&mut stage.notes);
     rehearsal.complete = scenarios.is_empty() && failures.is_empty();
     rehearsal.never_ran =
         answers.keys().filter(|name| !ran.contains(*name)).take(PATHS_MAX).map(|name| (*name).to_owned()).collect();
     Ok(rehearsal)
 }
 
-/// One imagined run, and the steps that ended it. `None` if the bound was reached.
-fn play(
-    graph: &Graph,
-    given: &HashMap<Digest, Vec<u8>>,
-    answers: &BTreeMap<&str, Vec<Variant>>,
-    scenario: &Scenario<'_>,
-    steps_left: &mut usize,
-) -> Stored<Option<(RunState, Vec<StepId>)>> {
-    let workdirs = graph.plan.nodes().filter_map(|placed| Some((placed.node.workdir.clone()?, Baseline::default())));
-    let mut walk = Walk::new(graph);
-    let mut world = Imagined::new(given, workdirs);
-    let mut answered = BTreeSet::new();
-    world.items_max = ITEMS_MAX;
-    let collapses =
-        |(name, index): &&(&str, usize)| answers[name][*index].text.is_none() && answers[name][*index].is_always;
-    walk.intolerant = scenario.iter().find(collapses).map(|(name, _)| *name);
-    while let Some((ticket, supplied)) = walk.next(&mut world, false)? {
-        let Some(left) = steps_left.checked_sub(1) else { return Ok(None) };
-        *steps_left = left;
-        let step = &ticket.step;
-        let own = &answers[step.spec.name.as_str()];
-        let is_first = answered.insert(step.id.node.clone());
-        let chosen = scenario.iter().find(|(name, _)| *name == step.id.node).map(|(_, index)| &own[*index]);
-        let answer = chosen.filter(|answer| is_first || answer.is_always).unwrap_or(&own[0]);
-        let conclusion = match world.project(&step.spec, &supplied) {
-            Ok(_) => conclusion(graph, step, answer),
-            Err(Unprojectable::Failure(failure)) => step.failing(failure),
-            Err(Unprojectable::Read(error)) => return Err(error),
-        };
-        if matches!(world.finish(&mut walk, &ticket, conclusion)?, Outcome::Failed { .. }) {
-            break;
+struct Stage<'a> {
+    graph: &'a Graph,
+    given: &'a HashMap<Digest, Vec<u8>>,
+    answers: &'a BTreeMap<&'a str, Vec<Variant>>,
+    steps_left: usize,
+    evaluators: Evaluators,
+    notes: BTreeSet<String>,
+}
+
+impl Stage<'_> {
+    /// One imagined run, and the steps that ended it. `None` if the bound was reached.
+    fn play(&mut self, scenario: &Scenario<'_>) -> Stored<Option<(RunState, Vec<StepId>)>> {
+        let Self { graph, given, answers, .. } = *self;
+        let workdirs =
+            graph.plan.nodes().filter_map(|placed| Some((placed.node.workdir.clone()?, Baseline::default())));
+        let mut walk = Walk::new(graph);
+        let mut world = Imagined::new(given, workdirs);
+        let mut answered = BTreeSet::new();
+        world.items_max = ITEMS_MAX;
+        let collapses =
+            |(name, index): &&(&str, usize)| answers[name][*index].text.is_none() && answers[name][*index].is_always;
+        walk.intolerant = scenario.iter().find(collapses).map(|(name, _)| *name);
+        while let Some((ticket, supplied)) = walk.next(&mut world, false)? {
+            let Some(left) = self.steps_left.checked_sub(1) else { return Ok(None) };
+            self.steps_left = left;
+            let step = &ticket.step;
+            let own = &answers[step.spec.name.as_str()];
+            let is_first = answered.insert(step.id.node.clone());
+            let chosen = scenario.iter().find(|(name, _)| *name == step.id.node).map(|(_, index)| &own[*index]);
+            let answer = chosen.filter(|answer| is_first || answer.is_always).unwrap_or(&own[0]);
+            let conclusion = match world.project(&step.spec, &supplied) {
+                Ok(_) => match self.evaluate(&mut world, step, &supplied, answer)? {
+                    Some(conclusion) => conclusion,
+                    None => conclusion(graph, step, answer),
+                },
+                Err(Unprojectable::Failure(failure)) => step.failing(failure),
+                Err(Unprojectable::Read(error)) => return Err(error),
+            };
+            if matches!(world.finish(&mut walk, &ticket, conclusion)?, Outcome::Failed { .. }) {
+                break;
+            }
         }
+        Ok(Some((world.state, walk.last_steps().unwrap_or_default())))
     }
-    Ok(Some((world.state, walk.last_steps().unwrap_or_default())))
+
+    /// Runs a step's code, and gives its conclusion. A check is run too, but a made-up answer can hardly pass it, so only a
+    /// fault in its code is noted.
+    fn evaluate(
+        &mut self,
+        world: &mut Imagined<'_>,
+        step: &Step,
+        supplied: &Supplied,
+        answer: &Variant,
+    ) -> Stored<Option<Conclusion>> {
+        let Step { id, spec, scope } = step;
+        let Some(reply) = answer.text.as_ref().filter(|_| spec.work.is_script() || spec.work.check().is_some()) else {
+            return Ok(None);
+        };
+        let Some(task) = world.script_task(spec, supplied)? else { return Ok(None) };
+        let run = |task| self.evaluators.evaluate(&task).at(Path::new("the script"));
+        if !spec.work.is_script() {
+            let fault = run(task.checking(spec, reply.clone()))?.result().err();
+            self.notes
+                .extend(fault.map(|fault| {
+                    format!("The check of `{}` failed on a made-up answer: {}.", spec.name, fault.reason)
+                }));
+            return Ok(None);
+        }
+        let mut conclusion = scripts::conclude(spec, id, scope.catch, run(task)?);
+        if let Outcome::Succeeded(result) = &mut conclusion.outcome
+            && !answer.route.is_empty()
+        {
+            result.accepted.route.clone_from(&answer.route);
+        }
+        Ok(Some(conclusion))
+    }
 }
 
 fn conclusion(graph: &Graph, step: &Step, answer: &Variant) -> Conclusion {
@@ -145,6 +197,7 @@ fn conclusion(graph: &Graph, step: &Step, answer: &Variant) -> Conclusion {
     let failing = |code| step.failing(RunFailure::new(code, "as rehearsed"));
     let text = match (&answer.text, answer.decision) {
         (None, _) if matches!(spec.work, Work::Command(_)) => return failing(FailedCode::CommandFailed),
+        (None, _) if spec.work.is_script() => return failing(FailedCode::ScriptError),
         (None, _) => return failing(FailureCode::Unavailable.into()),
         (_, Some(decision)) => {
             return Conclusion::of_answer(spec, &step.id, step.scope.catch, decision, "as rehearsed");

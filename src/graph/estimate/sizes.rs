@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use atlas_core::digest::Digest;
 use atlas_core::run::COMMENT_CHARS_MAX;
-use atlas_core::step::{ARTIFACT_BYTES_MAX, StepSpec, Work, error_bytes_max, fixed_bytes, frame_bytes_max, select};
-use atlas_core::workflow::{OnError, Product, QUERIES_MAX, Read, ReadSource, Reference};
+use atlas_core::step::{
+    ARTIFACT_BYTES_MAX, IMAGE_NAME_BYTES, StepSpec, Work, error_bytes_max, fixed_bytes, frame_bytes_max, select,
+};
+use atlas_core::workflow::{Given, OnError, Product, QUERIES_MAX, Read, ReadSource, Reference};
 use atlas_provider_sdk::REPLY_BYTES_MAX;
 
-use super::forecast::{Fate, Forecast};
+use super::forecast::{Fate, Forecast, NodeForecast};
+use super::weight::{IMAGE_BYTES_TYPICAL, weight};
 use crate::config::Query;
 use crate::exec::COMMAND_OUTPUT_BYTES_MAX;
-use crate::graph::items::elements;
+use crate::graph::elements::{as_array, elements};
 use crate::graph::lowered::Graph;
 use crate::workspace::PATCH_BYTES_MAX;
 
@@ -82,8 +85,15 @@ pub struct Shape<'a> {
     children: BTreeMap<usize, Shape<'a>>,
 }
 
+/// What a workflow starts with that is known already, by name.
+#[derive(Clone)]
+struct Known<'a> {
+    givens: HashMap<String, &'a Given>,
+    artifacts: &'a HashMap<Digest, Vec<u8>>,
+}
+
 /// An array that is not known yet is expected to be half as long as it may be.
-fn steps(spec: &StepSpec, known: &HashMap<String, &[u8]>) -> Steps {
+fn steps(graph: &Graph, spec: &StepSpec, known: &Known<'_>, forecast: &Forecast) -> Steps {
     let unknown = |most: u64| Steps { expected: most.div_ceil(2) as f64, most, item: None };
     let exactly = |count: usize, item| Steps { expected: count as f64, most: count as u64, item };
     let Some(each) = &spec.for_each else {
@@ -93,57 +103,65 @@ fn steps(spec: &StepSpec, known: &HashMap<String, &[u8]>) -> Steps {
             _ => exactly(1, None),
         };
     };
-    let array = known
-        .get(&each.over.target.to_string())
-        .and_then(|bytes| select(String::from_utf8_lossy(bytes), each.over.pointer.as_deref()).ok());
-    let Some(elements) = array.as_deref().and_then(|array| elements(each, array).ok()) else {
-        return unknown(each.max_items.div_ceil(each.batch.max(1)).into());
+    let item = |total: u64, count: u64, largest: u64| {
+        let most = with_images_at_most(graph, largest);
+        Some(Bytes { least: 0, expected: total / count.max(1), full: largest, most })
     };
-    let sizes: Vec<u64> = elements
-        .chunks(each.batch.max(1) as usize)
-        .map(|batch| batch.iter().map(|one| one.get().len() as u64 + 2).sum())
-        .collect();
-    let mean = sizes.iter().sum::<u64>() / sizes.len().max(1) as u64;
-    let most = sizes.iter().copied().max().unwrap_or(0);
-    exactly(sizes.len(), Some(Bytes { least: 0, expected: mean, full: most, most }))
+    let sample = graph.plan.sample.filter(|_| graph.parent.is_empty()).map_or(usize::MAX, |size| size as usize);
+    let over =
+        known.givens.get(&each.over.target.to_string()).and_then(|given| known.artifacts.get(&given.list_for(each)));
+    let over = over.and_then(|bytes| select(String::from_utf8_lossy(bytes), each.over.pointer.as_deref()).ok());
+    let array = over.as_deref().map(|over| as_array(each, over));
+    let Some(elements) = array.as_deref().and_then(|array| elements(each, array).ok()) else {
+        return match forecast.of(&spec.name) {
+            NodeForecast { may_start: false, due: due @ 1.., due_item_bytes: (total, largest), kept, .. }
+                if graph.parent.is_empty() =>
+            {
+                exactly(*due as usize + kept.len(), item(*total, *due, *largest))
+            }
+            _ => unknown(u64::from(each.max_items.div_ceil(each.batch.max(1))).min(sample as u64)),
+        };
+    };
+    let batches = elements.chunks(each.batch.max(1) as usize);
+    let sizes = Vec::from_iter(batches.map(|batch| batch.iter().map(|one| weight(one.get()) + 2).sum::<u64>()));
+    exactly(
+        sizes.len().min(sample),
+        item(sizes.iter().sum(), sizes.len() as u64, sizes.iter().copied().max().unwrap_or(0)),
+    )
+}
+
+/// The most that a text of this weight can count for, if all of it may be images at their dearest.
+fn with_images_at_most(graph: &Graph, weight: u64) -> u64 {
+    let image_count: u64 = graph.plan.given.values().map(|given| given.images.len() as u64).sum();
+    let dearest = graph.plan.models.values().filter_map(|binding| binding.image_tokens_max()).max().unwrap_or(0);
+    let surplus = (u64::from(dearest) + IMAGE_NAME_BYTES).saturating_sub(IMAGE_BYTES_TYPICAL);
+    weight + image_count.min(weight / IMAGE_BYTES_TYPICAL) * surplus
 }
 
 impl<'a> Shape<'a> {
-    pub fn root(graph: &'a Graph, forecast: &'a Forecast, given: &HashMap<Digest, Vec<u8>>) -> (Self, GivenSizes) {
+    pub fn root(graph: &'a Graph, forecast: &'a Forecast, artifacts: &HashMap<Digest, Vec<u8>>) -> (Self, GivenSizes) {
         let shown = || graph.plan.given.iter().filter(|(_, given)| !given.summary_only);
-        let known =
-            shown().filter_map(|(name, one)| Some((name.clone(), given.get(&one.sha256)?.as_slice()))).collect();
-        (
-            Self::of(graph, forecast, &known),
-            shown().map(|(name, given)| (name.clone(), Bytes::exactly(given.bytes))).collect(),
-        )
+        let known = Known { givens: shown().map(|(name, given)| (name.clone(), given)).collect(), artifacts };
+        let size = |given: &Given| {
+            let weight = given.bytes + given.images.len() as u64 * IMAGE_BYTES_TYPICAL;
+            Bytes { least: given.bytes, most: with_images_at_most(graph, weight), ..Bytes::exactly(weight) }
+        };
+        (Self::of(graph, forecast, &known), shown().map(|(name, given)| (name.clone(), size(given))).collect())
     }
 
-    fn of(graph: &'a Graph, forecast: &'a Forecast, known: &HashMap<String, &[u8]>) -> Self {
+    fn of(graph: &'a Graph, forecast: &'a Forecast, known: &Known<'_>) -> Self {
         let children = graph.children.iter().map(|(&node, child)| {
-            let node_spec = &graph.specs[node];
-            let whole = node_spec
-                .work
-                .passed()
-                .iter()
-                .filter(|(_, reference)| reference.pointer.is_none() && !node_spec.is_item(reference));
-            (
-                node,
-                Self::of(
-                    child,
-                    forecast,
-                    &whole
-                        .filter_map(|(name, reference)| {
-                            Some((name.clone(), *known.get(&reference.target.to_string())?))
-                        })
-                        .collect(),
-                ),
-            )
+            let spec = &graph.specs[node];
+            let whole =
+                spec.work.passed().iter().filter(|(_, passed)| passed.pointer.is_none() && !spec.is_item(passed));
+            let givens =
+                whole.filter_map(|(name, passed)| Some((name.clone(), *known.givens.get(&passed.target.to_string())?)));
+            (node, Self::of(child, forecast, &Known { givens: givens.collect(), artifacts: known.artifacts }))
         });
         Self {
             graph,
             forecast,
-            steps: graph.specs.iter().map(|spec| steps(spec, known)).collect(),
+            steps: graph.specs.iter().map(|spec| steps(graph, spec, known, forecast)).collect(),
             children: children.collect(),
         }
     }
@@ -271,6 +289,7 @@ impl<'a> Shape<'a> {
             (Product::Output, Work::Command(_)) => {
                 Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, COMMAND_OUTPUT_BYTES_MAX as u64)
             }
+            (Product::Output, Work::Script) => Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, ARTIFACT_BYTES_MAX as u64),
             (Product::Output, Work::Search(search)) => {
                 let results = u64::from(search.results_max);
                 Bytes::usually(results * RESULT_BYTES_TYPICAL, results * Query::RESULT_BYTES_MAX)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use atlas_core::run::Decision;
 use atlas_core::step::{StepSpec, Work, check_report};
-use atlas_core::workflow::{DEFAULT, FAIL, PASS, Trigger};
+use atlas_core::workflow::{DEFAULT, FAIL, PASS, Product, Reference, Trigger};
 use serde_json::{Value, json};
 
 use super::made_up::made_up;
@@ -56,11 +56,23 @@ pub fn answers(graph: &Graph, node: usize, notes: &mut BTreeSet<String>) -> Vec<
         Work::Command(_) => {
             let ends =
                 [(PASS, 0), (FAIL, 1)].into_iter().map(|(word, code)| (word, code, spec.first_route(&[word, DEFAULT])));
-            let output =
-                |word, code| Some(json!({"verdict": word, "exit_code": code, "stdout": "", "stderr": ""}).to_string());
+            let output = |word, code| {
+                Some(
+                    json!({"verdict": word, "exit_code": code, "stdout": made_up_stdout(graph, spec), "stderr": ""})
+                        .to_string(),
+                )
+            };
             ends.filter(|(_, code, route)| *code == 0 || route.is_some())
                 .map(|(word, code, route)| answer(&format!("gives {word}"), output(word, code), listed(route)))
                 .collect()
+        }
+        // Its code decides the usual path. Each route is also played, with what the code returned.
+        Work::Script => {
+            let routes = spec.routes.iter().map(|(trigger, spelling)| {
+                let route = if let Trigger::Value(key) = trigger { key.as_str() } else { DEFAULT };
+                answer(&format!("gives {spelling}"), Some(String::new()), listed(Some(route)))
+            });
+            [answer("", Some(String::new()), Vec::new())].into_iter().chain(routes).collect()
         }
         Work::Search(_) => {
             let found = json!([{"query": "made up", "url": "https://example.com/", "title": "made up", "snippet": "made up", "source_id": "s1", "text": "made up", "published": null}]);
@@ -85,6 +97,37 @@ pub fn answers(graph: &Graph, node: usize, notes: &mut BTreeSet<String>) -> Vec<
     answers.into_iter().chain(stubborn).chain([failure]).chain(collapse).collect()
 }
 
+/// Nothing, unless a `for_each` goes over it: then a list, whose items have each field that is asked of them.
+fn made_up_stdout(graph: &Graph, command: &StepSpec) -> String {
+    let own = Reference::product(&command.id, Product::Output).target;
+    let lists = graph.specs.iter().zip(&graph.checked.wiring.reads);
+    let mut lists =
+        lists.filter(|(spec, _)| spec.for_each.as_ref().is_some_and(|each| each.over.target == own)).peekable();
+    if lists.peek().is_none() {
+        return String::new();
+    }
+    let mut item = json!("made up");
+    for (spec, reads) in lists {
+        let pointers = reads
+            .iter()
+            .filter(|read| spec.is_item(&read.reference))
+            .filter_map(|read| read.reference.pointer.as_deref());
+        for pointer in pointers {
+            let mut place = &mut item;
+            for field in pointer.split('/').skip(1) {
+                if !place.is_object() {
+                    *place = json!({});
+                }
+                place = &mut place[field];
+            }
+            if place.is_null() {
+                *place = json!("made up");
+            }
+        }
+    }
+    json!([item, item]).to_string()
+}
+
 /// For each route value: its label, a reply that chooses it, and the route that the real check finds in that reply.
 fn replies(spec: &StepSpec, notes: &mut BTreeSet<String>) -> Vec<(String, String, Vec<String>)> {
     let Some(schema) = &spec.schema else {
@@ -100,12 +143,19 @@ fn replies(spec: &StepSpec, notes: &mut BTreeSet<String>) -> Vec<(String, String
         Some((text, route))
     };
     let allowed = || field["enum"].as_array().or(field["items"]["enum"].as_array()).into_iter().flatten().cloned();
+    // For the default edge of a route on a number: the ends of its range, and the neighbours of each value that has an edge.
+    let numbers = || {
+        let marks = spec.route_values().filter_map(|spelling| spelling.parse::<i64>().ok());
+        let neighbours = marks.flat_map(|mark| [mark.saturating_sub(1), mark.saturating_add(1)]).map(Value::from);
+        [&base[&spec.route_field], &field["minimum"], &field["maximum"]].map(Value::clone).into_iter().chain(neighbours)
+    };
     let mut replies = Vec::new();
     let mut chosen = Vec::new();
     for (trigger, spelling) in &spec.routes {
         let values = allowed()
             .chain([json!(spelling), json!([]), json!("another"), json!(true), json!(false), json!(0)])
-            .chain(serde_json::from_str(spelling));
+            .chain(serde_json::from_str(spelling))
+            .chain(numbers());
         let found = values.flat_map(|value| [value.clone(), json!([value])]).find_map(|value| {
             let (text, route) = reply_with(value.clone())
                 .filter(|(_, route)| route.iter().map(|when| Trigger::named(when)).eq([trigger.clone()]))?;

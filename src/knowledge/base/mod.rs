@@ -3,6 +3,7 @@
 mod add;
 mod collections;
 mod embed;
+mod intake;
 mod search;
 
 pub use add::{AddArgs, Added};

@@ -5,6 +5,7 @@ mod budget;
 mod closing;
 mod nodes;
 mod plan;
+mod sample;
 mod script;
 mod steps;
 
@@ -35,6 +36,7 @@ pub use self::nodes::{NodeStatus, status_of, warnings as node_warnings};
 pub use self::plan::{NodeBinding, NodeOverride, bindings, overrides};
 
 const NODES_DONE_MAX: usize = 200;
+const AFTER_SAMPLE: &str = "This was a sample. Show the user its outputs and projected_usd. To run the rest, call again without `sample`, with reuse_from `last` and a cap that covers it.";
 const OUTPUTS_MAX: usize = 20;
 const OUTPUT_BYTES_BUDGET: usize = 16_000;
 
@@ -77,6 +79,12 @@ pub struct Summary {
     pub blockers: Vec<Problem>,
     pub warnings: Vec<String>,
     pub totals: RunTotals,
+    /// Only this many items of each outermost list were run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample: Option<u32>,
+    /// Of a sample that is done: what all the items would cost, these included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub projected_usd: Option<f64>,
     /// In order of completion, with repeats.
     pub nodes_done: Vec<String>,
     pub node_details: IndexMap<String, NodeDetail>,
@@ -209,6 +217,7 @@ impl Views {
         let waiting: Vec<Awaited> = state.waiting(now).filter(|_| status == Status::Running).cloned().collect();
         let next = at_gate
             .or_else(|| Some(while_waiting(&folder.id, waiting.first()?)))
+            .or_else(|| plan.sample.filter(|_| status == Status::Done).map(|_| AFTER_SAMPLE.to_owned()))
             .unwrap_or_else(|| next(&folder.id, state, status, &outputs, &blockers, &approved_changes));
         Ok(Summary {
             partial: state.is_partial(),
@@ -227,6 +236,12 @@ impl Views {
             gates: within(PART_BYTES_BUDGET, gates.len(), gates.into_iter(), "gates", &mut omitted),
             approval_url,
             totals: totals(&plan, state),
+            sample: plan.sample,
+            projected_usd: plan
+                .sample
+                .filter(|_| status == Status::Done)
+                .and_then(|_| sample::projected(&plan, state))
+                .map(NanoUsd::usd),
             nodes_done: nodes_done(state, NODES_DONE_MAX),
             node_details: details,
             node: node.map(|node| steps::report(&plan, state, status, node, &mut omitted)).transpose()?,
@@ -339,7 +354,7 @@ fn next(
             )
         }
         Some(Ending::Done { .. }) if outputs.values().any(|output| !output.complete) => {
-            "An output is not complete here: read `<node>.output` with atlas_read_artifact.".to_owned()
+            "An output is not complete here: read `<node>.output` with atlas_read_artifact, or write it to a file with atlas_export.".to_owned()
         }
         Some(Ending::Done { .. }) if outputs.is_empty() => {
             "No node that ended the graph has an output; see `node_details`, and read `<node>.error`.".to_owned()

@@ -155,6 +155,12 @@ impl Bench {
     }
 
     /// Oldest first.
+    pub fn stored_in_knowledge_base(&self, source: &str) -> String {
+        let added = self.cli_json(&["kb", "add", source]);
+        assert!(added["error"].is_null(), "{added}");
+        self.cli(&["kb", "cat", text(&added["source_id"])]).stdout
+    }
+
     pub fn run_ids(&self) -> Vec<String> {
         let entries = std::fs::read_dir(self.path("runs")).into_iter().flatten();
         let mut ids: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
@@ -340,4 +346,8 @@ pub fn processes_with(bench: &Bench, words: &str) -> Vec<String> {
 #[cfg(unix)]
 pub fn send_signal(name: &str, process_id: &str) {
     assert!(Command::new("sh").args(["-c", &format!("kill -s {name} {process_id}")]).status().unwrap().success());
+}
+
+pub fn document(name: &str) -> Vec<u8> {
+    std::fs::read(project_file("tests/documents").join(name)).unwrap()
 }

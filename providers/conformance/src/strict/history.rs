@@ -35,7 +35,7 @@ pub fn list(value: &Value) -> &[Value] {
 }
 
 pub fn text(value: &Value) -> &str {
-    value.as_str().or_else(|| value[0]["text"].as_str()).unwrap_or_default()
+    value.as_str().or_else(|| list(value).last()?["text"].as_str()).unwrap_or_default()
 }
 
 impl<'a> Call<'a> {
@@ -58,6 +58,12 @@ impl<'a> Call<'a> {
     pub fn prompt(&self) -> &'a str {
         let first = self.history().iter().find(|message| message["role"] == "user");
         first.map_or(text(&self.body["input"]), |message| text(&message["content"]))
+    }
+
+    /// Each image, with its message's role.
+    pub fn images(&self) -> impl Iterator<Item = (&'a str, &'a Value)> {
+        let parts = |message: &'a Value| list(&message["content"]).iter().map(|part| (text(&message["role"]), part));
+        self.history().iter().flat_map(parts).filter(|(_, part)| text(&part["type"]).contains("image"))
     }
 
     pub fn effort(&self) -> Option<&'a str> {

@@ -26,6 +26,7 @@ pub fn speaks(vendor: &str, protocol: Protocol) -> bool {
 
 pub fn check(call: &Call<'_>) -> Verdict {
     every_vendor(call)?;
+    images(call)?;
     match call.vendor {
         "openai" => openai(call),
         "anthropic" => anthropic(call),
@@ -89,6 +90,28 @@ fn every_vendor(call: &Call<'_>) -> Verdict {
         // https://github.com/anthropics/claude-code/issues/45106
         let has_combinator = ["anyOf", "oneOf", "allOf"].iter().any(|keyword| schema.get(keyword).is_some());
         refuse_if(has_combinator || schema["type"] != "object", "a tool's schema must be a plain object at the top")?;
+    }
+    Ok(())
+}
+
+/// The SDKs' types for each part, https://platform.claude.com/docs/en/build-with-claude/vision and
+/// https://api-docs.deepseek.com/guides/vision.md
+fn images(call: &Call<'_>) -> Verdict {
+    for (role, part) in call.images() {
+        refuse_if(call.is_one_of(&["deepseek-v4", "gpt-oss"]), "this model takes no images")?;
+        refuse_if(role != "user", "only a user's message can hold an image")?;
+        let from_url = |url| text(url).strip_prefix("data:")?.split_once(";base64,");
+        let source = match (call.protocol, text(&part["type"])) {
+            (Protocol::Chat, "image_url") => from_url(&part["image_url"]["url"]),
+            (Protocol::Responses, "input_image") => from_url(&part["image_url"]),
+            (Protocol::Messages, "image") => Some((text(&part["source"]["media_type"]), text(&part["source"]["data"]))),
+            _ => None,
+        };
+        let openings = [("image/png", "iVBOR"), ("image/jpeg", "/9j/"), ("image/webp", "UklGR")];
+        let is_as_stated = |(kind, data): (&str, &str)| {
+            data.len() <= 10_000_000 && openings.iter().any(|(known, start)| kind == *known && data.starts_with(start))
+        };
+        refuse_if(!source.is_some_and(is_as_stated), "an image is too large, or is not of its stated type")?;
     }
     Ok(())
 }

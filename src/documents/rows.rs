@@ -1,0 +1,221 @@
+//! A table's rows as JSON objects, keyed by its header. Every cell stays text, so an id keeps its zeros and its digits.
+
+use std::collections::{BTreeMap, HashSet};
+
+use atlas_core::text::{clip, quote};
+use csv::StringRecord;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::format::Format;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How many rows are looked at to find the separator and the header.
+const SAMPLE_ROWS: usize = 100;
+/// A line of its own after the last. If it is not read as one, a quotation mark was left open.
+const END_MARK: &str = "\u{1}";
+
+/// A row that is not blank.
+pub struct Record {
+    /// From 1.
+    pub line: u64,
+    pub cells: StringRecord,
+}
+
+impl Record {
+    fn filled(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().map(str::trim).filter(|cell| !cell.is_empty())
+    }
+}
+
+/// A JSON array, or why the table is ambiguous.
+pub fn rows_of_text(text: &str, format: Format, notes: &mut Vec<String>) -> Result<String, String> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if format == Format::JsonLines {
+        return rows_of_json_lines(&text);
+    }
+    // Excel's way of stating the separator. Its line is left blank, so that the others keep their numbers.
+    let stated = text.strip_prefix("sep=").filter(|rest| rest.as_bytes().get(1) == Some(&b'\n'));
+    let (separator, text) = match stated {
+        Some(rest) => (rest.as_bytes()[0], &rest[1..]),
+        None if format == Format::Tsv && text.contains('\t') => (b'\t', &*text),
+        None => (separator_of(&text)?, &*text),
+    };
+    let marked = format!("{text}\n{END_MARK}");
+    let mut records = Vec::from_iter(records(&marked, separator));
+    if let Some(open) = records.pop().filter(|last| last.cells != [END_MARK][..]) {
+        return Err(format!("a quotation mark in the row at line {} is never closed", open.line));
+    }
+    rows_of(&records, notes)
+}
+
+fn rows_of_json_lines(text: &str) -> Result<String, String> {
+    let mut rows = Vec::new();
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+        let row: &RawValue = serde_json::from_str(line).map_err(|_| format!("line {number} is not one JSON value"))?;
+        rows.push(row.get());
+    }
+    Ok(format!("[\n{}\n]", rows.join(",\n")))
+}
+
+fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> {
+    let reader =
+        csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    let records = reader.into_records().flatten().map(|cells| {
+        // A record's position is that of the blank lines before it.
+        let position = cells.position().cloned().unwrap_or_else(csv::Position::new);
+        let blank_lines = text.bytes().skip(position.byte() as usize).take_while(|byte| *byte == b'\n').count();
+        Record { line: position.line() + blank_lines as u64, cells }
+    });
+    records.filter(|record| record.filled().next().is_some())
+}
+
+/// The one that gives the most rows the same number of cells.
+fn separator_of(text: &str) -> Result<u8, String> {
+    let fit = |separator: u8| {
+        let lengths = Vec::from_iter(records(text, separator).take(SAMPLE_ROWS).map(|record| record.cells.len()));
+        let (count, length) = commonest(lengths.iter().copied());
+        (length > 1).then_some(((1000 * count / lengths.len().max(1), length), separator))
+    };
+    let mut fits = Vec::from_iter(SEPARATORS.into_iter().filter_map(fit));
+    fits.sort_unstable_by(|one, other| other.cmp(one));
+    match fits[..] {
+        [(best, one), (next, other), ..] if best == next => Err(format!(
+            "both {:?} and {:?} could be its separator; state it on a first line, such as `sep=;`",
+            char::from(one),
+            char::from(other)
+        )),
+        [(_, separator), ..] => Ok(separator),
+        [] => Ok(b','),
+    }
+}
+
+/// How often it occurs, and the value. Of equally common ones, the largest.
+fn commonest(values: impl Iterator<Item = usize>) -> (usize, usize) {
+    let mut counts = BTreeMap::<usize, usize>::new();
+    for value in values {
+        *counts.entry(value).or_default() += 1;
+    }
+    counts.into_iter().map(|(value, count)| (count, value)).max().unwrap_or_default()
+}
+
+pub fn rows_of(records: &[Record], notes: &mut Vec<String>) -> Result<String, String> {
+    let (titles, table) = records.split_at(title_count(records));
+    let (header, rows) = table.split_first().ok_or("it has no header")?;
+    if header.filled().all(is_number) {
+        return Err(format!("line {} has only numbers, so the table seems to lack a header; add one", header.line));
+    }
+    if let Some(title) = titles.first() {
+        let words = quote(title.filled().next().unwrap_or_default());
+        notes.push(format!(
+            "line {} is taken for its header, and what is above that ({words}) for a title",
+            header.line
+        ));
+    }
+    let width = header.cells.len();
+    if let Some(wide) = rows.iter().find(|row| row.cells.iter().skip(width).any(|cell| !cell.trim().is_empty())) {
+        let counts = format!("line {} has {} cells, and the header has {width}", wide.line, wide.cells.len());
+        return Err(format!("{counts}; put quotation marks round a cell that holds the separator"));
+    }
+    let keys = keys(header, rows);
+    let mut array = "[".to_owned();
+    for (index, row) in rows.iter().enumerate() {
+        let fields = keys
+            .iter()
+            .map(|(column, key)| format!("{key}:{}", json!(row.cells.get(*column).unwrap_or_default().trim())));
+        array += &format!("{}\n{{{}}}", if index == 0 { "" } else { "," }, Vec::from_iter(fields).join(","));
+    }
+    Ok(array + "\n]")
+}
+
+/// The rows at the top that are much emptier than the table, if a row that could be a header follows them.
+fn title_count(records: &[Record]) -> usize {
+    let sample = &records[..records.len().min(SAMPLE_ROWS)];
+    let fullest = sample.iter().map(|record| record.filled().count()).max().unwrap_or(0);
+    let (_, usual_length) = commonest(sample.iter().map(|record| record.cells.len()));
+    let is_title = |pair: &&[Record]| {
+        let [record, next] = pair else { return false };
+        let filled = record.filled().count();
+        let is_set_apart = next.line > record.line + 1 || record.cells.len() < usual_length;
+        // A header may lack its first heading, as one that pandas wrote does.
+        let is_alone = filled == 1 && (fullest > 2 || !record.cells[0].trim().is_empty());
+        filled < fullest && (is_alone || (is_set_apart && 2 * filled <= fullest))
+    };
+    let count = sample.windows(2).take_while(is_title).count();
+    let is_data = |record: &Record| record.filled().next().is_some_and(is_number);
+    if sample.get(count).is_some_and(is_data) { 0 } else { count }
+}
+
+fn is_number(cell: &str) -> bool {
+    cell.contains(|c: char| c.is_ascii_digit()) && !cell.contains(char::is_alphabetic)
+}
+
+/// Each column's place, and its key as JSON. A column with no heading and no cells is left out.
+fn keys(header: &Record, rows: &[Record]) -> Vec<(usize, String)> {
+    let headings = Vec::from_iter(header.cells.iter().map(|cell| Vec::from_iter(cell.split_whitespace()).join(" ")));
+    let is_used =
+        |column: usize| rows.iter().any(|row| row.cells.get(column).is_some_and(|cell| !cell.trim().is_empty()));
+    let mut taken: HashSet<String> = headings.iter().cloned().collect();
+    let mut seen = HashSet::new();
+    let mut keys = Vec::new();
+    for (column, heading) in
+        headings.iter().enumerate().filter(|(column, heading)| !heading.is_empty() || is_used(*column))
+    {
+        let (stem, first) =
+            if heading.is_empty() { ("column".to_owned(), column + 1) } else { (clip(heading, 200), 2) };
+        let key = if !heading.is_empty() && seen.insert(heading) {
+            Some(heading.clone())
+        } else {
+            (first..).map(|number| format!("{stem}_{number}")).find(|key| taken.insert(key.clone()))
+        };
+        keys.extend(key.map(|key| (column, json!(key).to_string())));
+    }
+    keys
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn rows(text: &str) -> Result<Value, String> {
+        rows_of_text(text, Format::Csv, &mut Vec::new()).map(|rows| serde_json::from_str(&rows).unwrap())
+    }
+
+    #[test]
+    fn a_table_gives_the_same_rows_however_it_was_saved() {
+        let clean = json!([{"zip": "02134", "note": "a, b\nc"}, {"zip": "7304512398765432109", "note": ""}]);
+        for text in [
+            "zip,note\n02134,\"a, b\nc\"\n7304512398765432109,\n",
+            "zip;note\r\n02134;\"a, b\r\nc\"\r\n7304512398765432109\r\n",
+            "zip\tnote\n\n02134\t\"a, b\nc\"\n\t\n7304512398765432109\t",
+            "sep=|\nzip|note\n02134|\"a, b\nc\"\n7304512398765432109|",
+            "Harbour list\n\n zip ,note,\n02134 ,\"a, b\nc\",\n7304512398765432109,,\n,,\n",
+            "Harbour list,\nzip,note\n02134,\"a, b\nc\"\n7304512398765432109,",
+        ] {
+            assert_eq!(rows(text), Ok(clean.clone()), "{text:?}");
+        }
+        assert_eq!(rows("a;b\n1,5;2,5\n3,5;4,5"), Ok(json!([{"a": "1,5", "b": "2,5"}, {"a": "3,5", "b": "4,5"}])));
+        assert_eq!(rows("name\nAda\nBo"), Ok(json!([{"name": "Ada"}, {"name": "Bo"}])));
+    }
+
+    #[test]
+    fn repeated_and_empty_headings_get_names_of_their_own() {
+        assert_eq!(rows(",a,a,a_2\n0,x,y,z"), Ok(json!([{"column_1": "0", "a": "x", "a_3": "y", "a_2": "z"}])));
+        assert_eq!(rows(",name\n0,Ada"), Ok(json!([{"column_1": "0", "name": "Ada"}])));
+    }
+
+    #[test]
+    fn what_is_ambiguous_is_named_with_its_line() {
+        for (text, words) in [
+            ("a,b\n1,2\n\n1,2,3\n4,5", "line 4 has 3 cells"),
+            ("a,b\n1,2\n3,\"x\n4,5", "at line 3 is never closed"),
+            ("1,2\n3,4", "lack a header"),
+            ("a,b;c\n1,2;3", "could be its separator"),
+        ] {
+            assert!(rows(text).unwrap_err().contains(words), "{text:?}: {:?}", rows(text));
+        }
+        assert_eq!(rows_of_json_lines("{}\n\n{\"a\":"), Err("line 3 is not one JSON value".to_owned()));
+    }
+}

@@ -1,0 +1,103 @@
+//! Writing an output as a folder: a file for each item's `path`, or for each `{path, text}`.
+
+use std::io::Write;
+
+use atlas_core::text::{self, quote};
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+
+use super::cells;
+use super::destination::Destination;
+use super::exported::Exported;
+use super::table::{Entry, Outputs};
+use crate::documents::Format;
+use crate::error::{Error, Result};
+
+/// By path.
+type Files = IndexMap<String, String>;
+
+pub fn write(outputs: &Outputs, destination: &Destination, exported: &mut Exported) -> Result<()> {
+    let text = outputs.text()?;
+    let mut files = Files::new();
+    let mut failed = indexmap::IndexSet::new();
+    if outputs.is_list() {
+        let entries: Vec<Entry<'_>> = serde_json::from_str(&text).unwrap_or_default();
+        for (entry, own_path) in entries.into_iter().zip(own_paths(outputs)?) {
+            let own_path = entry.path.or(own_path);
+            match (entry.output.map(|output| outputs.unwrapped(output)), own_path) {
+                (Some(output), _) if let Some(named) = named_files(output) => add_all(&mut files, named)?,
+                (Some(output), Some(path)) => add_part(&mut files, path, output),
+                (Some(_), None) => return Err(no_paths(&exported.node)),
+                (None, path) => drop(failed.insert(path.unwrap_or_else(|| format!("item {}", entry.index)))),
+            }
+        }
+    } else {
+        let output = cells::value_of(&text);
+        add_all(&mut files, named_files(outputs.unwrapped(&output)).ok_or_else(|| no_paths(&exported.node))?)?;
+    }
+    // A file that was split must not appear with a part missing.
+    files.retain(|name, _| !failed.contains(name) && !name.strip_suffix(".md").is_some_and(|own| failed.contains(own)));
+    exported.files = files.len();
+    exported.warnings.extend(
+        (!failed.is_empty()).then(|| format!("{} failed, and have no file: {}.", failed.len(), text::list(&failed))),
+    );
+
+    // Every path is checked, and every file is on disk, before the first one appears.
+    let places = files.keys().map(|name| destination.file_within(name)).collect::<Result<Vec<_>>>()?;
+    let stage = |(place, text): (&std::path::PathBuf, &String)| {
+        destination.stage(place, |file| file.write_all(text.as_bytes()))
+    };
+    let staged = places.iter().zip(files.values()).map(stage).collect::<Result<Vec<_>>>()?;
+    staged.into_iter().zip(&places).try_for_each(|(file, place)| destination.put_in_place(file, place))
+}
+
+/// For each item of a list that goes over another: the `path` that has come down to it.
+fn own_paths(outputs: &Outputs) -> Result<impl Iterator<Item = Option<String>>> {
+    let table = outputs.table(false)?;
+    let column = table.columns.get_index_of("path");
+    let path_of =
+        move |row: Vec<(usize, cells::Json)>| cells::text(&row.iter().find(|(place, _)| Some(*place) == column)?.1);
+    Ok(table.rows.into_iter().map(path_of).chain(std::iter::repeat(None)))
+}
+
+fn no_paths(node: &str) -> Error {
+    let next =
+        "Export a for_each over a folder, or an output that is {path, text} or a list of those; or give a file's name.";
+    Error::argument(format!("the output of {} names no files", quote(node)), next)
+}
+
+/// `{path, text}`, a list of those, or an object that holds such a list.
+fn named_files(output: &RawValue) -> Option<Vec<(String, String)>> {
+    let file = |value: &RawValue| {
+        let fields = cells::fields(value)?;
+        Some((cells::text(fields.get("path")?)?, cells::text(fields.get("text")?)?))
+    };
+    let several =
+        |value: &RawValue| cells::list(value).filter(|list| !list.is_empty())?.into_iter().map(file).collect();
+    file(output)
+        .map(|one| vec![one])
+        .or_else(|| several(output))
+        .or_else(|| cells::fields(output)?.into_values().find_map(several))
+}
+
+fn add_all(files: &mut Files, named: Vec<(String, String)>) -> Result<()> {
+    for (path, text) in named {
+        if files.insert(path.clone(), text).is_some() {
+            return Err(Error::argument(
+                format!("two outputs name the file {}", quote(&path)),
+                "Have each give its own path.",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The parts of a file that was split are joined again. Text that was read from a PDF is no PDF, so it gains `.md`.
+fn add_part(files: &mut Files, path: String, output: &RawValue) {
+    let own_text = || cells::text(cells::fields(output)?.get("text")?);
+    let part = cells::text(output).or_else(own_text).unwrap_or_else(|| output.get().to_owned());
+    let file = files.entry(if Format::of_name(&path).is_text() { path } else { path + ".md" }).or_default();
+    file.extend((!file.is_empty()).then_some('\n'));
+    file.push_str(part.trim_end_matches('\n'));
+    file.push('\n');
+}

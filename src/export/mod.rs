@@ -1,0 +1,91 @@
+//! Writing a node's output to a spreadsheet, a file or a folder.
+
+mod cells;
+mod destination;
+mod exported;
+mod folder;
+mod formats;
+mod table;
+
+pub use destination::{Caller, Destination};
+pub use exported::Exported;
+
+use std::path::PathBuf;
+
+use atlas_core::problem::Code;
+use atlas_core::run::{Ending, RunState, StepId};
+use atlas_core::text::{self, quote};
+use atlas_core::workflow::{Plan, Product};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::table::Outputs;
+use crate::error::{Error, Result};
+use crate::store::RunFolder;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ExportArgs {
+    /// The run.
+    pub run_id: String,
+    /// Whose output to write. Default: the node that ended the run.
+    pub node: Option<String>,
+    /// A new file that ends in .csv, .xlsx, .jsonl, .json, .md or .txt; or a folder, ending in `/`, which gets a file for each item's `path`.
+    pub path: PathBuf,
+}
+
+/// This blocks.
+pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination) -> Result<Exported> {
+    let (state, _) = folder.read()?;
+    let plan = folder.plan(&state)?;
+    let step = chosen_step(&state, &plan, node)?;
+    let outputs = Outputs::of(&state, &plan, &step, folder.artifacts());
+    // With many items, the state is larger than all that is written.
+    drop(state);
+    let mut exported = Exported {
+        path: destination.path.display().to_string(),
+        node: step.node,
+        rows: None,
+        files: 1,
+        warnings: Vec::new(),
+    };
+    exported.warnings.extend(plan.sample.map(|size| format!("The run was a sample of {size} items.")));
+    match destination.format {
+        Some(format) => formats::write(&outputs, format, destination, &mut exported)?,
+        None => folder::write(&outputs, destination, &mut exported)?,
+    }
+    Ok(exported)
+}
+
+fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<StepId> {
+    let has_output = |id: &&StepId| {
+        !id.is_in_item() && state.steps.get(*id).is_some_and(|step| step.product(Product::Output).is_some())
+    };
+    let with_output = || state.finished_steps().map(|(id, _)| id).filter(has_output);
+    let names = || indexmap::IndexSet::<&String>::from_iter(with_output().map(|id| &id.node));
+    let Some(node) = node.map(|node| node.trim().trim_end_matches(".output")) else {
+        let last_steps = if let Some(Ending::Done { last_steps }) = &state.ending { &last_steps[..] } else { &[] };
+        let is_gate = |id: &&StepId| state.steps.get(*id).is_some_and(|step| step.gate.is_some());
+        return match Vec::from_iter(last_steps.iter().filter(has_output).filter(|id| !is_gate(id)))[..] {
+            [only] => Ok(only.clone()),
+            _ if names().is_empty() => Err(no_output("no node of the run has an output yet".to_owned())),
+            _ => Err(Error::argument(
+                "the run did not end in one output",
+                format!("Name a node: {}.", text::list(names())),
+            )),
+        };
+    };
+    match with_output().rfind(|id| id.node == node) {
+        Some(step) => Ok(step.clone()),
+        None if plan.node(node).is_some() => Err(no_output(format!("{} has no output", quote(node)))),
+        None => Err(Error::new(
+            Code::UnknownNode,
+            format!("there is no node {}", quote(node)),
+            text::suggest(node, names()),
+        )),
+    }
+}
+
+fn no_output(message: String) -> Error {
+    let next = "Wait for the run, or mend it and go on with retry_failed. With for_each.max_failures, a list keeps the items that worked.";
+    Error::new(Code::ArtifactNotFound, message, next)
+}

@@ -1,0 +1,275 @@
+//! A node's output as rows. A `for_each` gives one for each item: its own columns, its output's fields, and its error.
+
+use atlas_core::digest::Digest;
+use atlas_core::run::{RunState, StepId};
+use atlas_core::step::select;
+use atlas_core::workflow::{ForEach, NodeKind, Plan, Product, Target, name_within};
+use indexmap::IndexSet;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::cells::{self, Json};
+use crate::graph::{as_array, elements};
+use crate::store::{Artifacts, Stored};
+
+/// The fields of a folder's element that say nothing in a row.
+const FILE_CONTENTS: [&str; 3] = ["text", "sha256", "unreadable"];
+const NESTING_MAX: usize = 3;
+const CHAIN_MAX: usize = 16;
+
+/// Where a step's output is, and what it was made from.
+pub struct Outputs {
+    artifacts: Artifacts,
+    output: Digest,
+    /// Its output is `{<ending node>: output}`.
+    runs_workflow: bool,
+    list: Option<(ForEach, Over)>,
+}
+
+enum Over {
+    Artifact(Digest),
+    /// Another list's output, whose rows carry on into this one's.
+    List(Box<Outputs>),
+    /// It was made within a sub-workflow, or is absent.
+    Unknown,
+}
+
+#[derive(Deserialize)]
+pub struct Entry<'a> {
+    pub index: usize,
+    pub path: Option<String>,
+    #[serde(borrow)]
+    pub output: Option<&'a RawValue>,
+    pub error: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Table {
+    pub columns: IndexSet<String>,
+    /// Each cell with its column's place.
+    pub rows: Vec<Vec<(usize, Json)>>,
+    pub failed_count: usize,
+    /// Whether the fields of an object within a row become columns too, named `outer.inner`.
+    flattens: bool,
+}
+
+impl Outputs {
+    pub fn of(state: &RunState, plan: &Plan, step: &StepId, artifacts: Artifacts) -> Self {
+        Self::within(state, plan, step, artifacts, CHAIN_MAX)
+    }
+
+    fn within(state: &RunState, plan: &Plan, step: &StepId, artifacts: Artifacts, depth: usize) -> Self {
+        let output_of = |step: &StepId| state.steps.get(step)?.product(Product::Output);
+        let node = plan.node(&step.node);
+        let outer = step.node.rsplit_once('/').map_or("", |(outer, _)| outer);
+        let over = |each: &ForEach| {
+            let given = || plan.given.get(&each.over.target.to_string()).filter(|_| outer.is_empty());
+            let Target::Node { id, .. } = &each.over.target else {
+                return Some(Over::Artifact(given()?.list_for(each)));
+            };
+            let name = name_within(outer, id);
+            let is_earlier = |other: &&StepId| state.steps.get_index_of(*other) < state.steps.get_index_of(step);
+            let passes = state.passes(&name).rev().map(|(other, _)| other).filter(|other| other.item.is_none());
+            let Some(source) = passes.filter(is_earlier).find(|other| output_of(other).is_some()) else {
+                return Some(Over::Artifact(given()?.sha256));
+            };
+            let is_row_for_row =
+                plan.node(&name)?.for_each.as_ref().is_some_and(|own| own.batch == 1) && each.takes_rows();
+            Some(if is_row_for_row && depth > 0 {
+                Over::List(Self::within(state, plan, source, artifacts.clone(), depth - 1).into())
+            } else {
+                Over::Artifact(output_of(source)?)
+            })
+        };
+        Self {
+            output: output_of(step).unwrap_or_default(),
+            runs_workflow: node.is_some_and(|node| node.kind == NodeKind::Workflow),
+            list: node
+                .and_then(|node| node.for_each.as_ref())
+                .map(|each| (each.clone(), over(each).unwrap_or(Over::Unknown))),
+            artifacts,
+        }
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.list.is_some()
+    }
+
+    pub fn text(&self) -> Stored<String> {
+        self.artifacts.read_text(self.output)
+    }
+
+    /// A workflow with one ending stands for that ending.
+    pub fn unwrapped<'a>(&self, output: &'a RawValue) -> &'a RawValue {
+        let endings = cells::fields(output).filter(|endings| self.runs_workflow && endings.len() == 1);
+        endings.map_or(output, |endings| endings[0])
+    }
+
+    pub fn table(&self, flattens: bool) -> Stored<Table> {
+        let mut table = Table { flattens, ..Table::default() };
+        let text = self.text()?;
+        let Some((each, over)) = &self.list else {
+            table.add_value(self.unwrapped(&cells::value_of(&text)));
+            return Ok(table);
+        };
+        let own_rows = match over {
+            Over::Artifact(digest) => table.own_rows(each, &self.artifacts.read_text(*digest)?),
+            Over::List(earlier) => {
+                table = Table { failed_count: 0, ..earlier.table(flattens)? };
+                std::mem::take(&mut table.rows)
+            }
+            Over::Unknown => Vec::new(),
+        };
+        let own_count = table.columns.len();
+        let is_chained = matches!(over, Over::List(_));
+        let mut batches = own_rows.into_iter().peekable();
+        let mut next_index = 0;
+        let mut errors = Vec::new();
+        for entry in serde_json::from_str::<Vec<Entry<'_>>>(&text).unwrap_or_default() {
+            let size = each.batch.max(1) as usize;
+            let mut rows =
+                Vec::from_iter(batches.by_ref().skip(entry.index.saturating_sub(next_index) * size).take(size));
+            next_index = entry.index + 1;
+            if rows.is_empty() {
+                rows.push(Vec::from_iter(entry.path.map(|path| (table.column("path"), cells::string(&path)))));
+            }
+            let output = entry.output.map(|output| self.unwrapped(output));
+            let shares = output.map(|output| shares(output, rows.len(), size)).transpose();
+            let error = entry.error.or(shares.clone().err());
+            for (place, mut row) in rows.into_iter().enumerate() {
+                match &shares {
+                    Ok(Some(shares)) => table.add_fields(&mut row, "output", shares[place], own_count),
+                    Err(_) => table.add_fields(
+                        &mut row,
+                        "output",
+                        &cells::string(output.map_or("", RawValue::get)),
+                        own_count,
+                    ),
+                    Ok(None) => {}
+                }
+                errors.extend(error.as_ref().map(|error| (table.rows.len(), cells::string(error))));
+                table.rows.push(row);
+            }
+        }
+        table.add_errors(errors, is_chained);
+        Ok(table)
+    }
+}
+
+/// A batch's output, as a part for each of its items: a list of that length, perhaps as an object's only list.
+fn shares(output: &RawValue, count: usize, batch_size: usize) -> Result<Vec<&RawValue>, String> {
+    if batch_size == 1 {
+        return Ok(vec![output]);
+    }
+    let within = || cells::fields(output)?.into_values().find_map(cells::list);
+    let list = cells::list(output).or_else(within).filter(|list| list.len() == count);
+    list.ok_or_else(|| format!("its batch's output is not a list of {count}, so it cannot be matched to rows"))
+}
+
+impl Table {
+    fn column(&mut self, name: &str) -> usize {
+        self.columns.get_index_of(name).unwrap_or_else(|| self.columns.insert_full(name.to_owned()).0)
+    }
+
+    fn own_rows(&mut self, each: &ForEach, over: &str) -> Vec<Vec<(usize, Json)>> {
+        let over = select(over.into(), each.over.pointer.as_deref()).unwrap_or_default();
+        let array = as_array(each, &over);
+        let own_row = |(number, element): (usize, &RawValue)| {
+            let mut row = Vec::new();
+            match cells::fields(element) {
+                Some(fields) if is_file(fields.keys()) => {
+                    let said = fields.into_iter().filter(|(name, _)| !FILE_CONTENTS.contains(&name.as_str()));
+                    row.extend(said.map(|(name, value)| (self.column(&name), value.to_owned())));
+                }
+                None if each.split.is_some() => row.push((self.column("part"), cells::value_of(&number.to_string()))),
+                _ => self.add_fields(&mut row, "item", element, 0),
+            }
+            row
+        };
+        (1..).zip(elements(each, &array).unwrap_or_default()).map(own_row).collect()
+    }
+
+    /// Any other node's output: a list's elements, or the rows that an object holds and then its other fields.
+    fn add_value(&mut self, value: &RawValue) {
+        let is_rows = |field: &RawValue| {
+            cells::list(field).is_some_and(|list| list.first().is_some_and(|first| first.get().starts_with('{')))
+        };
+        let (tables, others): (Vec<_>, Vec<_>) =
+            cells::fields(value).unwrap_or_default().into_iter().partition(|(_, field)| is_rows(field));
+        let (rows, others) = match &tables[..] {
+            [(_, rows)] => (cells::list(rows), others),
+            _ => (cells::list(value), Vec::new()),
+        };
+        for element in rows.unwrap_or_else(|| vec![value]) {
+            let mut row = Vec::new();
+            self.add_fields(&mut row, "output", element, 0);
+            self.rows.push(row);
+        }
+        let mut last = Vec::new();
+        for (name, field) in others {
+            self.add_cell(&mut last, &name, field, 0, NESTING_MAX);
+        }
+        self.rows.extend((!last.is_empty()).then_some(last));
+    }
+
+    /// An object's fields, or anything else under `name`. The first `reserved` columns are the item's own.
+    fn add_fields(&mut self, row: &mut Vec<(usize, Json)>, name: &str, value: &RawValue, reserved: usize) {
+        match cells::fields(value) {
+            Some(fields) => {
+                fields.iter().for_each(|(name, field)| self.add_cell(row, name, field, reserved, NESTING_MAX))
+            }
+            None => self.add_cell(row, name, value, reserved, 0),
+        }
+    }
+
+    fn add_cell(&mut self, row: &mut Vec<(usize, Json)>, name: &str, value: &RawValue, reserved: usize, depth: usize) {
+        if let Some(fields) = cells::fields(value).filter(|fields| self.flattens && depth > 0 && !fields.is_empty()) {
+            return fields
+                .iter()
+                .for_each(|(inner, field)| self.add_cell(row, &format!("{name}.{inner}"), field, reserved, depth - 1));
+        }
+        let mut name = name.to_owned();
+        while self
+            .columns
+            .get_index_of(&name)
+            .is_some_and(|place| place < reserved || row.iter().any(|(taken, _)| *taken == place))
+        {
+            name.insert_str(0, "output.");
+        }
+        row.push((self.column(&name), value.to_owned()));
+    }
+
+    /// The last column. An earlier list's `error` carries on; one of the user's own columns or fields keeps its name.
+    fn add_errors(&mut self, errors: Vec<(usize, Json)>, is_chained: bool) {
+        let mut name = "error".to_owned();
+        while self.columns.contains(&name) && !is_chained {
+            name.insert_str(0, "item_");
+        }
+        let place = self.column(&name);
+        for (row, error) in errors {
+            if self.rows[row].iter().all(|(taken, _)| *taken != place) {
+                self.rows[row].push((place, error));
+            }
+        }
+        let last = self.columns.len() - 1;
+        self.columns.move_index(place, last);
+        for (column, _) in self.rows.iter_mut().flatten().filter(|(column, _)| *column >= place) {
+            *column = if *column == place { last } else { *column - 1 };
+        }
+        self.failed_count = self.rows.iter().filter(|row| row.iter().any(|(column, _)| *column == last)).count();
+    }
+
+    /// A row's cells, in the order of the columns.
+    pub fn cells<'a>(&self, row: &'a [(usize, Json)]) -> Vec<&'a RawValue> {
+        let mut cells = vec![RawValue::NULL; self.columns.len()];
+        for (column, value) in row {
+            cells[*column] = value;
+        }
+        cells
+    }
+}
+
+fn is_file<'a>(names: impl Iterator<Item = &'a String> + Clone) -> bool {
+    let is_known = |name: &String| ["path", "part"].contains(&name.as_str()) || FILE_CONTENTS.contains(&name.as_str());
+    names.clone().any(|name| name == "path") && names.into_iter().all(is_known)
+}

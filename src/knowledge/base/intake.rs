@@ -1,0 +1,198 @@
+//! Putting files into a collection, so that it has what each holds now.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use atlas_core::problem::Code;
+use atlas_core::text::{self, clip};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::KnowledgeBase;
+use super::embed::Embedder;
+use crate::blocking::{OffThread, blocking};
+use crate::documents::{FILE_BYTES_MAX, Format};
+use crate::error::{Error, Result};
+use crate::knowledge::chunks::chunks;
+use crate::knowledge::extract::{Extracted, extract};
+pub use crate::knowledge::store::Change;
+use crate::knowledge::{Collection, NewSource, Source, Store};
+use crate::workspace::{list_folder, read_file};
+
+const DEFAULT_COLLECTION: &str = "default";
+const TITLE_CHARS_MAX: usize = 300;
+const LISTED_MAX: usize = 50;
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct AddedFolder {
+    pub added_count: usize,
+    /// Files whose text has changed since they were added.
+    pub replaced_count: usize,
+    /// Sources whose files have gone.
+    pub removed_count: usize,
+    pub duplicate_count: usize,
+    pub skipped_count: usize,
+    /// The first 50, each with the reason. Files that could not be read come first.
+    pub skipped: Vec<String>,
+}
+
+/// A collection that is being added to. It is not made until there is something to put in it.
+pub(super) struct Intake<'a> {
+    base: &'a Arc<KnowledgeBase>,
+    collection: Option<Collection>,
+    pub embedder: Option<Embedder>,
+    store: Option<Store>,
+    pub warnings: Vec<String>,
+}
+
+pub(super) fn about(what: &str, mut error: Error) -> Error {
+    error.0.error = format!("{}: {}", clip(what, TITLE_CHARS_MAX), error.0.error);
+    error
+}
+
+/// One spelling of a path, whether it was typed as `./docs/`, `../docs` or through a link, and whether or not it is still there.
+pub(super) fn origin_of(path: &Path) -> String {
+    let real = |folder: &Path| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?));
+    path.ancestors().skip(1).find_map(real).unwrap_or_else(|| path.to_owned()).display().to_string()
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(base: &'a Arc<KnowledgeBase>, collection: Option<Collection>, embedder: Option<Embedder>) -> Self {
+        Self { base, collection, embedder, store: None, warnings: Vec::new() }
+    }
+
+    pub async fn read(&mut self, path: &Path) -> Result<Extracted> {
+        let path = path.to_owned();
+        let read = move |base: &KnowledgeBase| {
+            let bytes = read_file(&base.home, &path, FILE_BYTES_MAX).map_err(|error| {
+                let is_too_large = error.kind() == std::io::ErrorKind::FileTooLarge;
+                let code = if is_too_large { Code::TooLarge } else { Code::UnreadableSource };
+                Error::new(
+                    code,
+                    error.to_string(),
+                    "Give the full path of a folder, or of a regular file of up to 100 MiB.",
+                )
+            })?;
+            extract(Format::of_file(&path.to_string_lossy(), &bytes), None, &bytes)
+        };
+        self.base.blocking(read).await
+    }
+
+    /// Each file is a source of its own, so a folder that was cut short can be added again to finish it.
+    pub async fn folder(
+        &mut self,
+        root: PathBuf,
+        glob: Option<&str>,
+        removes_missing: bool,
+        counts: &mut AddedFolder,
+    ) -> Result<(Source, Change)> {
+        let shown = root.display().to_string();
+        let refusal = |message: String| Error::new(Code::UnreadableSource, message, "Check the folder and the glob.");
+        let path = root.clone();
+        let glob = glob.map(str::to_owned);
+        let listed = self.base.blocking(move |base| list_folder(&base.home, &path, glob.as_deref())).await;
+        let listed = listed.map_err(|error| refusal(format!("{shown}: {error}")))?;
+        let removed = if removes_missing { self.remove_missing(&root).await? } else { Vec::new() };
+        counts.removed_count = removed.len();
+
+        let mut first = None;
+        // Files with the same text share a source. If its own file changes later in this pass, the others need one again.
+        let mut sharing = HashMap::<String, Vec<&String>>::new();
+        let mut replaced = HashSet::new();
+        let mut names = Vec::from_iter(listed.files.iter().rev());
+        while let Some(name) = names.pop() {
+            let extracted = match self.read(&root.join(name)).await {
+                Ok(extracted) => extracted,
+                Err(error) => {
+                    counts.skipped.push(format!("{name}: {}", error.0.error));
+                    continue;
+                }
+            };
+            let added = self.add(name, Some(origin_of(&root.join(name))), extracted).await;
+            let (source, change) = added
+                .map_err(|error| about(&format!("{name}, after {} files were added", counts.added_count), error))?;
+            match change {
+                Change::Added => counts.added_count += 1,
+                Change::None => {
+                    counts.duplicate_count += 1;
+                    sharing.entry(source.source_id.clone()).or_default().push(name);
+                }
+                Change::Replaced => {
+                    counts.replaced_count += 1;
+                    let others =
+                        sharing.remove(&source.source_id).filter(|_| replaced.insert(name)).unwrap_or_default();
+                    counts.duplicate_count -= others.len();
+                    names.extend(others);
+                }
+            }
+            first.get_or_insert(source);
+        }
+        counts.skipped_count = counts.skipped.len() + listed.skipped.len();
+        counts.skipped.extend(listed.skipped.iter().take(LISTED_MAX).map(|(path, why)| format!("{path}: {why}")));
+        counts.skipped.truncate(LISTED_MAX);
+        let none =
+            || refusal(format!("{shown} has no file that can be added. {}", text::list(counts.skipped.iter().take(5))));
+        let is_unchanged = counts.added_count + counts.replaced_count + counts.removed_count == 0;
+        let source = first.or(removed.into_iter().next()).ok_or_else(none)?;
+        Ok((source, if is_unchanged { Change::None } else { Change::Added }))
+    }
+
+    async fn remove_missing(&mut self, root: &Path) -> Result<Vec<Source>> {
+        let Some(collection) = self.collection.clone() else { return Ok(Vec::new()) };
+        let root = root.canonicalize().unwrap_or_else(|_| root.to_owned());
+        let remove = move |base: &KnowledgeBase| {
+            let mut store = base.store(true)?;
+            respell_origins(&store, &collection)?;
+            let has_gone =
+                |origin: &str| Path::new(origin).starts_with(&root) && matches!(std::fs::exists(origin), Ok(false));
+            let mut sources = store.sources(&collection, None, usize::MAX)?;
+            sources.retain(|source| source.origin.as_deref().is_some_and(has_gone));
+            sources.iter().map(|source| store.remove_source(&source.source_id)).collect()
+        };
+        self.base.blocking(remove).await
+    }
+
+    pub async fn add(&mut self, title: &str, origin: Option<String>, extracted: Extracted) -> Result<(Source, Change)> {
+        let title = clip(title.trim(), TITLE_CHARS_MAX);
+        self.warnings.extend(extracted.notes.iter().map(|note| format!("{title}: {note}")));
+        self.warnings.truncate(LISTED_MAX);
+        let store = self.store.take();
+        let collection = self.collection.clone();
+        let prepared = self.base.blocking(move |base| {
+            let is_first = store.is_none();
+            let mut store = store.map_or_else(|| base.store(true), Ok)?;
+            let collection = collection
+                .map_or_else(|| store.create(DEFAULT_COLLECTION, "", None).map(|(collection, _)| collection), Ok)?;
+            if is_first && origin.is_some() {
+                respell_origins(&store, &collection)?;
+            }
+            let chunks = chunks(&extracted.text, extracted.has_headings);
+            let identity = NewSource::identity_of(&extracted.text);
+            let new = NewSource { title, origin, identity, chunks, vectors: Vec::new() };
+            Result::Ok((store.duplicate(&collection, new.identity)?, store, collection, new))
+        });
+        let (existing, mut store, collection, mut new) = prepared.await?;
+        self.collection = Some(collection.clone());
+        if let Some(embedder) = self.embedder.as_mut().filter(|_| existing.is_none()) {
+            let texts = new.chunks.iter().map(|chunk| {
+                format!("{}\n{}", if chunk.heading.is_empty() { &new.title } else { &chunk.heading }, chunk.text)
+            });
+            new.vectors = embedder.embed(&Vec::from_iter(texts)).await?;
+        }
+        let (added, store) = blocking(move || (store.add(&collection, &new), store)).await;
+        self.store = Some(store);
+        added
+    }
+}
+
+/// The first release kept each path as it was typed.
+fn respell_origins(store: &Store, collection: &Collection) -> Result<()> {
+    for source in store.sources(collection, None, usize::MAX)? {
+        let path = source.origin.as_deref().map(Path::new).filter(|path| path.is_absolute());
+        if let Some(origin) = path.map(origin_of).filter(|origin| Some(origin) != source.origin.as_ref()) {
+            store.set_origin(&source, &origin)?;
+        }
+    }
+    Ok(())
+}

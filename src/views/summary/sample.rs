@@ -1,0 +1,52 @@
+//! What the whole of a job would cost, going by a sample of it.
+
+use atlas_core::money::NanoUsd;
+use atlas_core::run::{RunState, StepId};
+use atlas_core::workflow::{Plan, Reference, Target, name_within};
+
+/// A list may be made from an earlier pass of itself.
+const DEPTH_MAX: usize = 16;
+
+/// Each list's cost for each item that it paid for, times all its items; and what the other steps cost.
+/// `None` if a cost is unknown, or a list paid for nothing because all was reused.
+pub fn projected(plan: &Plan, state: &RunState) -> Option<NanoUsd> {
+    let mut total = state.totals.cost()?.0 as f64;
+    for (id, step) in state.steps.iter().filter(|(id, _)| !id.is_in_item()) {
+        let Some(group) = &step.group else { continue };
+        let whole = f64::from(group.items.unwrap_or(0)) * growth(plan, state, id, DEPTH_MAX);
+        let within = || state.steps.iter().filter(|(inner, _)| inner.ancestors().any(|outer| outer == *id));
+        let paid = within().filter(|(inner, step)| inner.node == id.node && step.totals().calls > 0).count();
+        let has_reused = || {
+            within().any(|(_, step)| {
+                step.result().is_some_and(|result| result.reused_from.is_some() && result.model.is_some())
+            })
+        };
+        match paid {
+            _ if group.items.is_none() => {}
+            0 if has_reused() => return None,
+            0 => {}
+            paid => total += group.totals.known.0 as f64 * (whole / paid as f64 - 1.0),
+        }
+    }
+    Some(NanoUsd(total.round() as u64))
+}
+
+/// How many times longer a list would be with no sample: by its own sampling, and by that of the lists that it is made from.
+fn growth(plan: &Plan, state: &RunState, id: &StepId, depth: usize) -> f64 {
+    let Some(node) = plan.node(&id.node).filter(|_| depth > 0) else { return 1.0 };
+    let sizes = state.group(id).and_then(|group| group.sampled_from.zip(group.items));
+    let own = sizes.map_or(1.0, |(whole, taken)| f64::from(whole) / f64::from(taken));
+    let sources: Vec<&Reference> = match &node.for_each {
+        Some(each) => vec![&each.over],
+        // A model's reply is about as long however much it read.
+        None if node.uses_model() => Vec::new(),
+        None => node.consumes.iter().chain(node.with.values()).collect(),
+    };
+    let of_source = |source: &Reference| {
+        let Target::Node { id: producer, .. } = &source.target else { return None };
+        let name = name_within(id.node.rsplit_once('/').map_or("", |(outer, _)| outer), producer);
+        let (step, _) = state.passes(&name).rev().find(|(step, _)| step.item.is_none())?;
+        Some(growth(plan, state, step, depth - 1))
+    };
+    own * sources.into_iter().filter_map(of_source).fold(1.0, f64::max)
+}
