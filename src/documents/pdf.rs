@@ -83,7 +83,7 @@ pub fn read(bytes: &[u8], image_folder: Option<&Path>) -> Result<Document, Strin
     for (pages, fault) in
         [(damaged, "damaged"), (scanned, "scanned")].into_iter().filter(|(pages, _)| !pages.is_empty())
     {
-        document.notes.push(format!("{fault} pages could not be read: {}", text::list(pages)));
+        document.notes.push(format!("{fault}, and so not read: page {}", text::list(pages)));
     }
     Ok(document)
 }

@@ -1,6 +1,8 @@
 //! Writing an output as a folder: a file for each item's `path`, or for each `{path, text}`.
 
+use std::collections::HashSet;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use atlas_core::text::{self, quote};
 use indexmap::IndexMap;
@@ -44,11 +46,21 @@ pub fn write(outputs: &Outputs, destination: &Destination, exported: &mut Export
 
     // Every path is checked, and every file is on disk, before the first one appears.
     let places = files.keys().map(|name| destination.file_within(name)).collect::<Result<Vec<_>>>()?;
-    let stage = |(place, text): (&std::path::PathBuf, &String)| {
-        destination.stage(place, |file| file.write_all(text.as_bytes()))
-    };
+    check_apart(&places)?;
+    let stage = |(place, text): (&PathBuf, &String)| destination.stage(place, |file| file.write_all(text.as_bytes()));
     let staged = places.iter().zip(files.values()).map(stage).collect::<Result<Vec<_>>>()?;
     staged.into_iter().zip(&places).try_for_each(|(file, place)| destination.put_in_place(file, place))
+}
+
+/// Two spellings may name one file, and one file's name may be another's folder.
+fn check_apart(places: &[PathBuf]) -> Result<()> {
+    let mut taken = HashSet::<&Path>::from_iter(places.iter().flat_map(|place| place.ancestors().skip(1)));
+    let shared = places.iter().find(|place| !taken.insert(place));
+    shared.map_or(Ok(()), |place| Err(named_twice(place)))
+}
+
+fn named_twice(path: &Path) -> Error {
+    Error::argument(format!("two outputs name {}", quote(&path.to_string_lossy())), "Have each give its own path.")
 }
 
 /// For each item of a list that goes over another: the `path` that has come down to it.
@@ -83,10 +95,7 @@ fn named_files(output: &RawValue) -> Option<Vec<(String, String)>> {
 fn add_all(files: &mut Files, named: Vec<(String, String)>) -> Result<()> {
     for (path, text) in named {
         if files.insert(path.clone(), text).is_some() {
-            return Err(Error::argument(
-                format!("two outputs name the file {}", quote(&path)),
-                "Have each give its own path.",
-            ));
+            return Err(named_twice(Path::new(&path)));
         }
     }
     Ok(())

@@ -46,7 +46,8 @@ fn a_model_and_the_knowledge_base_get_what_each_document_shows() {
         bench.write(name, document(name));
         assert_has(bench.stored_in_knowledge_base(name), passage);
     }
-    for (words, name) in [("长江", "chinese-from-chromium.pdf"), ("certificate", "hyphen.pdf"), ("10⁶", "powers.docx")] {
+    for (words, name) in [("长江", "chinese-from-chromium.pdf"), ("certificate", "hyphen.pdf"), ("10⁶", "powers.docx")]
+    {
         assert_eq!(bench.cli_json(&["kb", "search", words])["hits"][0]["title"], name);
     }
     bench.write("half.pdf", document("half-scanned.pdf"));

@@ -12,7 +12,8 @@ pub fn sheet(bench: &Bench, name: &str) -> Vec<Vec<Data>> {
 
 /// A run whose only output is this value.
 fn run_giving(mcp: &mut Mcp, value: Value) -> String {
-    let yaml = "name: s\ninputs: {given: {}}\nnodes:\n  - {id: a, type: script, consumes: [given], code: return inputs.given}";
+    let yaml =
+        "name: s\ninputs: {given: {}}\nnodes:\n  - {id: a, type: script, consumes: [given], code: return inputs.given}";
     id(&mcp.run_with(yaml, json!({"given": value}))).to_owned()
 }
 
@@ -26,7 +27,8 @@ fn a_table_comes_back_with_its_own_columns_the_new_ones_and_each_error() {
     bench.write("w.yaml", single("for_each: {over: rows, max_failures: 1}, output_schema: {required: [fee]}"));
     let run = bench.cli_json(&["run", "w.yaml", "t", "--attach", "rows=in.csv", "--out", "out.csv"]);
     let written = bench.read("out.csv");
-    let expected = "\u{feff}zip,name,output.name,fee,boat.masts,error\n02134,\"Åda\nL\",X,1.50,2,\n7304512398765432109,Bo,,,,";
+    let expected =
+        "\u{feff}zip,name,output.name,fee,boat.masts,error\n02134,\"Åda\nL\",X,1.50,2,\n7304512398765432109,Bo,,,,";
     assert!(written.starts_with(expected) && written.contains("400"), "{written}");
 
     for name in ["out.xlsx", "out.jsonl", "out.json", "out.md", "out.txt"] {
@@ -68,7 +70,8 @@ fn no_path_leaves_the_folder_and_one_bad_path_writes_nothing() {
     let bench = Bench::echo();
     bench.write("elsewhere/keep.md", "kept");
     std::fs::create_dir(bench.path("out")).unwrap();
-    let mut paths = vec!["../escape.md", "/escape.md", "a/../../escape.md", "a\\b.md", ".git/hooks/x.md", "", "good.md"];
+    let mut paths =
+        vec!["../escape.md", "/escape.md", "a/../../escape.md", "a\\b.md", ".git/hooks/x.md", "", "good.md"];
     #[cfg(unix)]
     {
         std::os::unix::fs::symlink(bench.path("elsewhere"), bench.path("out/link")).unwrap();
@@ -124,7 +127,9 @@ fn a_split_file_is_joined_again_and_is_not_written_with_a_part_missing() {
 fn a_batch_and_a_second_list_still_give_a_row_for_each_row() {
     let bench = Bench::new(|seen| {
         let rows: Vec<Value> = serde_json::from_str(seen.input("item")).unwrap();
-        Reply::text(json!({"all": Vec::from_iter(rows.iter().map(|row| json!({"upper": text(&row["name"]).to_uppercase()})))}))
+        Reply::text(
+            json!({"all": Vec::from_iter(rows.iter().map(|row| json!({"upper": text(&row["name"]).to_uppercase()})))}),
+        )
     });
     bench.write("in.tsv", "name\tn\nada\t1\nbo\t2\ncy\t3\n");
     bench.write("batch.yaml", single("for_each: {over: rows, batch: 2}, output_schema: {required: [all]}"));

@@ -67,7 +67,7 @@ fn a_model_that_cannot_see_is_a_blocker_and_as_a_fallback_is_passed_over() {
     bench.assert_nothing_started();
     let run = mcp.ok("run_workflow", showing(&bench, "model: 'A:eye', fallback: ['B:m']", "photo.png"));
     assert_eq!((&run["status"], bench.vendor.models()), (&json!("failed"), vec!["eye".to_owned()]));
-    assert_eq!(bench.events_of(id(&run), "attempt_skipped")[0]["code"], "cannot_see");
+    assert_eq!(bench.events_of(id(&run), "model_skipped")[0]["code"], "cannot_see");
 }
 
 #[test]

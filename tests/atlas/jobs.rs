@@ -156,8 +156,10 @@ fn two_thousand_rows_come_back_with_new_columns() {
     let attachments = json!([{"name": "rows", "path": bench.write("in.csv", format!("id,note\n{table}"))}]);
     let inputs = json!({"labels": ["late", "fine"]});
     let mut mcp = bench.mcp();
-    let mut run = mcp
-        .ok("run_workflow", json!({"workflow_id": "label-table", "task": "t", "inputs": inputs, "attachments": attachments}));
+    let mut run = mcp.ok(
+        "run_workflow",
+        json!({"workflow_id": "label-table", "task": "t", "inputs": inputs, "attachments": attachments}),
+    );
     while run["status"] == "running" {
         run = mcp.wait(&run);
     }

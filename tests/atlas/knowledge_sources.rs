@@ -40,7 +40,10 @@ fn emphasis_does_not_split_a_word_and_a_line_break_parts_two() {
     edited.raw_copy_file(minutes.by_name("[Content_Types].xml").unwrap()).unwrap();
     let bench = Bench::echo();
     bench.write("styled.docx", edited.finish().unwrap().into_inner());
-    assert_eq!(bench.stored_in_knowledge_base("styled.docx").split_whitespace().collect::<Vec<_>>(), ["breakwater", "slipway"]);
+    assert_eq!(
+        bench.stored_in_knowledge_base("styled.docx").split_whitespace().collect::<Vec<_>>(),
+        ["breakwater", "slipway"]
+    );
 }
 
 #[test]

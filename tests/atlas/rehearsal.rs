@@ -91,3 +91,24 @@ fn items_that_are_not_rehearsed_still_have_an_entry() {
     );
     assert_eq!(paths(&preview)[0], "all goes well: a b = done");
 }
+
+#[test]
+fn a_route_on_a_number_plays_its_loop_and_a_commands_output_can_be_a_list() {
+    let counts = "name: n
+entry: a
+nodes: [{id: a, type: llm, prompt: a, output_schema: {required: [verdict], properties: {verdict: {type: integer}}}}]
+edges: [{from: a, when: 1, to: a}, {from: a, when: 2, to: END}]
+guards: {max_iterations: 3}";
+    let lists = "name: l
+nodes:
+  - {id: list, type: command, run: [ls]}
+  - {id: each, type: llm, prompt: each, for_each: {over: 'list.output#/stdout'}}
+edges: [{from: list, to: each}]";
+    let bench = Bench::echo();
+    let mut mcp = bench.mcp();
+    let mut rehearse =
+        |yaml| mcp.ok("dry_run_workflow", json!({"yaml": yaml, "task": "t", "rehearse": true}))["rehearsal"].take();
+    assert_has(rehearse(counts), "a@3");
+    let rehearsal = rehearse(lists);
+    assert_eq!((&rehearsal["paths"][0]["status"], &rehearsal["never_ran"]), (&json!("done"), &json!([])));
+}

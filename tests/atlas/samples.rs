@@ -51,6 +51,7 @@ fn only_the_outermost_list_is_sampled() {
 inputs: {lists: {type: array}}
 nodes: [{id: each, type: workflow, workflow: inner, with: {parts: item}, for_each: {over: lists}}]";
     let lists = Value::from_iter((0..10).map(|list| json!([list, list + 10, list + 20])));
-    let run = bench.mcp().ok("run_workflow", json!({"yaml": yaml, "task": "t", "inputs": {"lists": lists}, "sample": 2}));
+    let run =
+        bench.mcp().ok("run_workflow", json!({"yaml": yaml, "task": "t", "inputs": {"lists": lists}, "sample": 2}));
     assert_eq!((calls(&run), &run["projected_usd"]), (6, &json!(0.03)));
 }

@@ -51,8 +51,10 @@ fn a_script_that_goes_wrong_says_how() {
 }
 
 const COUNTS_WORDS: &str = r#"name: s
+entry: write
+guards: {max_iterations: 3}
 nodes:
-  - {id: write, type: llm, prompt: write, consumes_optional: [count.output]}
+  - {id: write, type: llm, prompt: write}
   - id: count
     type: script
     consumes: [write.output]
@@ -88,9 +90,10 @@ nodes:
   - {id: each, type: llm, prompt: each, for_each: {over: list.output}}
 edges: [{from: list, to: each}]";
     let mut mcp = bench.mcp();
-    assert_eq!(mcp.dry_run(yaml)["estimate"]["expected_calls"], 4, "{}", mcp.dry_run(yaml));
+    assert_eq!(mcp.dry_run(yaml)["quote"]["worst_case_calls"], 4);
     assert_has(&mcp.dry_run(&yaml.replace("n % 2", "m % 2"))["blockers"], "m is not defined");
-    assert_has(mcp.dry_run(&COUNTS_WORDS.replace(".split", ".splat")), "not a function");
+    let rehearse = json!({"yaml": COUNTS_WORDS.replace(".split", ".splat"), "task": "t", "rehearse": true});
+    assert_has(&mcp.ok("dry_run_workflow", rehearse)["rehearsal"], "not a function");
 }
 
 #[test]
