@@ -13,6 +13,7 @@ use super::args::{Run, Setting};
 use super::progress::Progress;
 use super::{Exit, Front, snippets, terminal, views};
 use crate::approval::Approvals;
+use crate::blocking::OffThread;
 use crate::engine::Activities;
 use crate::error::{Error, Result};
 use crate::export::{Caller, ExportArgs};
@@ -183,8 +184,11 @@ impl Front {
         let run_id = summary.run_id.to_string();
         match out {
             Some((path, caller)) => {
-                let exported = (summary.status == Status::Done)
-                    .then(|| self.service.export(&ExportArgs { run_id, node: None, path: path.clone() }, caller));
+                let args = ExportArgs { run_id, node: None, path: path.clone() };
+                let exported = match summary.status {
+                    Status::Done => Some(self.service.blocking(move |service| service.export(&args, caller)).await),
+                    _ => None,
+                };
                 if let Some(Ok(exported)) = &exported {
                     terminal::note(&views::exported(exported));
                 } else {

@@ -130,8 +130,8 @@ fn amend(parts: &mut Parts) {
 /// Raised and lowered text is marked in the text itself, since the library keeps no such style.
 fn with_shifted_runs(xml: &str) -> Cow<'_, str> {
     static SHIFTED: LazyLock<Regex> = LazyLock::new(|| {
-        let word = r#"<w:vertAlign w:val="(?:(?<sub>sub)|super)script"\s*/>(?:\s*<[^>]*/>)*\s*</w:rPr>(?:\s*<[^>]*/>)*\s*<w:t(?: [^>]*)?>"#;
-        let slides = r#"<a:rPr [^>]*baseline="(?<minus>-)?[1-9][^>]*?(?:/>|>(?s:.*?)</a:rPr>)\s*<a:t>"#;
+        let word = r#"<w:(?:vertAlign w:val="(?:(?<sub>sub)|super)script|position w:val="[6-9])"\s*/>(?:\s*<[^>]*/>)*\s*</w:rPr>(?:\s*<[^>]*/>)*\s*<w:t(?: [^>]*)?>"#;
+        let slides = r#"<a:r>\s*<a:rPr [^>]*baseline="(?<minus>-)?[1-9](?s:.*?)<a:t>"#;
         pattern(&format!("(?<opening>{word}|{slides})(?<text>[^<]*)"))
     });
     SHIFTED.replace_all(xml, |found: &Captures<'_>| {

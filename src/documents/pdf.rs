@@ -20,6 +20,10 @@ const SCANNED_PAGES_MAX: usize = 500;
 const SCAN_DPI: f32 = 150.0;
 /// A scanner's stamp or a page number does not make a page of text.
 const STAMP_CHARS_MAX: usize = 120;
+/// Nor does a caption or a browser's header, in a document that has no more than that on any page.
+const CAPTION_CHARS_MAX: usize = 500;
+/// Of a page. A smaller picture is likely to be a logo.
+const LARGE_PICTURE_SHARE: f64 = 0.15;
 /// Letters that were turned into shapes take at least this many fills.
 const OUTLINED_TEXT_FILLS_MIN: u32 = 20;
 
@@ -42,17 +46,24 @@ pub fn read(bytes: &[u8], image_folder: Option<&Path>) -> Result<Document, Strin
         return Err("it is damaged, and some of its pages are missing".to_owned());
     }
     let mut better = std::panic::catch_unwind(|| better_texts(bytes)).ok().flatten().unwrap_or_default();
-    let contents = Vec::from_iter(parsed.pages.iter().map(|page| content_of(page, better.remove(&page.number))));
+    let texts = Vec::from_iter(parsed.pages.iter().map(|page| text_of(page, better.remove(&page.number))));
+    let has_only_captions = texts.iter().all(|text| is_caption(text));
+    let contents = parsed.pages.iter().zip(texts).map(|(page, text)| content_of(page, text, has_only_captions));
+    let contents = Vec::from_iter(contents);
     let picture_count = contents.iter().filter(|content| matches!(content, Content::Picture(_))).count();
     if image_folder.is_some() && picture_count > SCANNED_PAGES_MAX {
         return Err(format!("it has over {SCANNED_PAGES_MAX} scanned pages; split it"));
     }
 
     let mut document = Document::default();
-    let (mut damaged, mut scanned) = (Vec::new(), Vec::new());
+    let (mut damaged, mut scanned, mut illustrated) = (Vec::new(), Vec::new(), Vec::new());
     let mut has_content = false;
     for (page, content) in parsed.pages.iter().zip(contents) {
         let mut text = match content {
+            Content::Text(text) if has_large_picture(page) && is_caption(&text) => {
+                illustrated.push(page.number.to_string());
+                text + "\n[This page has a large picture, which is not shown.]"
+            }
             Content::Text(text) => text,
             Content::Picture(text) => match image_folder.map(|folder| draw(&parser, page, folder, &mut document)) {
                 Some(Ok(marker)) => format!("{marker}\n{text}"),
@@ -80,10 +91,13 @@ pub fn read(bytes: &[u8], image_folder: Option<&Path>) -> Result<Document, Strin
         (false, false) => return Err("it is damaged, and none of its pages can be read".to_owned()),
         (true, _) => {}
     }
-    for (pages, fault) in
-        [(damaged, "damaged"), (scanned, "scanned")].into_iter().filter(|(pages, _)| !pages.is_empty())
-    {
-        document.notes.push(format!("{fault}, and so not read: page {}", text::list(pages)));
+    let faults = [
+        (damaged, "damaged, and so not read"),
+        (scanned, "scanned, and so not read"),
+        (illustrated, "a large picture is not read"),
+    ];
+    for (pages, fault) in faults.into_iter().filter(|(pages, _)| !pages.is_empty()) {
+        document.notes.push(format!("{fault}: page {}", text::list(pages)));
     }
     Ok(document)
 }
@@ -99,17 +113,30 @@ fn better_texts(bytes: &[u8]) -> Option<BTreeMap<u32, String>> {
         let number = page.page + 1;
         let items = items.remove(&number).unwrap_or_default();
         let has_columns = extracted.pages_with_columns.contains(&number);
-        let laid_out = pdf_layout::if_rows_were_merged(&items, &page.markdown, has_columns);
-        (number, laid_out.unwrap_or_else(|| without_emphasis(&page.markdown)))
+        // Where the page itself has asterisks in a row, emphasis cannot be told from them.
+        let has_asterisks = items.iter().any(|item| item.text.contains("**"));
+        (number, pdf_layout::mended(&items, without_emphasis(&page.markdown, has_asterisks), has_columns))
     });
     Some(texts.collect())
 }
 
-fn content_of(page: &Page, better: Option<String>) -> Content {
+fn text_of(page: &Page, better: Option<String>) -> String {
     let has_words = |text: &String| text.contains(char::is_alphanumeric);
     let text = better.filter(has_words).or_else(|| Some(page.plain_text()).filter(has_words));
-    let text = text.map(|text| joined_words(&text)).unwrap_or_default();
-    let is_scan = page.image_coverage > 0.5 && text.chars().count() <= STAMP_CHARS_MAX;
+    text.map(|text| joined_words(&text)).unwrap_or_default()
+}
+
+fn is_caption(text: &str) -> bool {
+    text.chars().filter(|c| !c.is_whitespace()).count() <= CAPTION_CHARS_MAX
+}
+
+fn has_large_picture(page: &Page) -> bool {
+    f64::from(page.image_coverage) > LARGE_PICTURE_SHARE
+}
+
+fn content_of(page: &Page, text: String, has_only_captions: bool) -> Content {
+    let is_stamped = page.image_coverage > 0.5 && text.chars().count() <= STAMP_CHARS_MAX;
+    let is_scan = is_stamped || (has_only_captions && has_large_picture(page));
     let is_drawn = page.image_op_count > 0 || page.fill_op_count >= OUTLINED_TEXT_FILLS_MIN;
     let has_lost_text = page.suppressed_text_runs > 0 || page.ocr_text_suppressed;
     match text.is_empty() {
@@ -133,12 +160,13 @@ fn draw(parser: &PdfParser, page: &Page, folder: &Path, document: &mut Document)
 }
 
 /// Emphasis would break a search, and a check that a quotation occurs in its source.
-fn without_emphasis(markdown: &str) -> String {
+fn without_emphasis(markdown: &str, keeps_asterisks: bool) -> String {
     static SHIFTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"<(sup|sub|s|del)>([^<]*)</(?:sup|sub|s|del)>"));
     static EMPHASIS: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"</?u>|\*\*\*([^*]+)\*\*\*|\*\*([^*]+)\*\*|\B\*([^*\s](?:[^*\n]*[^*\s])?)\*\B"));
+        LazyLock::new(|| pattern(r"\*\*\*([^*]+)\*\*\*|\*\*([^*]+)\*\*|\B\*([^*\s](?:[^*\n]*[^*\s])?)\*\B"));
     static HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(#{1,5} )"));
-    let text = EMPHASIS.replace_all(markdown, "$1$2$3");
+    let text = markdown.replace("<u>", "").replace("</u>", "");
+    let text = if keeps_asterisks { text.as_str().into() } else { EMPHASIS.replace_all(&text, "$1$2$3") };
     let text = SHIFTED.replace_all(&text, |found: &Captures<'_>| match &found[1] {
         "sup" => marks::raised(&found[2]),
         "sub" => marks::lowered(&found[2]),

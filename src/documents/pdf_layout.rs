@@ -1,6 +1,9 @@
-//! A page with its words where they stand, for a table whose rows the library ran together.
+//! A page with its words where they stand, for when the library has lost a number or its place.
 //!
 //! The library takes a row with empty cells for the rest of the row above, so an invoice's amounts end up in one cell.
+//! It also takes a number that is alone on its line for the page's number, and drops it.
+
+use std::collections::HashSet;
 
 use pdf_inspector::TextItem;
 use pdf_inspector::types::ItemType;
@@ -17,8 +20,8 @@ struct Cell {
     text: String,
 }
 
-/// `None` if `markdown` has a row for each line of the page that sets a number apart.
-pub fn if_rows_were_merged(items: &[TextItem], markdown: &str, has_columns: bool) -> Option<String> {
+/// `markdown` itself, if it has every number, and a row for each line of the page that sets a number apart.
+pub fn mended(items: &[TextItem], markdown: String, has_columns: bool) -> String {
     let lines = lines(items);
     let is_figures = |cells: &&Vec<Cell>| cells.len() > 1 && cells.iter().any(|cell| is_number(&cell.text));
     let rows = markdown.lines().filter(|line| line.starts_with('|'));
@@ -27,7 +30,20 @@ pub fn if_rows_were_merged(items: &[TextItem], markdown: &str, has_columns: bool
     // Laid out by line, columns of prose would be mixed.
     let is_prose = has_columns && lines.iter().flatten().filter(|cell| cell.text.len() > 40).count() > lines.len() / 3;
     let line_count = lines.iter().filter(is_figures).count();
-    (line_count > row_count.max(2) && is_upright && !is_prose).then(|| laid_out(&lines))
+    let lost = lost_numbers(&lines, &markdown);
+    match (line_count > row_count.max(2), lost.is_empty()) {
+        (true, _) | (_, false) if is_upright && !is_prose => laid_out(&lines),
+        (_, false) => format!("{markdown}\nNumbers that stand alone on this page: {}", lost.join(" ")),
+        (_, true) => markdown,
+    }
+}
+
+/// A page's own number is on its first or last line.
+fn lost_numbers<'a>(lines: &'a [Vec<Cell>], markdown: &str) -> Vec<&'a str> {
+    let kept = HashSet::<&str>::from_iter(markdown.split(|c: char| !c.is_ascii_digit()));
+    let body = lines.get(1..lines.len().saturating_sub(1)).unwrap_or_default();
+    let texts = body.iter().flatten().map(|cell| cell.text.as_str());
+    texts.filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()) && !kept.contains(text)).collect()
 }
 
 fn is_number(text: &str) -> bool {

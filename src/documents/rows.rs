@@ -41,6 +41,11 @@ pub fn rows_of_text(text: &str, format: Format, notes: &mut Vec<String>) -> Resu
         None if format == Format::Tsv && text.contains('\t') => (b'\t', &*text),
         None => (separator_of(&text)?, &*text),
     };
+    if separator == b'\t'
+        && let Some(records) = unquoted_records(text)
+    {
+        return rows_of(&records, notes);
+    }
     let marked = format!("{text}\n{END_MARK}");
     let mut records = Vec::from_iter(records(&marked, separator));
     if let Some(open) = records.pop().filter(|last| last.cells != [END_MARK][..]) {
@@ -68,6 +73,19 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> {
         Record { line: position.line() + blank_lines as u64, cells }
     });
     records.filter(|record| record.filled().next().is_some())
+}
+
+/// Most programs write a TSV with no quoting. If every line has as many tabs, a quotation mark joins no lines.
+fn unquoted_records(text: &str) -> Option<Vec<Record>> {
+    let cell = |text: &str| {
+        let inner = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let quoted = inner.filter(|inner| !inner.replace("\"\"", "").contains('"'));
+        quoted.map_or_else(|| text.to_owned(), |inner| inner.replace("\"\"", "\""))
+    };
+    let record = |(line, text): (u64, &str)| Record { line, cells: text.split('\t').map(cell).collect() };
+    let records = Vec::from_iter((1..).zip(text.lines()).map(record).filter(|record| record.filled().next().is_some()));
+    let width = records.first()?.cells.len();
+    (width > 1 && records.iter().all(|record| record.cells.len() == width)).then_some(records)
 }
 
 /// The one that gives the most rows the same number of cells.
@@ -118,6 +136,9 @@ pub fn rows_of(records: &[Record], notes: &mut Vec<String>) -> Result<String, St
         return Err(format!("{counts}; put quotation marks round a cell that holds the separator"));
     }
     let keys = keys(header, rows);
+    if keys.iter().any(|(column, _)| *column > 0 && header.cells[*column].trim().is_empty()) {
+        notes.push(format!("line {} is taken for its header, though it leaves a column with no heading", header.line));
+    }
     let mut array = "[".to_owned();
     for (index, row) in rows.iter().enumerate() {
         let fields = keys
@@ -132,6 +153,7 @@ pub fn rows_of(records: &[Record], notes: &mut Vec<String>) -> Result<String, St
 fn title_count(records: &[Record]) -> usize {
     let sample = &records[..records.len().min(SAMPLE_ROWS)];
     let fullest = sample.iter().map(|record| record.filled().count()).max().unwrap_or(0);
+    let (_, usually_filled) = commonest(sample.iter().map(|record| record.filled().count()));
     let (_, usual_length) = commonest(sample.iter().map(|record| record.cells.len()));
     let is_title = |pair: &&[Record]| {
         let [record, next] = pair else { return false };
@@ -139,11 +161,21 @@ fn title_count(records: &[Record]) -> usize {
         let is_set_apart = next.line > record.line + 1 || record.cells.len() < usual_length;
         // A header may lack its first heading, as one that pandas wrote does.
         let is_alone = filled == 1 && (fullest > 2 || !record.cells[0].trim().is_empty());
-        filled < fullest && (is_alone || (is_set_apart && 2 * filled <= fullest))
+        // Such as a title on the left and a date on the right.
+        let has_gap = record.cells.iter().skip(1).any(|cell| cell.trim().is_empty());
+        let is_above_headings = has_gap && next.filled().count() == fullest && heads_numbers(next, sample);
+        filled < usually_filled && (is_alone || is_above_headings || (is_set_apart && 2 * filled <= fullest))
     };
     let count = sample.windows(2).take_while(is_title).count();
     let is_data = |record: &Record| record.filled().next().is_some_and(is_number);
     if sample.get(count).is_some_and(is_data) { 0 } else { count }
+}
+
+/// Whether it is all words, above a column of numbers.
+fn heads_numbers(header: &Record, sample: &[Record]) -> bool {
+    let below = || sample.iter().filter(|record| record.line > header.line);
+    let is_numbers = |column| below().all(|record| record.cells.get(column).is_some_and(is_number));
+    !header.filled().any(is_number) && below().next().is_some() && (0..header.cells.len()).any(is_numbers)
 }
 
 fn is_number(cell: &str) -> bool {
@@ -197,6 +229,9 @@ mod tests {
             assert_eq!(rows(text), Ok(clean.clone()), "{text:?}");
         }
         assert_eq!(rows("a;b\n1,5;2,5\n3,5;4,5"), Ok(json!([{"a": "1,5", "b": "2,5"}, {"a": "3,5", "b": "4,5"}])));
+        assert_eq!(rows("List,,Dec 2026\nid,a,b\n1,x,y"), Ok(json!([{"id": "1", "a": "x", "b": "y"}])));
+        let quotes = json!([{"n": "1", "a": "\"open"}, {"n": "2", "a": "5\""}, {"n": "3", "a": "\"Hi\" he said"}, {"n": "4", "a": "6\""}]);
+        assert_eq!(rows("n\ta\n1\t\"open\n2\t5\"\n3\t\"Hi\" he said\n4\t\"6\"\"\""), Ok(quotes));
         assert_eq!(rows("name\nAda\nBo"), Ok(json!([{"name": "Ada"}, {"name": "Bo"}])));
     }
 
@@ -211,6 +246,7 @@ mod tests {
         for (text, words) in [
             ("a,b\n1,2\n\n1,2,3\n4,5", "line 4 has 3 cells"),
             ("a,b\n1,2\n3,\"x\n4,5", "at line 3 is never closed"),
+            ("comment\nGood, but slow\nBad\nFine", "line 2 has 2 cells"),
             ("1,2\n3,4", "lack a header"),
             ("a,b;c\n1,2;3", "could be its separator"),
         ] {

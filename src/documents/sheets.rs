@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::{self, Cursor};
 
 use atlas_core::text::{self, quote};
-use calamine::{DataRef, ExcelDateTime, ExcelDateTimeType, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+use calamine::{
+    DataRef, Dimensions, ExcelDateTime, ExcelDateTimeType, Reader, SheetType, SheetVisible, Xlsx, XlsxError,
+};
 use csv::StringRecord;
 use ssfmt::{FormatOptions, NumberFormat};
 
@@ -14,6 +16,11 @@ use super::reading::{Document, ReadRequest};
 use super::rows::{self, Record};
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
+/// By row: each cell's column and text.
+type Rows = BTreeMap<u32, Vec<(u32, Box<str>)>>;
+
+/// A longer text that is merged down a sheet is a note, and not a value of each row.
+const REPEATED_BYTES_MAX: usize = 200;
 
 /// How a style shows a number.
 enum Look {
@@ -73,7 +80,7 @@ pub fn read(bytes: &[u8], request: &ReadRequest) -> Result<Document, String> {
 /// The rows and columns that hold anything.
 fn records(workbook: &mut Workbook<'_>, sheet: &str, notes: &mut Vec<String>) -> Result<Vec<Record>, XlsxError> {
     let is_1904 = workbook.has_1904_epoch();
-    let mut rows = BTreeMap::<u32, Vec<(u32, Box<str>)>>::new();
+    let mut rows = Rows::new();
     let mut blanks = HashSet::new();
     let mut reader = workbook.worksheet_cells_reader(sheet)?;
     let looks = Vec::from_iter(reader.styles().iter().map(|style| look_of(style.number_format.as_ref())));
@@ -102,6 +109,9 @@ fn records(workbook: &mut Workbook<'_>, sheet: &str, notes: &mut Vec<String>) ->
             (count > 0).then(|| format!("{count} formulas in {} have no saved result; {advice}", quote(sheet))),
         );
     }
+    for merged in workbook.merge_cells_by_sheet_name(sheet)? {
+        fill_down(&mut rows, merged);
+    }
     let columns: BTreeSet<u32> = rows.values().flatten().map(|(column, _)| *column).collect();
     let record = |(row, mut cells): (u32, Vec<(u32, Box<str>)>)| {
         cells.sort_by_key(|(column, _)| *column);
@@ -111,15 +121,26 @@ fn records(workbook: &mut Workbook<'_>, sheet: &str, notes: &mut Vec<String>) ->
     Ok(rows.into_iter().map(record).collect())
 }
 
+/// A cell that is merged over several rows belongs to each of them.
+fn fill_down(rows: &mut Rows, Dimensions { start: (top, column), end: (bottom, _) }: Dimensions) {
+    let first = rows.get(&top).and_then(|cells| cells.iter().find(|cell| cell.0 == column)).cloned();
+    let Some(first) = first.filter(|(_, text)| top < bottom && text.len() <= REPEATED_BYTES_MAX) else { return };
+    for (_, cells) in rows.range_mut(top + 1..=bottom).filter(|(_, cells)| cells.iter().all(|cell| cell.0 != column)) {
+        cells.push(first.clone());
+    }
+}
+
 fn look_of(format: Option<&calamine::NumberFormat>) -> Look {
     let Some(format) = format else { return Look::Plain };
     let parsed = NumberFormat::parse(&format.format_code).ok();
     let is_elapsed = ["[h", "[m", "[s"].iter().any(|unit| format.format_code.to_lowercase().starts_with(unit));
+    // A comma after the last digit shows the number in thousands.
+    let is_scaled = format.format_code.split("0,").skip(1).any(|after| !after.starts_with(['0', '#']));
     match (format.format_id, parsed) {
         // Chinese, Japanese and Korean dates, whose codes a file leaves out.
         (Some(27..=36 | 50..=58), _) => Look::Moment,
         (_, Some(parsed)) if parsed.is_date_format() && !is_elapsed => Look::Moment,
-        _ if ["general", "@", ""].contains(&format.format_code.to_lowercase().as_str()) => Look::Plain,
+        _ if is_scaled || ["general", "@", ""].contains(&format.format_code.to_lowercase().as_str()) => Look::Plain,
         (_, parsed) => parsed.map_or(Look::Plain, Look::Formatted),
     }
 }
@@ -145,7 +166,9 @@ fn shown(value: &DataRef<'_>, look: &Look, is_1904: bool) -> String {
             let formatted = format.format(number, &FormatOptions::default()).trim().to_owned();
             let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "");
             let is_whole = digits(&formatted).contains(digits(&exact).trim_matches('0')) && number != 0.0;
-            if is_whole || format.is_date_format() { formatted } else { exact }
+            // A format may show the sign by colour alone.
+            let has_sign = number > 0.0 || formatted.contains(['-', '−', '(']);
+            if (is_whole && has_sign) || format.is_date_format() { formatted } else { exact }
         }
     }
 }

@@ -92,7 +92,7 @@ fn check(run: &Follower, args: DecideArgs, channel: Channel) -> Result<Answer> {
             "Load the gate again, and decide on what it shows.",
         ));
     }
-    let trees = start.inputs.iter().filter_map(|input| input.change).flat_map(|change| change.digests());
+    let trees = start.inputs.iter().filter_map(|input| input.change.as_deref()).flat_map(|change| change.digests());
     for digest in start.inputs.iter().filter_map(|input| input.sha256).chain(trees) {
         folder.artifacts().read(digest)?;
     }

@@ -71,7 +71,11 @@ impl Follower {
     fn caught_up(folder: &RunFolder, reader: SharedReader, writers: &Arc<Writers>) -> Stored<Self> {
         // The lock is probed first: a run that ends in between must not look interrupted.
         let has_writer = folder.has_writer()?;
-        locked(&reader).catch_up()?;
+        match writers.get(&folder.id) {
+            Some(writer) => locked(&reader)
+                .catch_up_then(|state| state.share_last_finished(&mut locked(&writer.commits.finished)))?,
+            None => locked(&reader).catch_up()?,
+        }
         Ok(Self { folder: folder.clone(), reader, writers: writers.clone(), has_writer })
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use atlas_core::text::{self, quote};
 use indexmap::IndexMap;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::cells;
@@ -14,6 +15,7 @@ use super::exported::Exported;
 use super::table::{Entry, Outputs};
 use crate::documents::Format;
 use crate::error::{Error, Result};
+use crate::graph::as_array;
 
 /// By path.
 type Files = IndexMap<String, String>;
@@ -24,11 +26,12 @@ pub fn write(outputs: &Outputs, destination: &Destination, exported: &mut Export
     let mut failed = indexmap::IndexSet::new();
     if outputs.is_list() {
         let entries: Vec<Entry<'_>> = serde_json::from_str(&text).unwrap_or_default();
+        let pieces = pieces(outputs, &mut files)?;
         for (entry, own_path) in entries.into_iter().zip(own_paths(outputs)?) {
             let own_path = entry.path.or(own_path);
             match (entry.output.map(|output| outputs.unwrapped(output)), own_path) {
                 (Some(output), _) if let Some(named) = named_files(output) => add_all(&mut files, named)?,
-                (Some(output), Some(path)) => add_part(&mut files, path, output),
+                (Some(output), Some(path)) => add_part(&mut files, path, output, pieces.get(entry.index)),
                 (Some(_), None) => return Err(no_paths(&exported.node)),
                 (None, path) => drop(failed.insert(path.unwrap_or_else(|| format!("item {}", entry.index)))),
             }
@@ -101,12 +104,32 @@ fn add_all(files: &mut Files, named: Vec<(String, String)>) -> Result<()> {
     Ok(())
 }
 
-/// The parts of a file that was split are joined again. Text that was read from a PDF is no PDF, so it gains `.md`.
-fn add_part(files: &mut Files, path: String, output: &RawValue) {
+#[derive(Deserialize)]
+struct Piece {
+    path: String,
+    text: Option<String>,
+}
+
+/// The pieces of a folder that was split. A blank file has none, so it is added here as it is.
+fn pieces(outputs: &Outputs, files: &mut Files) -> Result<Vec<Piece>> {
+    let Some((each, folder)) = outputs.what_was_split()? else { return Ok(Vec::new()) };
+    let whole: Vec<Piece> = serde_json::from_str(&folder).unwrap_or_default();
+    files.extend(
+        whole.into_iter().filter_map(|file| Some((file.path, file.text.filter(|text| text.trim().is_empty())?))),
+    );
+    Ok(serde_json::from_str(&as_array(each, &folder)).unwrap_or_default())
+}
+
+/// The parts of a file that was split are joined by the space that was between them. Text that was read from a PDF is
+/// no PDF, so it gains `.md`.
+fn add_part(files: &mut Files, path: String, output: &RawValue, piece: Option<&Piece>) {
     let own_text = || cells::text(cells::fields(output)?.get("text")?);
     let part = cells::text(output).or_else(own_text).unwrap_or_else(|| output.get().to_owned());
     let file = files.entry(if Format::of_name(&path).is_text() { path } else { path + ".md" }).or_default();
-    file.extend((!file.is_empty()).then_some('\n'));
-    file.push_str(part.trim_end_matches('\n'));
-    file.push('\n');
+    if let Some(before) = piece.and_then(|piece| piece.text.as_deref()) {
+        let opening = &before[..before.len() - before.trim_start().len()];
+        file.extend([opening, part.trim(), &before[before.trim_end().len()..]]);
+    } else {
+        file.extend([if file.is_empty() { "" } else { "\n" }, part.trim_end_matches('\n'), "\n"]);
+    }
 }

@@ -105,6 +105,7 @@ fn xlsx(table: &Table, file: impl Write + Send) -> io::Result<()> {
             .map_err(unfit(format!("the heading {}", quote(name))))?;
     }
     sheet.set_freeze_panes(1, 0).map_err(unfit("the header".to_owned()))?;
+    let has_numbers = columns_of_numbers(table);
     for (number, row) in (1..).zip(&table.rows) {
         for (column, value) in (0..=u16::MAX).zip(table.cells(row)) {
             let written = match Cell::of(value) {
@@ -112,6 +113,15 @@ fn xlsx(table: &Table, file: impl Write + Send) -> io::Result<()> {
                 Cell::Boolean(is_true) => sheet.write_boolean(number, column, is_true),
                 Cell::Number(spelled) if let Some(exact) = exact_number(spelled) => {
                     sheet.write_number(number, column, exact)
+                }
+                Cell::Text(text) if text.is_empty() => continue,
+                Cell::Text(text)
+                    if has_numbers.get(usize::from(column)) == Some(&true)
+                        && let Ok(exact) = text.parse::<f64>() =>
+                {
+                    let decimals = text.split_once('.').map(|(_, decimals)| format!(".{}", "0".repeat(decimals.len())));
+                    let as_written = Format::new().set_num_format(format!("0{}", decimals.unwrap_or_default()));
+                    sheet.write_number_with_format(number, column, exact, &as_written)
                 }
                 cell => sheet.write_string(number, column, cell.into_text()),
             };
@@ -121,6 +131,19 @@ fn xlsx(table: &Table, file: impl Write + Send) -> io::Result<()> {
         }
     }
     workbook.save_to_writer(file).map_err(unfit("the table".to_owned()))
+}
+
+/// For each column of an attached table, whether all its cells are numbers that would look the same as numbers.
+fn columns_of_numbers(table: &Table) -> Vec<bool> {
+    let is_plain = |text: &str| {
+        let has_only_digits = text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
+        text.is_empty() || (has_only_digits && text.len() <= DIGITS_MAX && text.parse::<serde_json::Number>().is_ok())
+    };
+    let mut columns = vec![true; table.attached_count];
+    for (column, value) in table.rows.iter().flatten().filter(|(column, _)| *column < table.attached_count) {
+        columns[*column] &= is_plain(&Cell::of(value).into_text());
+    }
+    columns
 }
 
 /// `None` for a whole number that a spreadsheet would round, such as a long id.

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use atlas_core::problem::Code;
 use atlas_core::run::{Ending, RunState, StepId};
 use atlas_core::text::{self, quote};
-use atlas_core::workflow::{Plan, Product};
+use atlas_core::workflow::{Plan, Product, name_within};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -35,10 +35,13 @@ pub struct ExportArgs {
 
 /// This blocks.
 pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination) -> Result<Exported> {
-    let (state, _) = folder.read()?;
+    let mut reader = folder.reader()?;
+    reader.catch_up_then(RunState::forget_last_items_work)?;
+    let state = reader.state;
     let plan = folder.plan(&state)?;
     let step = chosen_step(&state, &plan, node)?;
-    let outputs = Outputs::of(&state, &plan, &step, folder.artifacts());
+    let maker = maker_of(&state, &plan, folder, step.clone())?;
+    let outputs = Outputs::of(&state, &plan, &maker, folder.artifacts());
     // With many items, the state is larger than all that is written.
     drop(state);
     let mut exported = Exported {
@@ -54,6 +57,18 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
         None => folder::write(&outputs, destination, &mut exported)?,
     }
     Ok(exported)
+}
+
+/// A sub-workflow with one ending stands for that ending, whose list has its own columns.
+fn maker_of(state: &RunState, plan: &Plan, folder: &RunFolder, step: StepId) -> Result<StepId> {
+    let is_workflow = plan.node(&step.node).is_some_and(|node| node.workflow.is_some() && node.for_each.is_none());
+    let output = state.steps.get(&step).and_then(|step| step.product(Product::Output)).filter(|_| is_workflow);
+    let Some(output) = output else { return Ok(step) };
+    let output = cells::value_of(&folder.artifacts().read_text(output)?);
+    let endings = cells::fields(&output).filter(|endings| endings.len() == 1);
+    let name = endings.and_then(|endings| Some(name_within(&step.node, endings.first()?.0)));
+    let ending = name.and_then(|name| Some(state.passes(&name).rfind(|(id, _)| id.item.is_none())?.0.clone()));
+    ending.map_or(Ok(step), |ending| maker_of(state, plan, folder, ending))
 }
 
 fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<StepId> {

@@ -28,6 +28,8 @@ pub struct Outputs {
 
 enum Over {
     Artifact(Digest),
+    /// An attached table's.
+    Rows(Digest),
     /// Another list's output, whose rows carry on into this one's.
     List(Box<Outputs>),
     /// It was made within a sub-workflow, or is absent.
@@ -49,6 +51,10 @@ pub struct Table {
     /// Each cell with its column's place.
     pub rows: Vec<Vec<(usize, Json)>>,
     pub failed_count: usize,
+    /// The first columns, which came from an attached table.
+    pub attached_count: usize,
+    /// Whether the last column holds the items' errors.
+    has_errors: bool,
     /// Whether the fields of an object within a row become columns too, named `outer.inner`.
     flattens: bool,
 }
@@ -63,9 +69,11 @@ impl Outputs {
         let node = plan.node(&step.node);
         let outer = step.node.rsplit_once('/').map_or("", |(outer, _)| outer);
         let over = |each: &ForEach| {
-            let given = || plan.given.get(&each.over.target.to_string()).filter(|_| outer.is_empty());
-            let Target::Node { id, .. } = &each.over.target else {
-                return Some(Over::Artifact(given()?.list_for(each)));
+            let (outer, source) = plan.passed_down(outer, &each.over)?;
+            let given = || plan.given.get(&source.target.to_string());
+            let Target::Node { id, .. } = &source.target else {
+                let rows = given()?.rows.filter(|_| each.takes_rows());
+                return Some(rows.map_or(Over::Artifact(given()?.sha256), Over::Rows));
             };
             let name = name_within(outer, id);
             let is_earlier = |other: &&StepId| state.steps.get_index_of(*other) < state.steps.get_index_of(step);
@@ -105,6 +113,16 @@ impl Outputs {
         endings.map_or(output, |endings| endings[0])
     }
 
+    /// The text that it went over and its settings, if it cut that into pieces.
+    pub fn what_was_split(&self) -> Stored<Option<(&ForEach, String)>> {
+        match &self.list {
+            Some((each, Over::Artifact(digest))) if each.split.is_some() && each.batch == 1 => {
+                Ok(Some((each, self.artifacts.read_text(*digest)?)))
+            }
+            _ => Ok(None),
+        }
+    }
+
     pub fn table(&self, flattens: bool) -> Stored<Table> {
         let mut table = Table { flattens, ..Table::default() };
         let text = self.text()?;
@@ -113,7 +131,12 @@ impl Outputs {
             return Ok(table);
         };
         let own_rows = match over {
-            Over::Artifact(digest) => table.own_rows(each, &self.artifacts.read_text(*digest)?),
+            Over::Artifact(digest) => table.own_rows(each, &self.artifacts.read_text(*digest)?, true),
+            Over::Rows(digest) => {
+                let rows = table.own_rows(each, &self.artifacts.read_text(*digest)?, false);
+                table.attached_count = table.columns.len();
+                rows
+            }
             Over::List(earlier) => {
                 table = Table { failed_count: 0, ..earlier.table(flattens)? };
                 std::mem::take(&mut table.rows)
@@ -121,7 +144,7 @@ impl Outputs {
             Over::Unknown => Vec::new(),
         };
         let own_count = table.columns.len();
-        let is_chained = matches!(over, Over::List(_));
+        let earlier_errors = table.has_errors.then(|| own_count - 1);
         let mut batches = own_rows.into_iter().peekable();
         let mut next_index = 0;
         let mut errors = Vec::new();
@@ -148,10 +171,11 @@ impl Outputs {
                     Ok(None) => {}
                 }
                 errors.extend(error.as_ref().map(|error| (table.rows.len(), cells::string(error))));
+                row.shrink_to_fit();
                 table.rows.push(row);
             }
         }
-        table.add_errors(errors, is_chained);
+        table.add_errors(errors, earlier_errors);
         Ok(table)
     }
 }
@@ -171,13 +195,13 @@ impl Table {
         self.columns.get_index_of(name).unwrap_or_else(|| self.columns.insert_full(name.to_owned()).0)
     }
 
-    fn own_rows(&mut self, each: &ForEach, over: &str) -> Vec<Vec<(usize, Json)>> {
+    fn own_rows(&mut self, each: &ForEach, over: &str, may_be_files: bool) -> Vec<Vec<(usize, Json)>> {
         let over = select(over.into(), each.over.pointer.as_deref()).unwrap_or_default();
         let array = as_array(each, &over);
         let own_row = |(number, element): (usize, &RawValue)| {
             let mut row = Vec::new();
             match cells::fields(element) {
-                Some(fields) if is_file(fields.keys()) => {
+                Some(fields) if may_be_files && is_file(fields.keys()) => {
                     let said = fields.into_iter().filter(|(name, _)| !FILE_CONTENTS.contains(&name.as_str()));
                     row.extend(said.map(|(name, value)| (self.column(&name), value.to_owned())));
                 }
@@ -210,6 +234,9 @@ impl Table {
             self.add_cell(&mut last, &name, field, 0, NESTING_MAX);
         }
         self.rows.extend((!last.is_empty()).then_some(last));
+        if let Some(place) = self.columns.get_index_of("error") {
+            self.put_errors_last(place);
+        }
     }
 
     /// An object's fields, or anything else under `name`. The first `reserved` columns are the item's own.
@@ -240,23 +267,29 @@ impl Table {
     }
 
     /// The last column. An earlier list's `error` carries on; one of the user's own columns or fields keeps its name.
-    fn add_errors(&mut self, errors: Vec<(usize, Json)>, is_chained: bool) {
+    fn add_errors(&mut self, errors: Vec<(usize, Json)>, earlier: Option<usize>) {
         let mut name = "error".to_owned();
-        while self.columns.contains(&name) && !is_chained {
+        while self.columns.contains(&name) {
             name.insert_str(0, "item_");
         }
-        let place = self.column(&name);
+        let place = earlier.unwrap_or_else(|| self.column(&name));
         for (row, error) in errors {
             if self.rows[row].iter().all(|(taken, _)| *taken != place) {
                 self.rows[row].push((place, error));
             }
         }
+        self.put_errors_last(place);
+    }
+
+    fn put_errors_last(&mut self, place: usize) {
         let last = self.columns.len() - 1;
         self.columns.move_index(place, last);
         for (column, _) in self.rows.iter_mut().flatten().filter(|(column, _)| *column >= place) {
             *column = if *column == place { last } else { *column - 1 };
         }
-        self.failed_count = self.rows.iter().filter(|row| row.iter().any(|(column, _)| *column == last)).count();
+        let is_error = |(column, value): &(usize, Json)| *column == last && !["null", "\"\""].contains(&value.get());
+        self.failed_count = self.rows.iter().filter(|row| row.iter().any(is_error)).count();
+        self.has_errors = true;
     }
 
     /// A row's cells, in the order of the columns.

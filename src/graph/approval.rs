@@ -34,7 +34,7 @@ impl<'a> ChangeApprovals<'a> {
         for (id, step, gate) in state.gates() {
             let decision = gate.answer.as_ref().map(|(_, answer)| answer.decision);
             let inputs = step.start.iter().flat_map(|start| &start.inputs);
-            for change in inputs.filter_map(|input| input.change) {
+            for change in inputs.filter_map(|input| input.change.as_deref().copied()) {
                 showings.entry(change).or_default().push((id, decision));
             }
         }

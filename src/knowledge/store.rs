@@ -256,8 +256,9 @@ impl Store {
             .optional()?)
     }
 
-    pub fn set_origin(&self, source: &Source, origin: &str) -> Result<()> {
-        Ok(self.0.execute("UPDATE sources SET origin = ? WHERE id = ?", params![origin, source.key]).map(drop)?)
+    pub fn move_source(&self, source: &Source, title: &str, origin: &str) -> Result<()> {
+        let sql = "UPDATE sources SET title = ?, origin = ? WHERE id = ?";
+        Ok(self.0.execute(sql, params![title, origin, source.key]).map(drop)?)
     }
 
     /// A new text from a file or address that the collection has takes the old one's place, and its id.

@@ -90,7 +90,12 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let Some(tool) = sets::find(&self.sets, &request.name) else {
-            let hint = text::suggest(&request.name, sets::definitions(&self.sets).iter().map(|tool| &tool.name));
+            let hint = match sets::find(&[ToolSet::Workflows, ToolSet::Knowledge, ToolSet::Teams], &request.name) {
+                Some(_) => {
+                    "It is in a set that this server does not offer; the owner chooses those with `--tools`.".to_owned()
+                }
+                None => text::suggest(&request.name, sets::definitions(&self.sets).iter().map(|tool| &tool.name)),
+            };
             return Err(ErrorData::invalid_params(format!("There is no tool {}. {hint}", quote(&request.name)), None));
         };
         let (sender, progress) = watch::channel(String::new());

@@ -226,7 +226,9 @@ impl Planner {
             Some(Ok(rows)) if rows.len() > ARRAY_BYTES_MAX => {
                 return Err(("its rows are over 128 MiB".to_owned(), "Split the table."));
             }
-            Some(Err(reason)) if row_use == RowUse::Certain => return Err((reason, "Mend the table, then try again.")),
+            Some(Err(reason)) if row_use == RowUse::Certain => {
+                return Err((reason, "Name the `sheet`, or mend the table, as that says."));
+            }
             rows => rows.and_then(Result::ok),
         };
         let attached = Attached {

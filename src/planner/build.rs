@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::step::Fingerprints;
 use atlas_core::text::{self, non_blank};
-use atlas_core::workflow::{ITEMS_MAX, Node, NodeKind, Overrides, Plan, PlanKind, Reference, TASK};
+use atlas_core::workflow::{Node, NodeKind, Overrides, Plan, PlanKind, Reference, TASK};
 
 use super::binder::plan_for;
 use super::blockers::blockers;
 use super::caps::{call_cap, lowest_cap};
 use super::givens::Givens;
+use super::list_limits::lift_default_limits;
 use super::models::bind_models;
 use super::prepared::{Draft, Prepared};
 use super::request::{Language, PlanArgs};
@@ -18,8 +19,7 @@ use super::reuse::{SourceRun, Sources};
 use super::script_draft::heading;
 use super::source::{SourceText, no_workflow};
 use super::{Planner, host};
-use crate::config::Config;
-use crate::documents::Format;
+use crate::config::{Config, Home};
 use crate::engine::Program;
 use crate::error::{Error, Result};
 use crate::graph::{self, Forecast, Graph};
@@ -27,6 +27,7 @@ use crate::store::RunFolder;
 
 /// As `reuse_from`.
 pub const LAST_RUN: &str = "last";
+const LAST_RUNS_SEARCHED: usize = 200;
 const TEAM_AT_WORK_MAX: u32 = 8;
 
 impl Planner {
@@ -58,7 +59,8 @@ impl Planner {
         self.build(draft, args, config, sources)
     }
 
-    /// The newest run of the workflow that `args` names, or of any if it names none. A first run has none, and needs none.
+    /// The newest run of the workflow that `args` names, or of any if it names none; if it can, one on the same files.
+    /// A first run has none, and needs none.
     fn last_run(&self, args: &PlanArgs) -> Result<Option<String>> {
         let name = match self.workflow_source(args.inline_text(), &args.workflow_id, args.language)? {
             Some(source) if source.is_script => Some(heading(&source.text)?.name),
@@ -68,7 +70,15 @@ impl Planner {
         let is_of_it = |folder: &RunFolder| {
             folder.tally().is_ok_and(|tally| name.as_ref().is_none_or(|name| *name == tally.graph))
         };
-        Ok(self.runs.all()?.into_iter().find(is_of_it).map(|folder| folder.id.to_string()))
+        let paths =
+            args.attachments.iter().flatten().filter_map(|one| Home::resolve(&self.base_dir, one.path.as_ref()?).ok());
+        let paths = Vec::from_iter(paths);
+        let has_its_paths = |folder: &&RunFolder| {
+            let plan = folder.reader().and_then(|reader| folder.plan(&reader.state));
+            plan.is_ok_and(|plan| paths.iter().all(|path| plan.origin.attached.values().any(|one| one.path == *path)))
+        };
+        let runs = Vec::from_iter(self.runs.all()?.into_iter().filter(is_of_it).take(LAST_RUNS_SEARCHED));
+        Ok(runs.iter().find(has_its_paths).or(runs.first()).map(|folder| folder.id.to_string()))
     }
 
     /// As `prepare`, but refuses a plan that cannot run, or whose earlier results are damaged.
@@ -112,7 +122,7 @@ impl Planner {
         plan.given = by_name;
         plan.origin.attached = attached;
         plan.sample = sample(args.sample, &plan)?;
-        lift_default_limits(&mut plan);
+        lift_default_limits(&mut plan, &artifacts);
         plan.origin.max_cost_nanousd = call_cap(args.max_cost_usd)?.or(inherited_cap);
         plan.cap = lowest_cap(&config, &plan);
         let inherited_patience = sources.0.first().filter(|_| non_blank(&args.reuse_from).is_some());
@@ -180,19 +190,6 @@ fn sample(size: Option<u32>, plan: &Plan) -> Result<Option<u32>> {
             Err(Error::argument("a sample is of a for_each, and this has none", "Leave `sample` out."))
         }
         size => Ok(size),
-    }
-}
-
-/// The default `max_items` guards against a list that a model makes up. A table's or a text's length is known, and quoted.
-fn lift_default_limits(plan: &mut Plan) {
-    let lists = plan.workflow.nodes.iter_mut().filter_map(|node| node.for_each.as_mut());
-    for each in lists.filter(|each| each.has_default_max_items) {
-        let name = each.over.target.to_string();
-        let path = plan.origin.attached.get(&name).map(|source| source.path.to_string_lossy());
-        let is_table = path.is_some_and(|path| Format::of_name(&path).is_table());
-        if plan.given.contains_key(&name) && (is_table || each.split.is_some()) {
-            each.max_items = ITEMS_MAX;
-        }
     }
 }
 

@@ -15,6 +15,7 @@ mod givens;
 mod graph_draft;
 pub mod host;
 mod library;
+mod list_limits;
 mod models;
 mod prepared;
 mod request;

@@ -81,7 +81,7 @@ pub fn no_finished_call_is_repeated(vendor: &Vendor, state: &RunState) {
 pub fn same_reads(one: &RunState, other: &RunState) {
     for (id, step) in &one.steps {
         let shown = |step: &atlas_core::run::StepState| step.start.as_ref().map(|start| (start.projection, start.key));
-        if let (Some(here), Some(there)) = (shown(step), other.steps.get(id).and_then(shown)) {
+        if let (Some(here), Some(there)) = (shown(step), other.step(id).and_then(shown)) {
             assert_eq!(here, there, "{id} was shown other bytes");
         }
     }

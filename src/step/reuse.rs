@@ -1,6 +1,7 @@
 //! The results of earlier runs that a new run may take for free.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::sync::{Mutex, PoisonError};
 
 use atlas_core::digest::Digest;
@@ -53,7 +54,7 @@ impl Reusable {
         spec_of: impl Fn(&str) -> Option<&'a StepSpec>,
         except: &BTreeSet<&String>,
     ) {
-        let is_offered = |(id, step): &(&StepId, &StepState)| {
+        let is_offered = |(id, step): &(&StepId, &Arc<StepState>)| {
             step.gate.is_none() && !except.iter().any(|node| is_within(&id.node, node))
         };
         let key_of = |id: &StepId, start: &StepStart| {

@@ -220,7 +220,7 @@ fn record_start(
         inputs: projection.inputs,
         tools: spec.work.tools().map(|_| store.put(json!(tools).to_string())).transpose()?,
         reach: context.journal.with_state(|run| reach(spec, id, supplied, run, &context.equipment.fingerprints)),
-        workspace: supplied.workspace.clone(),
+        workspace: supplied.workspace.clone().map(Box::new),
     };
     context.journal.append(Event::StepStarted { step: id.clone(), start: start.clone() })?;
     Ok(Begun { start, first_release_key: projection.first_release_key, shown_bytes: projection.text.len() as u64 })

@@ -68,7 +68,7 @@ impl<T: Send + 'static> RunningSteps<T> {
             Some(Ok((StepEnd::Finished(outcome), _, ticket))) => return Ok(StepEvent::Ended(ticket, outcome)),
             Some(Ok((StepEnd::Parked(ParkReason::AtGate), step, ticket))) => {
                 // Its answer may have come, and been looked at, while it was on its way here.
-                let is_answered = |state: &RunState| state.steps.get(&step.id).and_then(StepState::answer).is_some();
+                let is_answered = |state: &RunState| state.step(&step.id).and_then(StepState::answer).is_some();
                 if context.journal.with_state(is_answered) {
                     self.start(context, step, Supplied::default(), ticket);
                 } else {

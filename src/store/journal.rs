@@ -4,13 +4,14 @@
 //! durable. Steps that commit together share one sync.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Event, Header, RunState};
+use atlas_core::run::{Event, Header, RunState, StepState};
 use tokio::sync::{Notify, oneshot};
 
 use super::checkpoint::{CHECKPOINT_EVERY_BYTES, Checkpoint};
@@ -39,12 +40,16 @@ pub struct Journal {
 pub struct Commits {
     durable_lines: AtomicU64,
     made: Notify,
+    /// The steps whose ends are on disk, until a reader takes them in place of its own copies.
+    pub finished: Mutex<VecDeque<Arc<StepState>>>,
 }
 
 struct Queue {
     /// As a reader will be once it has read `lines`.
     folded: LedgerReader,
     lines: Vec<u8>,
+    /// The steps that `lines` finish.
+    finished: Vec<Arc<StepState>>,
     /// The ledger's size at the last checkpoint.
     checkpointed_bytes: u64,
 }
@@ -132,9 +137,13 @@ impl Journal {
         let checkpointed_bytes = folded.place.offset - folded.place.offset % CHECKPOINT_EVERY_BYTES;
         Self {
             artifacts: Arc::new(ArtifactWriter::new(folder.artifacts())),
-            commits: Arc::new(Commits { durable_lines: folded.events().into(), made: Notify::new() }),
+            commits: Arc::new(Commits {
+                durable_lines: folded.events().into(),
+                made: Notify::new(),
+                finished: Mutex::default(),
+            }),
             events_inherited: folded.events(),
-            queue: Mutex::new(Queue { folded, lines: Vec::new(), checkpointed_bytes }),
+            queue: Mutex::new(Queue { folded, lines: Vec::new(), finished: Vec::new(), checkpointed_bytes }),
             disk: Arc::new(Disk { log, failure: None }.into()),
             appended: Notify::new(),
             folder,
@@ -168,10 +177,12 @@ impl Journal {
         decide: impl FnOnce(&RunState) -> (T, E),
     ) -> Stored<T> {
         let mut guard = locked(&self.queue);
-        let Queue { folded, lines, .. } = &mut *guard;
+        let Queue { folded, lines, finished, .. } = &mut *guard;
         let (decided, events) = decide(&folded.state);
         for event in events {
+            let is_finish = matches!(event, Event::StepFinished { .. });
             folded.add(self.folder.system.now(), event, Some(&self.artifacts), lines)?;
+            finished.extend(folded.state.last_finished().filter(|_| is_finish).cloned());
             self.appended.notify_one();
         }
         Ok(decided)
@@ -197,7 +208,10 @@ impl Journal {
             return Ok(());
         }
         disk.failure.clone().map_or(Ok(()), Err)?;
-        let (lines, count, checkpoint) = locked(&self.queue).take_batch();
+        let ((lines, count, checkpoint), finished) = {
+            let mut queue = locked(&self.queue);
+            (queue.take_batch(), std::mem::take(&mut queue.finished))
+        };
         // Taken after the lines, so that it holds every artifact that they name.
         let artifacts = self.artifacts.take_unsynced();
         let folder = self.folder.clone();
@@ -208,6 +222,7 @@ impl Journal {
             let result = write_durably(&folder, &mut *disk.log, &artifacts, &lines);
             disk.failure = result.clone().err();
             if result.is_ok() {
+                locked(&commits.finished).extend(finished);
                 commits.durable_lines.store(count, Ordering::Release);
                 commits.made.notify_waiters();
             }

@@ -40,6 +40,19 @@ impl LedgerReader {
         })
     }
 
+    /// Calls `after_finish` when each step has finished.
+    pub fn catch_up_then(&mut self, mut after_finish: impl FnMut(&mut RunState)) -> Stored<()> {
+        self.ledger.read_on(&mut self.place, |at, event| {
+            let is_finish = matches!(event, Event::StepFinished { .. });
+            self.tally.apply(at, &event);
+            self.state.apply(at, event)?;
+            if is_finish {
+                after_finish(&mut self.state);
+            }
+            Ok(())
+        })
+    }
+
     /// For the writer: folds in a new event, and adds its line to `lines`, with the small artifacts that `store` has waiting.
     pub(super) fn add(
         &mut self,

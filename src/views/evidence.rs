@@ -312,7 +312,7 @@ fn material(found: &Found<'_>, input: &InputRecord, damage: &mut Vec<String>) ->
         is_new: is_new == Some(true),
         is_imported: input.role == InputRole::Imported,
         model: maker.and_then(|step| step.result()?.model).map(String::from),
-        change: input.change,
+        change: input.change.as_deref().copied(),
         workdir: maker.filter(|_| input.change.is_some()).and_then(|step| Some(step.start.clone()?.workspace?.workdir)),
         is_damaged,
         text: text.map(String::from),

@@ -139,7 +139,7 @@ pub(super) fn all_digests<'a>(state: &'a RunState, plan: &'a Plan) -> impl Itera
         .chain(given)
         .chain(state.reports().map(|(_, digest)| digest))
         .chain(state.baselines.values().map(|baseline| baseline.tree))
-        .chain(state.steps.values().flat_map(StepState::artifacts))
+        .chain(state.steps.values().flat_map(|step| step.artifacts()))
 }
 
 fn find(state: &RunState, plan: &Plan, name: &str, wanted_step: Option<&str>) -> Result<(Digest, Option<StepId>)> {

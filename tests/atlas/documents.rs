@@ -18,7 +18,9 @@ fn with_single_spaces(text: &str) -> String {
 fn a_model_and_the_knowledge_base_get_what_each_document_shows() {
     let bench = Bench::echo();
     let mut mcp = bench.mcp();
-    let cases: [(&str, &[&str]); 9] = [
+    let cases: [(&str, &[&str]); 11] = [
+        ("lone-numbers.pdf", &["Invoice number\n4711", "Units delivered\n36"]),
+        ("asterisks.pdf", &["**** **** **** 1234"]),
         ("chinese-from-chromium.pdf", &["长江沿岸的民用码头：车辆从西门进入"]),
         (
             "formats.xlsx",
@@ -140,4 +142,20 @@ fn a_long_text_is_split_at_headings_and_loses_nothing() {
     let pieces = pluck(&mcp.read_json(&run, "a.output"), "output");
     let expected = Vec::from_iter((1..=150).map(|number| section(number).trim().to_owned()));
     assert_eq!(Vec::from_iter(pieces.as_array().unwrap().iter().map(|piece| text(piece).trim())), expected);
+}
+
+#[test]
+fn a_sheet_keeps_each_sign_and_scale_and_fills_merged_rows() {
+    use rust_xlsxwriter::{Format, Workbook};
+    let mut workbook = Workbook::new();
+    let sheet = workbook.add_worksheet();
+    sheet.write_row(0, 0, ["region", "fee"]).unwrap().merge_range(1, 0, 2, 0, "North", &Format::new()).unwrap();
+    for (row, fee, look) in [(1, -1234.5, "#,##0.00;[Red]#,##0.00"), (2, 5000.0, "#,##0,")] {
+        sheet.write_number_with_format(row, 1, fee, &Format::new().set_num_format(look)).unwrap();
+    }
+    let bench = Bench::new(|seen| Reply::text(seen.input("item")));
+    let mut mcp = bench.mcp();
+    let run = mcp.ok("run_workflow", attaching(READS_EACH, bench.write("in.xlsx", workbook.save_to_buffer().unwrap())));
+    let rows = json!([r#"{"region":"North","fee":"-1234.5"}"#, r#"{"region":"North","fee":"5000"}"#]);
+    assert_eq!(pluck(&mcp.read_json(&run, "a.output"), "output"), rows);
 }

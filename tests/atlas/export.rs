@@ -121,6 +121,12 @@ fn a_split_file_is_joined_again_and_is_not_written_with_a_part_missing() {
     assert_eq!(files_under(&bench.path("out")), [bench.path("out/deep/long.md")]);
     assert_eq!(bench.read("out/deep/long.md"), long.to_uppercase());
     assert_has(run.stderr, "torn.md");
+
+    let table = "| a row | Some words. More words. |\n".repeat(9) + &"    indented()\n".repeat(20);
+    let files = [("table.md", &*table), ("empty.md", "")];
+    files.iter().for_each(|(name, text)| drop(bench.write(&format!("more/{name}"), text)));
+    bench.cli(&["run", "w.yaml", "t", "--attach", "docs=more", "--out", "again/"]);
+    files.iter().for_each(|(name, text)| assert_eq!(bench.read(&format!("again/{name}")), text.to_uppercase()));
 }
 
 #[test]
@@ -144,4 +150,24 @@ edges: [{from: a, to: b}]";
     bench.write("chain.yaml", chain);
     bench.cli(&["run", "chain.yaml", "t", "--attach", "rows=in.tsv", "--out", "chain.csv"]);
     assert_eq!(bench.read("chain.csv"), "name,n,twice,more,error\nada,1,2,3,\nbo,2,4,5,\ncy,3,6,7,\n");
+}
+
+#[test]
+fn a_long_table_keeps_all_its_columns_through_two_lists_in_a_sub_workflow() {
+    let bench = Bench::echo();
+    let inner = "name: inner
+inputs: {rows: {type: array}}
+nodes:
+  - {id: a, type: script, for_each: {over: rows}, code: 'return {n: Number(item.text)}'}
+  - {id: b, type: script, for_each: {over: a.output, max_failures: 1}, code: 'if (item.index) return {ok: true}; throw `first`'}
+edges: [{from: a, to: b}]";
+    bench.write("workflows/inner.yaml", inner);
+    bench.write("w.yaml", "name: o\nnodes: [{id: w, type: workflow, workflow: inner, with: {rows: table}}]");
+    bench.write("in.csv", format!("path,text,error\n{}", "p,1.10,own\n".repeat(150)));
+    let run = bench.cli(&["run", "w.yaml", "--attach", "table=in.csv", "--out", "out.xlsx"]);
+    assert_eq!(run.code, 0, "{run:?}");
+    let rows = sheet(&bench, "out.xlsx");
+    assert_eq!(rows[0], ["path", "text", "error", "n", "ok", "item_error"].map(|name| Data::String(name.into())));
+    assert_eq!((rows.len(), &rows[1][1], &rows[1][2]), (151, &Data::Float(1.1), &Data::String("own".into())));
+    assert_has(&rows[1][5], "first");
 }

@@ -50,6 +50,9 @@ fn a_photo_is_shrunk_and_a_scanned_page_is_drawn_beside_the_text() {
         assert_eq!((sizes_shown(&seen), seen.input("doc")), (vec![size], "[image 1]"));
         bench.assert_verified(id(&run));
     }
+    bench.write("stamped.pdf", document("stamped-scan.pdf"));
+    mcp.ok("run_workflow", showing(&bench, "model: 'A:eye'", "stamped.pdf"));
+    assert_eq!(sizes_shown(&bench.vendor.take()[0]).len(), 1);
     bench.write("lease.pdf", document("half-scanned.pdf"));
     mcp.ok("run_workflow", showing(&bench, "model: 'A:eye'", "lease.pdf"));
     let seen = bench.vendor.take().remove(0);

@@ -142,3 +142,21 @@ fn a_knowledge_base_can_be_searched_in_a_read_only_home() {
     command.args(["--ro-bind", "/", "/", env!("CARGO_BIN_EXE_atlas"), "kb", "search", "mooring", "--json"]);
     assert_eq!(Finished::from(command.output().unwrap()).json()["hits"][0]["title"], "fees.md");
 }
+
+#[test]
+fn a_sync_follows_files_that_swap_move_or_are_emptied() {
+    let bench = Bench::echo();
+    let sync = |folder: &str, files: [&str; 3]| {
+        ["x", "y", "z"]
+            .iter()
+            .zip(files)
+            .for_each(|(name, text)| drop(bench.write(&format!("{folder}/{name}.md"), text)));
+        bench.cli(&["kb", "sync", folder]);
+        ["lynx", "puma", "otter"].map(|word| pluck(&bench.cli_json(&["kb", "search", word])["hits"], "title"))
+    };
+    sync("old", ["lynx", "puma", "otter"]);
+    assert_eq!(sync("old", ["puma", "lynx", ""]), [json!(["y.md"]), json!(["x.md"]), json!([])]);
+    std::fs::rename(bench.path("old"), bench.path("new")).unwrap();
+    sync("new", ["puma", "lynx", ""]);
+    assert_eq!(sync("new", ["otter", "lynx", ""]), [json!(["y.md"]), json!([]), json!(["x.md"])]);
+}

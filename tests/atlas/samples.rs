@@ -24,6 +24,9 @@ fn a_sample_is_spread_and_projects_the_bill_and_nothing_of_it_is_paid_twice() {
         bench.write(&format!("in/0{day}-new.md"), "new");
         assert_eq!(calls(&run(&["--reuse"])), 1, "day {day}");
     }
+    bench.write("other/a.md", "another job");
+    bench.cli(&["run", "w.yaml", "t", "--attach", "docs=other"]);
+    assert_eq!(calls(&run(&["--reuse"])), 0);
     // A later sample does not hide the whole run before it.
     assert_eq!(calls(&run(&["--reuse", "--sample", "3"])), 0);
     assert_eq!(calls(&run(&["--reuse"])), 0);

@@ -132,3 +132,11 @@ fn only_true_passes_a_check() {
     }
     assert_eq!(mcp.run(&single("check: 'return output === `a done` && task === `the task`'"))["status"], "done");
 }
+
+#[test]
+fn a_check_in_a_sub_workflow_sees_that_workflows_task() {
+    let bench = Bench::echo();
+    bench.write("workflows/inner.yaml", single("consumes: [], check: 'return task === `own`'"));
+    let yaml = "name: o\ninputs: {topic: {}}\nnodes: [{id: w, type: workflow, workflow: inner, with: {task: topic}}]";
+    assert_eq!(bench.mcp().run_with(yaml, json!({"topic": "own"}))["status"], "done");
+}

@@ -193,7 +193,9 @@ fn repair_of_attempt(code: FailureCode) -> &'static str {
         }
         FailureCode::BadResponse => "Check the provider's base URL, or give the node `retry` or a `fallback`",
         FailureCode::Timeout => "Raise the node's timeout_s, or give it less to do",
-        FailureCode::OutputTruncated => "Raise the node's max_output_tokens, or ask for less",
+        FailureCode::OutputTruncated => {
+            "Raise the node's max_output_tokens, or ask for less; for_each.split cuts a long text up"
+        }
         FailureCode::InputTruncated => "Have the node consume less, or choose a model with a longer context",
         _ => "Make the prompt plainer, or give the node `retry`, a `fallback` or (under for_each) `max_failures`",
     }

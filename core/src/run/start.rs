@@ -35,7 +35,7 @@ pub struct StepStart {
     pub system: Option<Digest>,
     pub inputs: Vec<InputRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub workspace: Option<Workspace>,
+    pub workspace: Option<Box<Workspace>>,
     /// The definitions of the tools that the model is offered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tools: Option<Digest>,
@@ -104,7 +104,7 @@ pub struct InputRecord {
     pub role: InputRole,
     /// Present for a diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub change: Option<Change>,
+    pub change: Option<Box<Change>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -2,7 +2,8 @@
 
 mod retried;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use atlas_provider_sdk::Setting;
@@ -52,7 +53,7 @@ pub struct RunState {
     /// When the newest event was written.
     pub updated: Timestamp,
     /// In the order in which they began.
-    pub steps: IndexMap<StepId, StepState>,
+    pub steps: IndexMap<StepId, Arc<StepState>>,
     /// Indices into `steps`, in the order in which they finished.
     pub finish_order: Vec<usize>,
     /// How many times each node was skipped.
@@ -206,14 +207,51 @@ impl RunState {
     }
 
     fn begin(&mut self, id: StepId, step: StepState) -> Result<(), &'static str> {
-        let earlier = self.steps.get_mut(&id);
+        let earlier = self.step_mut(&id);
         if earlier.as_ref().is_some_and(|earlier| !earlier.is_unbegun()) {
             return Err("a step starts twice");
         }
         // One that a retry restarted keeps the record of its calls.
         let attempts = earlier.map(|earlier| std::mem::take(&mut earlier.attempts)).unwrap_or_default();
-        self.steps.insert(id, StepState { forgiven: attempts.len(), attempts, began_at_event: self.events, ..step });
+        let step = StepState { forgiven: attempts.len(), attempts, began_at_event: self.events, ..step };
+        self.steps.insert(id, step.into());
         Ok(())
+    }
+
+    pub fn step(&self, id: &StepId) -> Option<&StepState> {
+        self.steps.get(id).map(Arc::as_ref)
+    }
+
+    fn step_at(&self, index: usize) -> Option<(&StepId, &StepState)> {
+        self.steps.get_index(index).map(|(id, step)| (id, &**step))
+    }
+
+    fn step_mut(&mut self, id: &StepId) -> Option<&mut StepState> {
+        self.steps.get_mut(id).map(Arc::make_mut)
+    }
+
+    pub fn last_finished(&self) -> Option<&Arc<StepState>> {
+        Some(&self.steps[*self.finish_order.last()?])
+    }
+
+    /// For a reader that wants only outputs: forgets how the step that finished last was done, if it is part of a list.
+    pub fn forget_last_items_work(&mut self) {
+        let last = self.finish_order.last().and_then(|&index| self.steps.get_index_mut(index));
+        if let Some((_, step)) = last.filter(|(id, step)| id.is_in_item() && step.result().is_some()) {
+            let step = Arc::make_mut(step);
+            step.start = None;
+            step.attempts = Vec::new();
+        }
+    }
+
+    /// Takes another fold's copy of the step that the last event finished, so that a long list is in memory only once.
+    pub fn share_last_finished(&mut self, others: &mut VecDeque<Arc<StepState>>) {
+        let Some(own) = self.finish_order.last().map(|&index| &mut self.steps[index]) else { return };
+        while let Some(other) = others.pop_front_if(|other| other.ended_at_event <= own.ended_at_event) {
+            if other.ended_at_event == own.ended_at_event {
+                *own = other;
+            }
+        }
     }
 
     /// Changes one step, and gives its index.
@@ -224,6 +262,7 @@ impl RunState {
         change: impl FnOnce(&mut StepState) -> Result<(), &'static str>,
     ) -> Result<usize, &'static str> {
         let (index, _, step) = self.steps.get_full_mut(id).ok_or("its step never started")?;
+        let step = Arc::make_mut(step);
         change(step)?;
         step.updated = at;
         if step.open_attempt().is_some() {
@@ -266,14 +305,14 @@ impl RunState {
         let has_failed = outcome.failure().is_some();
         let is_fatal = matches!(outcome, Outcome::Failed { .. });
         // A step may fail before it could begin. A new step refuses no outcome, so adding it first is safe.
-        self.steps.entry(id.clone()).or_insert_with(|| StepState::new(at));
+        self.steps.entry(id.clone()).or_insert_with(|| StepState::new(at).into());
         let index = self.change(id, at, |step| step.finish(outcome))?;
-        self.steps[index].ended_at_event = self.events;
+        Arc::make_mut(&mut self.steps[index]).ended_at_event = self.events;
         self.finish_order.push(index);
         if is_fatal {
             self.first_fatal.get_or_insert(index);
         }
-        if let Some(list) = id.item.and_then(|_| self.steps.get_mut(&id.parent()?)?.group.as_mut()) {
+        if let Some(list) = id.item.and_then(|_| self.step_mut(&id.parent()?)?.group.as_mut()) {
             let count = if has_failed { &mut list.failed } else { &mut list.succeeded };
             *count += 1;
         }
@@ -287,7 +326,7 @@ impl RunState {
     fn count(&mut self, step: &StepId, add: impl Fn(&mut Totals)) {
         add(&mut self.totals);
         for id in step.ancestors() {
-            if let Some(group) = self.steps.get_mut(&id).and_then(|step| step.group.as_mut()) {
+            if let Some(group) = self.step_mut(&id).and_then(|step| step.group.as_mut()) {
                 add(&mut group.totals);
             }
         }
@@ -318,7 +357,7 @@ impl RunState {
     /// It is done, and went on from some failure on the way.
     pub fn is_partial(&self) -> bool {
         let has_failure = |step: &StepState| step.outcome.as_ref().and_then(Outcome::failure).is_some();
-        matches!(self.ending, Some(Ending::Done { .. })) && self.steps.values().any(has_failure)
+        matches!(self.ending, Some(Ending::Done { .. })) && self.steps.values().map(Arc::as_ref).any(has_failure)
     }
 
     /// The models that its steps are waiting for. One stays for a moment after its time, while it is being tried.
@@ -329,7 +368,7 @@ impl RunState {
 
     /// The steps that have a call or a process in flight, or had when their writer died.
     pub fn steps_in_flight(&self) -> impl Iterator<Item = (&StepId, &StepState)> {
-        self.open_attempts.iter().filter_map(|&index| self.steps.get_index(index))
+        self.open_attempts.iter().filter_map(|&index| self.step_at(index))
     }
 
     /// The events that close every attempt in flight as lost.
@@ -354,7 +393,7 @@ impl RunState {
     }
 
     pub fn finished_steps(&self) -> impl DoubleEndedIterator<Item = (&StepId, &StepState)> {
-        self.finish_order.iter().filter_map(|&index| self.steps.get_index(index))
+        self.finish_order.iter().filter_map(|&index| self.step_at(index))
     }
 
     /// Every gate that the run has opened, oldest first.
@@ -372,7 +411,7 @@ impl RunState {
 
     fn gate_at(&self, index: usize) -> Option<GateAt<'_>> {
         let (id, step) = self.steps.get_index(index)?;
-        Some((id, step, step.gate.as_ref()?))
+        Some((id, step, step.gate.as_deref()?))
     }
 
     /// The steps whose gates have been answered, in that order, after the first `known`.
@@ -416,7 +455,7 @@ impl RunState {
 
     /// A node's steps, oldest first, its items among them.
     pub fn passes<'a>(&'a self, node: &'a str) -> impl DoubleEndedIterator<Item = (&'a StepId, &'a StepState)> {
-        self.steps.iter().filter(move |(id, _)| id.node == node)
+        self.steps.iter().filter(move |(id, _)| id.node == node).map(|(id, step)| (id, &**step))
     }
 }
 

@@ -25,7 +25,7 @@ pub struct StepState {
     /// How many of the attempts came before it was last told to retry. They use up nothing.
     pub forgiven: usize,
     pub tool_uses: Vec<ToolUse>,
-    pub gate: Option<GateState>,
+    pub gate: Option<Box<GateState>>,
     pub group: Option<Box<Group>>,
     pub outcome: Option<Outcome>,
     pub began: Timestamp,
@@ -358,7 +358,7 @@ impl StepState {
         if self.gate.is_some() {
             return Err("a gate opens twice");
         }
-        self.gate = Some(GateState { gate, answer: None });
+        self.gate = Some(GateState { gate, answer: None }.into());
         Ok(())
     }
 

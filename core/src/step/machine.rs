@@ -168,7 +168,7 @@ impl<'a> Machine<'a> {
 
     /// A gate holds nothing while it waits. The step is simply asked again once the ledger has an answer.
     fn at_gate(self) -> Action {
-        match &self.step.gate {
+        match self.step.gate.as_deref() {
             None => Action::OpenGate(Gate::of(&self.run.header, self.id, self.start)),
             Some(GateState { answer: None, .. }) => Action::Park(ParkReason::AtGate),
             Some(GateState { answer: Some((_, answer)), .. }) => {

@@ -194,7 +194,7 @@ pub fn project<E>(
         });
         let sha256 = input.digest().filter(|_| shown.is_some());
         keyed.push(json!([name, shown, matches!(input.role, InputRole::OwnLastOutput | InputRole::Feedback)]));
-        records.push(InputRecord { name, sha256, role: input.role, change: input.change });
+        records.push(InputRecord { name, sha256, role: input.role, change: input.change.map(Box::new) });
     }
     match (&supplied.workspace, spec.work.runs_on_result_of()) {
         (Some(workspace), _) => keyed.push(json!([workspace.baseline, workspace.start, workspace.dependencies])),

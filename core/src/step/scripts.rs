@@ -10,7 +10,6 @@ use super::check::route;
 use super::conclusion::{Catch, Conclusion};
 use super::selection::Selections;
 use super::spec::StepSpec;
-use super::work::Check;
 use crate::digest::Digest;
 use crate::run::{Accepted, FailedCode, InputRecord, Outcome, RunFailure, StepId};
 use crate::text::{MIB, clip};
@@ -70,15 +69,8 @@ impl ScriptTask {
             };
             Ok(ScriptInput { name: name.to_owned(), text, is_prose: name == TASK })
         };
-        let mut inputs =
-            records.iter().map(|record| input(&record.name, record.sha256)).collect::<Result<Vec<_>, E>>()?;
-        let Some(Check { code, task }) = spec.work.check() else {
-            return Ok(Self { code: spec.prompt.clone(), inputs, ..Self::default() });
-        };
-        if task.is_some() && inputs.iter().all(|input| input.name != TASK) {
-            inputs.push(input(TASK, *task)?);
-        }
-        Ok(Self { code: code.clone(), inputs, ..Self::default() })
+        let inputs = records.iter().map(|record| input(&record.name, record.sha256)).collect::<Result<Vec<_>, E>>()?;
+        Ok(Self { code: spec.work.check().unwrap_or(&spec.prompt).clone(), inputs, ..Self::default() })
     }
 
     pub fn checking(self, spec: &StepSpec, reply: String) -> Self {

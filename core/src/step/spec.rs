@@ -6,7 +6,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::work::{Check, LlmWork, Work};
+use super::work::{LlmWork, Work};
 use crate::digest::Digest;
 use crate::model::{Binding, Wishes};
 use crate::run::{Decision, FailedCode};
@@ -232,8 +232,8 @@ fn key_parts(
     if node.code.is_some() {
         parts.push(("code", json!(node.code)));
     }
-    if let Some(Check { code, task }) = Check::lower(plan, node, !reads_runs_givens) {
-        parts.push(("check", json!([code, task])));
+    if node.check.is_some() {
+        parts.push(("check", json!(node.check)));
     }
     if !node.tools.is_empty() {
         let givens = plan.given.iter().filter(|_| reads_runs_givens).map(|(name, given)| json!([name, given.sha256]));

@@ -36,8 +36,11 @@ fn first_length(text: &str, chars_max: usize) -> usize {
         let around = &text[near..text.ceil_char_boundary(end + 100)];
         image_markers(around).all(|(place, _)| near + place.start >= *end || near + place.end <= *end)
     };
+    let [paragraphs, sentences, lines, clauses, words] = SEAMS;
+    // A table's row and a line of code stay whole, even if they hold several sentences.
+    let seams = [paragraphs, &[".\n", ".\r\n", "。\n"], lines, sentences, clauses, words];
+    let mut ends = heading.into_iter().chain(seams.iter().filter_map(last));
     // A cut that would leave the piece less than a third full is a last resort.
-    let mut ends = heading.into_iter().chain(SEAMS.iter().filter_map(last));
     ends.find(|end| *end > window.len() / 3 && is_outside_markers(end)).unwrap_or(window.len())
 }
 

@@ -34,22 +34,7 @@ pub struct LlmWork {
     pub temperature: Option<f64>,
     pub seed: Option<i64>,
     pub tools: Option<ToolLoop>,
-    pub check: Option<Check>,
-}
-
-#[derive(Debug)]
-pub struct Check {
-    pub code: String,
-    /// The run's task, if the code names it. The model need not be shown it.
-    pub task: Option<Digest>,
-}
-
-impl Check {
-    pub(super) fn lower(plan: &Plan, node: &Node, is_nested: bool) -> Option<Self> {
-        let code = node.check.clone()?;
-        let task = plan.given.get(TASK).filter(|_| code.contains(TASK) && !is_nested).map(|task| task.sha256);
-        Some(Self { code, task })
-    }
+    pub check: Option<String>,
 }
 
 #[derive(Debug)]
@@ -123,7 +108,7 @@ impl Work {
                 temperature: node.temperature,
                 seed: node.seed,
                 tools: (!node.tools.is_empty()).then(|| ToolLoop::lower(plan, node, is_nested)),
-                check: Check::lower(plan, node, is_nested),
+                check: node.check.clone(),
             }),
             NodeKind::Script => Self::Script,
             NodeKind::CodingAgent | NodeKind::Research => Self::Agent(AgentWork {
@@ -173,7 +158,7 @@ impl Work {
         matches!(self, Self::Script)
     }
 
-    pub fn check(&self) -> Option<&Check> {
+    pub fn check(&self) -> Option<&String> {
         if let Self::Llm(llm) = self { llm.check.as_ref() } else { None }
     }
 

@@ -88,6 +88,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
         NodeKind::Workflow => groups::workflow_fields(&mut fields, node),
         NodeKind::Search => groups::search_fields(&mut fields, node),
         NodeKind::Script => script_fields(&mut fields, node, read.lists_inputs),
+        NodeKind::Llm => supply_named(node, &[TASK]),
         _ => {}
     }
     match node.kind {
@@ -113,7 +114,6 @@ fn has_prompt(node: &Node) -> bool {
     !matches!(node.kind, NodeKind::Command | NodeKind::Workflow | NodeKind::Script)
 }
 
-/// A script that names `task` or `item` is given it. One that does not can then be reused when those change.
 fn script_fields(fields: &mut Fields<'_>, node: &mut Node, lists_inputs: bool) {
     node.code = fields
         .required("code", "Give the body of a function, as in `code: return inputs.rows.length`.")
@@ -121,8 +121,15 @@ fn script_fields(fields: &mut Fields<'_>, node: &mut Node, lists_inputs: bool) {
     if !lists_inputs {
         node.consumes.clear();
     }
-    let named = [TASK, ITEM].into_iter().filter(|name| node.code.as_ref().is_some_and(|code| code.contains(name)));
-    let missing = Vec::from_iter(named.map(Reference::given).filter(|reference| !node.consumes.contains(reference)));
+    supply_named(node, &[TASK, ITEM]);
+}
+
+/// Code that names `task` or `item` is given it. A node whose code does not can be reused when those change.
+fn supply_named(node: &mut Node, names: &[&str]) {
+    let code = node.code.as_ref().or(node.check.as_ref()).map_or("", String::as_str);
+    let is_named = |name: &&&str| code.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == **name);
+    let named = names.iter().filter(is_named).copied().map(Reference::given);
+    let missing = Vec::from_iter(named.filter(|reference| !node.consumes.contains(reference)));
     node.consumes_optional.extend(missing);
 }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{ForEach, Node, Workflow, name_within};
+use super::{ForEach, Node, Reference, Target, Workflow, name_within};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::money::NanoUsd;
@@ -205,6 +205,15 @@ pub struct Origin {
 }
 
 impl Plan {
+    /// Where an input of the sub-workflow `outer` comes from: a node or the run's own inputs, and the workflow that names it so.
+    /// `None` if only an item or a part is passed down.
+    pub fn passed_down<'a>(&'a self, outer: &'a str, input: &'a Reference) -> Option<(&'a str, &'a Reference)> {
+        let (Target::Given(name), false) = (&input.target, outer.is_empty()) else { return Some((outer, input)) };
+        let node = self.node(outer).filter(|node| node.for_each.is_none())?;
+        let passed = node.with.get(name).filter(|passed| passed.pointer.is_none())?;
+        self.passed_down(outer.rsplit_once('/').map_or("", |(above, _)| above), passed)
+    }
+
     /// Covers everything that decides what the run does and may spend.
     pub fn execution_sha256(&self) -> Digest {
         let mut covered = json!({

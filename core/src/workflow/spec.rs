@@ -423,7 +423,7 @@ pub const ITEMS_DEFAULT: u32 = 100;
 pub struct ForEach {
     /// An input that is a JSON array: a named input, a folder, a CSV, TSV, xlsx or JSON Lines file, or `<node>.output#/field`.
     pub over: Reference,
-    /// A longer array is an error. The default is 100, but 100,000 for an attached table and for an input that is split.
+    /// A longer array is an error. The default is 100, but all of an attached table, a split attachment, or another for_each's results.
     #[serde(default = "items_default")]
     #[schemars(range(min = 1, max = 100_000))]
     pub max_items: u32,

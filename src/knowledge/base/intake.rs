@@ -37,6 +37,16 @@ pub struct AddedFolder {
     pub skipped: Vec<String>,
 }
 
+impl AddedFolder {
+    fn of(&mut self, change: Change) -> &mut usize {
+        match change {
+            Change::Added => &mut self.added_count,
+            Change::Replaced => &mut self.replaced_count,
+            Change::None => &mut self.duplicate_count,
+        }
+    }
+}
+
 /// A collection that is being added to. It is not made until there is something to put in it.
 pub(super) struct Intake<'a> {
     base: &'a Arc<KnowledgeBase>,
@@ -93,41 +103,40 @@ impl<'a> Intake<'a> {
         let glob = glob.map(str::to_owned);
         let listed = self.base.blocking(move |base| list_folder(&base.home, &path, glob.as_deref())).await;
         let listed = listed.map_err(|error| refusal(format!("{shown}: {error}")))?;
-        let removed = if removes_missing { self.remove_missing(&root).await? } else { Vec::new() };
-        counts.removed_count = removed.len();
-
         let mut first = None;
         // Files with the same text share a source. If its own file changes later in this pass, the others need one again.
-        let mut sharing = HashMap::<String, Vec<&String>>::new();
+        let mut sharing = HashMap::<String, Vec<(&String, Change)>>::new();
+        let mut unreadable = Vec::new();
         let mut replaced = HashSet::new();
         let mut names = Vec::from_iter(listed.files.iter().rev());
         while let Some(name) = names.pop() {
+            let origin = origin_of(&root.join(name));
             let extracted = match self.read(&root.join(name)).await {
                 Ok(extracted) => extracted,
                 Err(error) => {
                     counts.skipped.push(format!("{name}: {}", error.0.error));
+                    unreadable.extend((error.0.code == Code::UnreadableSource).then_some(origin));
                     continue;
                 }
             };
-            let added = self.add(name, Some(origin_of(&root.join(name))), extracted).await;
+            let added = self.add(name, Some(origin.clone()), extracted).await;
             let (source, change) = added
                 .map_err(|error| about(&format!("{name}, after {} files were added", counts.added_count), error))?;
-            match change {
-                Change::Added => counts.added_count += 1,
-                Change::None => {
-                    counts.duplicate_count += 1;
-                    sharing.entry(source.source_id.clone()).or_default().push(name);
-                }
-                Change::Replaced => {
-                    counts.replaced_count += 1;
-                    let others =
-                        sharing.remove(&source.source_id).filter(|_| replaced.insert(name)).unwrap_or_default();
-                    counts.duplicate_count -= others.len();
-                    names.extend(others);
+            *counts.of(change) += 1;
+            if let Some(owner) = source.origin.clone().filter(|owner| *owner != origin) {
+                sharing.entry(owner).or_default().push((name, change));
+            }
+            if change == Change::Replaced && replaced.insert(name) {
+                for (other, counted) in sharing.remove(&origin).unwrap_or_default() {
+                    *counts.of(counted) -= 1;
+                    names.push(other);
                 }
             }
             first.get_or_insert(source);
         }
+        // Last, so that a file that has only moved keeps its source.
+        let removed = if removes_missing { self.remove_missing(&root, unreadable).await? } else { Vec::new() };
+        counts.removed_count = removed.len();
         counts.skipped_count = counts.skipped.len() + listed.skipped.len();
         counts.skipped.extend(listed.skipped.iter().take(LISTED_MAX).map(|(path, why)| format!("{path}: {why}")));
         counts.skipped.truncate(LISTED_MAX);
@@ -138,14 +147,16 @@ impl<'a> Intake<'a> {
         Ok((source, if is_unchanged { Change::None } else { Change::Added }))
     }
 
-    async fn remove_missing(&mut self, root: &Path) -> Result<Vec<Source>> {
+    async fn remove_missing(&mut self, root: &Path, unreadable: Vec<String>) -> Result<Vec<Source>> {
         let Some(collection) = self.collection.clone() else { return Ok(Vec::new()) };
         let root = root.canonicalize().unwrap_or_else(|_| root.to_owned());
         let remove = move |base: &KnowledgeBase| {
             let mut store = base.store(true)?;
             respell_origins(&store, &collection)?;
-            let has_gone =
-                |origin: &str| Path::new(origin).starts_with(&root) && matches!(std::fs::exists(origin), Ok(false));
+            let unreadable = HashSet::<String>::from_iter(unreadable);
+            let has_gone = |origin: &str| {
+                unreadable.contains(origin) || (Path::new(origin).starts_with(&root) && is_missing(origin))
+            };
             let mut sources = store.sources(&collection, None, usize::MAX)?;
             sources.retain(|source| source.origin.as_deref().is_some_and(has_gone));
             sources.iter().map(|source| store.remove_source(&source.source_id)).collect()
@@ -170,7 +181,14 @@ impl<'a> Intake<'a> {
             let chunks = chunks(&extracted.text, extracted.has_headings);
             let identity = NewSource::identity_of(&extracted.text);
             let new = NewSource { title, origin, identity, chunks, vectors: Vec::new() };
-            Result::Ok((store.duplicate(&collection, new.identity)?, store, collection, new))
+            let existing = store.duplicate(&collection, new.identity)?;
+            // A file that has moved takes its source along.
+            if let Some((source, origin)) = existing.as_ref().zip(new.origin.as_ref())
+                && source.origin.as_deref().is_some_and(is_missing)
+            {
+                store.move_source(source, &new.title, origin)?;
+            }
+            Result::Ok((existing, store, collection, new))
         });
         let (existing, mut store, collection, mut new) = prepared.await?;
         self.collection = Some(collection.clone());
@@ -186,12 +204,16 @@ impl<'a> Intake<'a> {
     }
 }
 
+fn is_missing(origin: &str) -> bool {
+    Path::new(origin).is_absolute() && matches!(std::fs::exists(origin), Ok(false))
+}
+
 /// The first release kept each path as it was typed.
 fn respell_origins(store: &Store, collection: &Collection) -> Result<()> {
     for source in store.sources(collection, None, usize::MAX)? {
         let path = source.origin.as_deref().map(Path::new).filter(|path| path.is_absolute());
         if let Some(origin) = path.map(origin_of).filter(|origin| Some(origin) != source.origin.as_ref()) {
-            store.set_origin(&source, &origin)?;
+            store.move_source(&source, &source.title, &origin)?;
         }
     }
     Ok(())

@@ -31,7 +31,7 @@ pub struct ClosingError {
 }
 
 fn step(state: &RunState) -> Option<&StepState> {
-    state.steps.get(&StepId::new(None, CLOSING, 1))
+    state.step(&StepId::new(None, CLOSING, 1))
 }
 
 pub fn summary(folder: &RunFolder, state: &RunState) -> Option<ClosingSummary> {

@@ -274,7 +274,7 @@ pub fn warnings(state: &RunState, tells_fallbacks: bool) -> Vec<String> {
 /// A bad key or an empty account that the run went on from. Only the owner can mend it.
 fn account_warnings(state: &RunState) -> Vec<String> {
     let mut by_model = BTreeMap::new();
-    for attempt in state.steps.values().flat_map(StepState::tries).filter(|_| !state.has_failed()) {
+    for attempt in state.steps.values().flat_map(|step| step.tries()).filter(|_| !state.has_failed()) {
         let rejection = attempt.model().zip(attempt.verdict().and_then(Verdict::rejection));
         if let Some((model, (code @ FailedCode::Attempt(FailureCode::Auth | FailureCode::OutOfCredit), _))) = rejection
         {

@@ -1,5 +1,7 @@
 //! Folding a retry into a run's state.
 
+use std::sync::Arc;
+
 use std::collections::BTreeSet;
 
 use super::RunState;
@@ -8,7 +10,7 @@ use crate::run::{Outcome, Retry, StepId, StepState};
 impl RunState {
     pub(super) fn retry(&mut self, retry: Retry) -> Result<(), &'static str> {
         let Retry { steps, groups, restarted, cap, patience_s } = retry;
-        let is_so = |id: &StepId, is_right: fn(&StepState) -> bool| self.steps.get(id).is_some_and(is_right);
+        let is_so = |id: &StepId, is_right: fn(&StepState) -> bool| self.step(id).is_some_and(is_right);
         let reopened: BTreeSet<usize> =
             steps.iter().chain(&groups).filter_map(|id| self.steps.get_index_of(id)).collect();
         let is_sound = reopened.len() == steps.len() + groups.len()
@@ -22,11 +24,11 @@ impl RunState {
             self.reopen(id);
         }
         for id in restarted {
-            self.steps.entry(id).and_modify(|step| step.start = None);
+            self.steps.entry(id).and_modify(|step| Arc::make_mut(step).start = None);
         }
         self.finish_order.retain(|index| !reopened.contains(index));
         self.forget_steps_never_begun();
-        for step in self.steps.values_mut().filter(|step| step.outcome.is_none()) {
+        for step in self.steps.values_mut().filter(|step| step.outcome.is_none()).map(Arc::make_mut) {
             step.forgiven = step.attempts.len() - usize::from(step.open_attempt().is_some());
             step.group.iter_mut().for_each(|group| group.began_after = self.running_time);
         }
@@ -43,8 +45,8 @@ impl RunState {
     }
 
     fn reopen(&mut self, id: &StepId) {
-        let outcome = self.steps.get_mut(id).and_then(|step| step.outcome.take());
-        if let Some(list) = id.item.and_then(|_| self.steps.get_mut(&id.parent()?)?.group.as_mut()) {
+        let outcome = self.step_mut(id).and_then(|step| step.outcome.take());
+        if let Some(list) = id.item.and_then(|_| self.step_mut(&id.parent()?)?.group.as_mut()) {
             let has_failed = outcome.as_ref().and_then(Outcome::failure).is_some();
             let count = if has_failed { &mut list.failed } else { &mut list.succeeded };
             *count = count.saturating_sub(1);

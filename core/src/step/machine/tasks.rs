@@ -115,7 +115,7 @@ impl Machine<'_> {
         ProcessTask {
             attempt: self.attempt_id(index),
             launch,
-            workspace: self.start.workspace.as_ref().map(with_baseline),
+            workspace: self.start.workspace.as_deref().map(with_baseline),
             has_network,
             timeout: self.time_limit(default_timeout),
         }
