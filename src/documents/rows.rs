@@ -16,6 +16,7 @@ const SAMPLE_ROWS: usize = 100;
 const END_MARK: &str = "\u{1}";
 
 /// A row that is not blank.
+#[derive(Clone)]
 pub struct Record {
     /// From 1.
     pub line: u64,
@@ -41,17 +42,15 @@ pub fn rows_of_text(text: &str, format: Format, notes: &mut Vec<String>) -> Resu
         None if format == Format::Tsv && text.contains('\t') => (b'\t', &*text),
         None => (separator_of(&text)?, &*text),
     };
-    if separator == b'\t'
-        && let Some(records) = unquoted_records(text)
-    {
-        return rows_of(&records, notes);
+    if separator == b'\t' && has_even_tabs(text) {
+        return rows_of(|| unquoted_records(text), notes);
     }
-    let marked = format!("{text}\n{END_MARK}");
-    let mut records = Vec::from_iter(records(&marked, separator));
-    if let Some(open) = records.pop().filter(|last| last.cells != [END_MARK][..]) {
+    if let Some(open) =
+        records(&format!("{text}\n{END_MARK}"), separator).last().filter(|last| last.cells != [END_MARK][..])
+    {
         return Err(format!("a quotation mark in the row at line {} is never closed", open.line));
     }
-    rows_of(&records, notes)
+    rows_of(|| records(text, separator), notes)
 }
 
 fn rows_of_json_lines(text: &str) -> Result<String, String> {
@@ -76,16 +75,19 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> {
 }
 
 /// Most programs write a TSV with no quoting. If every line has as many tabs, a quotation mark joins no lines.
-fn unquoted_records(text: &str) -> Option<Vec<Record>> {
+fn has_even_tabs(text: &str) -> bool {
+    let mut counts = text.lines().filter(|line| !line.trim().is_empty()).map(|line| line.matches('\t').count());
+    counts.next().is_some_and(|first| first > 0 && counts.all(|count| count == first))
+}
+
+fn unquoted_records(text: &str) -> impl Iterator<Item = Record> {
     let cell = |text: &str| {
         let inner = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
         let quoted = inner.filter(|inner| !inner.replace("\"\"", "").contains('"'));
         quoted.map_or_else(|| text.to_owned(), |inner| inner.replace("\"\"", "\""))
     };
-    let record = |(line, text): (u64, &str)| Record { line, cells: text.split('\t').map(cell).collect() };
-    let records = Vec::from_iter((1..).zip(text.lines()).map(record).filter(|record| record.filled().next().is_some()));
-    let width = records.first()?.cells.len();
-    (width > 1 && records.iter().all(|record| record.cells.len() == width)).then_some(records)
+    let record = move |(line, text): (u64, &str)| Record { line, cells: text.split('\t').map(cell).collect() };
+    (1..).zip(text.lines()).map(record).filter(|record| record.filled().next().is_some())
 }
 
 /// The one that gives the most rows the same number of cells.
@@ -117,9 +119,12 @@ fn commonest(values: impl Iterator<Item = usize>) -> (usize, usize) {
     counts.into_iter().map(|(value, count)| (count, value)).max().unwrap_or_default()
 }
 
-pub fn rows_of(records: &[Record], notes: &mut Vec<String>) -> Result<String, String> {
-    let (titles, table) = records.split_at(title_count(records));
-    let (header, rows) = table.split_first().ok_or("it has no header")?;
+/// It goes over the records several times, so that a long table's are never all in memory.
+pub fn rows_of<I: Iterator<Item = Record>>(records: impl Fn() -> I, notes: &mut Vec<String>) -> Result<String, String> {
+    let sample = Vec::from_iter(records().take(SAMPLE_ROWS));
+    let (titles, table) = sample.split_at(title_count(&sample));
+    let header = table.first().ok_or("it has no header")?;
+    let rows = || records().skip(titles.len() + 1);
     if header.filled().all(is_number) {
         return Err(format!("line {} has only numbers, so the table seems to lack a header; add one", header.line));
     }
@@ -131,16 +136,22 @@ pub fn rows_of(records: &[Record], notes: &mut Vec<String>) -> Result<String, St
         ));
     }
     let width = header.cells.len();
-    if let Some(wide) = rows.iter().find(|row| row.cells.iter().skip(width).any(|cell| !cell.trim().is_empty())) {
-        let counts = format!("line {} has {} cells, and the header has {width}", wide.line, wide.cells.len());
-        return Err(format!("{counts}; put quotation marks round a cell that holds the separator"));
+    let mut is_used = vec![false; width];
+    for row in rows() {
+        for (column, _) in row.cells.iter().enumerate().filter(|(_, cell)| !cell.trim().is_empty()) {
+            let Some(is_used) = is_used.get_mut(column) else {
+                let counts = format!("line {} has {} cells, and the header has {width}", row.line, row.cells.len());
+                return Err(format!("{counts}; put quotation marks round a cell that holds the separator"));
+            };
+            *is_used = true;
+        }
     }
-    let keys = keys(header, rows);
+    let keys = keys(header, &is_used);
     if keys.iter().any(|(column, _)| *column > 0 && header.cells[*column].trim().is_empty()) {
         notes.push(format!("line {} is taken for its header, though it leaves a column with no heading", header.line));
     }
     let mut array = "[".to_owned();
-    for (index, row) in rows.iter().enumerate() {
+    for (index, row) in rows().enumerate() {
         let fields = keys
             .iter()
             .map(|(column, key)| format!("{key}:{}", json!(row.cells.get(*column).unwrap_or_default().trim())));
@@ -150,8 +161,7 @@ pub fn rows_of(records: &[Record], notes: &mut Vec<String>) -> Result<String, St
 }
 
 /// The rows at the top that are much emptier than the table, if a row that could be a header follows them.
-fn title_count(records: &[Record]) -> usize {
-    let sample = &records[..records.len().min(SAMPLE_ROWS)];
+fn title_count(sample: &[Record]) -> usize {
     let fullest = sample.iter().map(|record| record.filled().count()).max().unwrap_or(0);
     let (_, usually_filled) = commonest(sample.iter().map(|record| record.filled().count()));
     let (_, usual_length) = commonest(sample.iter().map(|record| record.cells.len()));
@@ -183,15 +193,13 @@ fn is_number(cell: &str) -> bool {
 }
 
 /// Each column's place, and its key as JSON. A column with no heading and no cells is left out.
-fn keys(header: &Record, rows: &[Record]) -> Vec<(usize, String)> {
+fn keys(header: &Record, is_used: &[bool]) -> Vec<(usize, String)> {
     let headings = Vec::from_iter(header.cells.iter().map(|cell| Vec::from_iter(cell.split_whitespace()).join(" ")));
-    let is_used =
-        |column: usize| rows.iter().any(|row| row.cells.get(column).is_some_and(|cell| !cell.trim().is_empty()));
     let mut taken: HashSet<String> = headings.iter().cloned().collect();
     let mut seen = HashSet::new();
     let mut keys = Vec::new();
     for (column, heading) in
-        headings.iter().enumerate().filter(|(column, heading)| !heading.is_empty() || is_used(*column))
+        headings.iter().enumerate().filter(|(column, heading)| !heading.is_empty() || is_used[*column])
     {
         let (stem, first) =
             if heading.is_empty() { ("column".to_owned(), column + 1) } else { (clip(heading, 200), 2) };

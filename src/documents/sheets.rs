@@ -68,7 +68,7 @@ pub fn read(bytes: &[u8], request: &ReadRequest) -> Result<Document, String> {
         return Err(note);
     }
     document.rows = request.wants_rows.then(|| match &tables[..] {
-        [(_, records)] => rows::rows_of(records, &mut document.notes),
+        [(_, records)] => rows::rows_of(|| records.iter().cloned(), &mut document.notes),
         _ => {
             let names = text::list(tables.iter().map(|(name, _)| name));
             Err(format!("it has several sheets, so name one as `sheet`: {names}"))

@@ -15,6 +15,9 @@ use super::frame::Frame;
 use super::world::{GroupError, World};
 use crate::store::ARRAY_BYTES_MAX;
 
+/// About what an entry takes besides its output.
+const ENTRY_BYTES: usize = 64;
+
 /// What a list's output says of its steps, besides their results.
 #[derive(Default)]
 pub struct Labels {
@@ -51,9 +54,16 @@ impl Labels {
         world.outcome(&step.with_item(self.index_at(place.min(self.taken - 1))))
     }
 
-    pub fn gather_array(&self, spec: &StepSpec, step: &StepId, world: &mut impl World) -> Result<Accepted, GroupError> {
+    pub fn gather_array(
+        &self,
+        spec: &StepSpec,
+        step: &StepId,
+        output_bytes: usize,
+        world: &mut impl World,
+    ) -> Result<Accepted, GroupError> {
         let is_batched = spec.for_each.as_ref().is_some_and(|each| each.batch > 1);
-        let mut array = b"[".to_vec();
+        let mut array = Vec::with_capacity((output_bytes + ENTRY_BYTES * self.by_step.len()).min(ARRAY_BYTES_MAX));
+        array.push(b'[');
         let mut failed = 0;
         for (index, labels) in (0..).zip(&self.by_step) {
             let outcome = self.outcome(step, index, world);

@@ -262,7 +262,7 @@ impl Items {
     pub fn gather(&self, spec: &StepSpec, step: &StepId, world: &mut impl World) -> Result<Accepted, GroupError> {
         match &spec.work {
             Work::Search(search) => self.labels.gather_results(search, step, world),
-            _ => self.labels.gather_array(spec, step, world),
+            _ => self.labels.gather_array(spec, step, self.output_bytes as usize, world),
         }
     }
 }

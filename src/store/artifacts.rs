@@ -1,6 +1,6 @@
 //! Immutable files, named by their SHA-256 and verified on every read.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use atlas_core::digest::Digest;
@@ -58,6 +58,18 @@ impl Artifacts {
     /// `None` if its file is missing, as a small one's may be after a power cut, until it is read.
     pub fn size(&self, digest: Digest) -> Option<u64> {
         self.ledger.system.size(&self.path(digest)).ok()
+    }
+
+    /// At least its first `bytes_min`. All of it is verified, but need not be held.
+    pub fn read_start(&self, digest: Digest, bytes_min: usize) -> Stored<Vec<u8>> {
+        let streamed = || {
+            let mut file = self.ledger.system.read_from(&self.path(digest), 0).ok()?;
+            let mut start = Vec::new();
+            file.by_ref().take(bytes_min as u64).read_to_end(&mut start).ok()?;
+            let (found, _) = Digest::of_copy(start.as_slice().chain(file), io::sink()).ok()?;
+            (found == digest).then_some(start)
+        };
+        streamed().map_or_else(|| self.read(digest), Ok)
     }
 
     pub fn read_text(&self, digest: Digest) -> Stored<String> {

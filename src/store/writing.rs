@@ -1,6 +1,6 @@
 //! Storing a run's new artifacts, and keeping track of those that the next commit must make durable.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use atlas_core::digest::Digest;
@@ -28,8 +28,8 @@ struct Pending {
     to_sync: Vec<Digest>,
     /// Small texts that the next line of the ledger carries, in place of a sync of their own.
     to_carry: Vec<String>,
-    /// All that this writer has put in either, and the size of each.
-    sizes: HashMap<Digest, u64>,
+    /// All that this writer has put in either, and the size of each. A hash map would take twice the memory while it grew.
+    sizes: BTreeMap<Digest, u64>,
 }
 
 impl ArtifactWriter {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
-use crate::workflow::{Cap, Node};
+use crate::workflow::{Cap, ITEMS_MAX, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -156,6 +156,8 @@ impl RunState {
                 self.begin(step, StepState { start: Some(start), ..StepState::new(at) })?
             }
             Event::GroupStarted { step, items, sampled_from } => {
+                // Growing by doubling would leave much unused.
+                self.steps.reserve(items.unwrap_or(0).min(ITEMS_MAX) as usize);
                 let group = Group { items, sampled_from, began_after: running_time, ..Group::default() };
                 self.begin(step, StepState { group: Some(group.into()), ..StepState::new(at) })?;
             }

@@ -305,7 +305,7 @@ fn outputs(
     let artifacts = folder.artifacts();
     let outputs = produced.into_iter().take(OUTPUTS_MAX).map(|(node, sha256)| {
         let bytes = artifacts
-            .read(sha256)
+            .read_start(sha256, share + char::MAX.len_utf8())
             .map_err(|error| warnings.push(format!("`{node}.output` cannot be shown: {error}.")))
             .ok();
         let whole = bytes.as_deref().map(String::from_utf8_lossy);
