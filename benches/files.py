@@ -18,7 +18,10 @@ from client import ATLAS, ROOT, Json, configure
 from scale import CONCURRENCY, print_row
 from scale_meter import Atlas, Usage, adopt_orphans
 
-WORKFLOW = "name: each\nnodes: [{id: note, type: llm, model: 'P:0', prompt: Note., for_each: {over: in, max_items: 100000}}]"
+WORKFLOW = (
+    "name: each\nnodes: [{id: note, type: llm, model: 'P:0', prompt: Note., for_each: {over: in, max_items: 100000}}]"
+)
+SCRIPTED = "name: each\nnodes: [{id: note, type: script, code: 'return `Reply ${item.id}`', for_each: {over: in}}]"
 RUN = ("run", "each.yaml", "task")
 MEGABYTES_MAX = 300
 LIMIT_S = 900
@@ -52,7 +55,11 @@ def pdf(title: str, pages: int, picture_bytes: int = 3) -> bytes:
     for number, body in enumerate(objects, 1):
         index += b"%010d 00000 n \n" % len(file)
         file += b"%d 0 obj\n%s\nendobj\n" % (number, body)
-    return bytes(file) + index + b"trailer\n<</Size %d/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % (len(objects) + 1, len(file))
+    return (
+        bytes(file)
+        + index
+        + b"trailer\n<</Size %d/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % (len(objects) + 1, len(file))
+    )
 
 
 class Bench:
@@ -83,14 +90,18 @@ class Bench:
             self.has_missed = True
             print(f"Missed: {target}", file=sys.stderr)
 
-    def rows(self, count: int) -> float:
+    def rows(self, count: int, calls_model: bool) -> float:
         with self.atlas() as atlas:
-            lines = (f"{row:07},Boat {row},Brest,2027-03-15,The bilge pump of berth {row} runs all night.\n" for row in range(count))
+            lines = (
+                f"{row:07},Boat {row},Brest,2027-03-15,The bilge pump of berth {row} runs all night.\n"
+                for row in range(count)
+            )
             (atlas.home / "in.csv").write_text("id,name,port,date,note\n" + "".join(lines))
-            job = f"{count:,} rows of CSV, a call for each, and out as xlsx"
+            (atlas.home / "each.yaml").write_text(WORKFLOW if calls_model else SCRIPTED)
+            job = f"{count:,} rows of CSV, a {'call' if calls_model else 'script step'} for each, and out as xlsx"
             run, usage = self.measure(job, atlas, *RUN, "--attach", "in=in.csv", "--out", "out.xlsx")
             sheet = zipfile.ZipFile(atlas.home / "out.xlsx").read("xl/worksheets/sheet1.xml")
-            assert run["totals"]["calls"] == count == sheet.count(b"Reply "), run
+            assert (run["totals"]["calls"], sheet.count(b"Reply ")) == (count * calls_model, count), run
             return usage.cpu_seconds
 
     def documents(self, count: int) -> None:
@@ -123,8 +134,9 @@ def main() -> None:
         bench = Bench(int(vendor.stdout.readline()))
         print_row("Job", "Time", "CPU", "Peak memory")
         print_row(*["---"] * 4)
-        smaller, larger = bench.rows(10_000), bench.rows(100_000)
-        bench.expect(larger <= 13 * smaller, "ten times the rows take about ten times the CPU")
+        for calls_model in (False, True):
+            smaller, larger = (bench.rows(count, calls_model) for count in (10_000, 100_000))
+            bench.expect(larger <= 13 * smaller, "ten times the rows take about ten times the CPU")
         bench.documents(1000)
         bench.large_documents(200, megabytes=10)
     finally:

@@ -69,7 +69,7 @@ pub fn read(bytes: &[u8], format: Format, image_folder: Option<&Path>) -> Result
         }
         _ if !has_words => document.text.clear(),
         _ if !parsed.assets.is_empty() => {
-            document.notes.push(format!("its {} pictures are not read", parsed.assets.len()))
+            document.notes.push(format!("its pictures are not read (it has {})", parsed.assets.len()))
         }
         _ => {}
     }

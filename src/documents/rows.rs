@@ -137,6 +137,7 @@ pub fn rows_of<I: Iterator<Item = Record>>(records: impl Fn() -> I, notes: &mut 
     }
     let width = header.cells.len();
     let mut is_used = vec![false; width];
+    let mut last = None;
     for row in rows() {
         for (column, _) in row.cells.iter().enumerate().filter(|(_, cell)| !cell.trim().is_empty()) {
             let Some(is_used) = is_used.get_mut(column) else {
@@ -145,6 +146,10 @@ pub fn rows_of<I: Iterator<Item = Record>>(records: impl Fn() -> I, notes: &mut 
             };
             *is_used = true;
         }
+        last = Some(row);
+    }
+    if let Some(total) = last.filter(is_total) {
+        notes.push(format!("line {} looks like a total, and is taken as a row like the others", total.line));
     }
     let keys = keys(header, &is_used);
     if keys.iter().any(|(column, _)| *column > 0 && header.cells[*column].trim().is_empty()) {
@@ -186,6 +191,11 @@ fn heads_numbers(header: &Record, sample: &[Record]) -> bool {
     let below = || sample.iter().filter(|record| record.line > header.line);
     let is_numbers = |column| below().all(|record| record.cells.get(column).is_some_and(is_number));
     !header.filled().any(is_number) && below().next().is_some() && (0..header.cells.len()).any(is_numbers)
+}
+
+fn is_total(row: &Record) -> bool {
+    let first = row.filled().next().unwrap_or_default().trim_end_matches([':', '：']).to_lowercase();
+    ["total", "totals", "grand total", "sum", "summe", "gesamt", "合计", "总计", "合計"].contains(&first.as_str())
 }
 
 fn is_number(cell: &str) -> bool {
@@ -241,6 +251,13 @@ mod tests {
         let quotes = json!([{"n": "1", "a": "\"open"}, {"n": "2", "a": "5\""}, {"n": "3", "a": "\"Hi\" he said"}, {"n": "4", "a": "6\""}]);
         assert_eq!(rows("n\ta\n1\t\"open\n2\t5\"\n3\t\"Hi\" he said\n4\t\"6\"\"\""), Ok(quotes));
         assert_eq!(rows("name\nAda\nBo"), Ok(json!([{"name": "Ada"}, {"name": "Bo"}])));
+    }
+
+    #[test]
+    fn a_last_row_that_a_sum_would_count_twice_is_pointed_out() {
+        let mut notes = Vec::new();
+        rows_of_text("item,fee\npaint,2\nTotal:,2", Format::Csv, &mut notes).unwrap();
+        assert_eq!(notes, ["line 3 looks like a total, and is taken as a row like the others"]);
     }
 
     #[test]

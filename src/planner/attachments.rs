@@ -227,7 +227,7 @@ impl Planner {
                 return Err(("its rows are over 128 MiB".to_owned(), "Split the table."));
             }
             Some(Err(reason)) if row_use == RowUse::Certain => {
-                return Err((reason, "Name the `sheet`, or mend the table, as that says."));
+                return Err((reason, "Do as that says, then try again."));
             }
             rows => rows.and_then(Result::ok),
         };
