@@ -9,10 +9,21 @@ import sys
 from collections import Counter, abc
 from functools import cache
 from types import UnionType
-from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NotRequired,
+    Required,
+    Union,
+    get_args,
+    get_origin,
+)
 
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
-from groq.types.chat.completion_create_params import CompletionCreateParams as GroqParams
+from groq.types.chat.completion_create_params import (
+    CompletionCreateParams as GroqParams,
+)
 from mistralai.client.models import ChatCompletionStreamRequestTypedDict
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming

@@ -3,10 +3,11 @@
 import asyncio
 import os
 
-from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.runner import _serve_modern_stream
 from mcp.server.stdio import stdio_server
+
+from mcp import types
 
 BY_NAME_OR_NUMBER = {
     "type": "object",
