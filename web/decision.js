@@ -1,90 +1,149 @@
-/** The form, and what became of the gate. */
+/** The comment, the pick and the buttons; and, once the gate is closed, what became of it. */
 
-import { decide } from "./api.js";
-import { button, el, fill, linkTo, onChange } from "./dom.js";
-import { explain, when, words } from "./words.js";
+/** @import {Decision, Dossier, GateId, Standing, Verdict} from "./types.js" */
+/** @import {Draft} from "./drafts.js" */
+/** @typedef {ReturnType<typeof import("./form.js").formView>} Form */
 
-/** @typedef {import("./api.js").Dossier} Dossier */
-/** @typedef {import("./api.js").Standing} Standing */
-/** @typedef {import("./api.js").Decision} Decision */
+import { Refusal, decide } from "./api.js";
+import { button, el, fill, onChange } from "./dom.js";
+import { describe } from "./effects.js";
+import { onwardLinks, outcome } from "./outcome.js";
+import { words } from "./words.js";
 
-const NAMES_SHOWN_MAX = 8;
+const COMMENT_CHARS_MAX = 10_000;
+/** Longer than a double click, so that no click meant for the screen before can land on a button. */
+const ARMING_MS = 700;
 
-/** @param {string[]} nodes */
-function names(nodes) {
-  return nodes.slice(0, NAMES_SHOWN_MAX).join(", ") + (nodes.length > NAMES_SHOWN_MAX ? ` +${nodes.length - NAMES_SHOWN_MAX}` : "");
+/** @param {Dossier} gate @param {Draft} draft */
+function pickList(gate, draft) {
+  const options = gate.rivals.map(({ name, checks }) => {
+    const radio = el("input", { type: "radio", name: "pick" });
+    radio.checked = draft.typed.pick === name;
+    radio.addEventListener("change", () => draft.save({ pick: name }));
+    const badges = checks.map(([command, hasPassed]) => el("span", { class: `badge ${hasPassed ? "done" : "failed"}` }, words.check(command, hasPassed)));
+    return el("label", { class: "option" }, radio, name, ...badges);
+  });
+  return options.length > 0 && el("div", { class: "pick", role: "radiogroup", "aria-label": words.pick }, el("small", {}, words.pick), ...options);
 }
 
-/** @param {Dossier} gate @returns {[Decision, string][]} */
-function choices(gate) {
-  const leadsTo = (/** @type {string[]} */ nodes) => (nodes.length > 0 ? words.starts(names(nodes)) : words.endsBranch);
-  const fails = gate.fails_only_part ? words.failsPart : words.failsRun;
-  const later = gate.approve_leads_on_to.length > 0 ? words.thenMaybe(names(gate.approve_leads_on_to)) : "";
-  /** @type {[Decision, string][]} */
-  const all = [
-    ["approve", gate.approve_fails ? fails : leadsTo(gate.approve_starts) + later],
-    ["request_changes", gate.changes_start.length > 0 ? words.sendsTo(names(gate.changes_start)) : words.endsBranch],
-    ["reject", gate.reject_starts ? leadsTo(gate.reject_starts) : fails],
-  ];
-  const offered = all.filter(([decision]) => decision !== "request_changes" || gate.can_request_changes);
-  return offered.map(([decision, effect]) => [decision, gate.is_in_script ? words.inScript[decision] : effect]);
+/** The buttons do nothing for a moment after they appear, or after what they would do has changed.
+ * @param {Dossier} gate @param {(decision: Decision) => void} submit */
+function choiceList(gate, submit) {
+  /** @type {Decision[]} */
+  const decisions = gate.can_request_changes ? ["approve", "request_changes", "reject"] : ["approve", "reject"];
+  let waits = 0;
+  const choices = decisions.map((decision) => {
+    const control = button(words.verbs[decision], decision, (event) => event.detail <= 1 && control.ariaDisabled !== "true" && submit(decision));
+    control.setAttribute("aria-describedby", `effect-${decision}`);
+    return { decision, control, effect: el("small", { id: `effect-${decision}` }) };
+  });
+  const update = onChange((/** @type {Standing["effects"]} */ effects) => {
+    for (const { decision, control, effect } of choices) {
+      fill(effect, describe(decision, effects[decision]));
+      control.ariaDisabled = "true";
+    }
+    const wait = ++waits;
+    const arm = () => wait === waits && choices.forEach(({ control }) => (control.ariaDisabled = "false"));
+    // The wait starts once the screen has been drawn, which for a large gate takes a while.
+    requestAnimationFrame(() => setTimeout(() => setTimeout(arm, ARMING_MS)));
+  });
+  return { rows: choices.map(({ control, effect }) => el("div", { class: "choice" }, control, effect)), update };
 }
 
-/** @param {import("./api.js").Answer} answer */
-export function answerLine(answer) {
-  const title = el("strong", { class: answer.decision }, words.decided[answer.decision]);
-  return el("div", { class: "answer" }, title, " ", el("small", {}, `${words.pass(answer.pass)} · ${when(answer.at)}`), answer.comment && el("blockquote", {}, answer.comment));
+/** @param {string} comment */
+function lengthFault(comment) {
+  const length = [...comment.trim()].length;
+  return length > COMMENT_CHARS_MAX ? words.commentTooLong(length, COMMENT_CHARS_MAX) : "";
 }
 
-/** @param {Dossier} gate @param {Standing} standing */
-function outcome(gate, standing) {
-  const next = standing.next_gate_id && el("a", { href: linkTo({ run_id: gate.run_id, gate_id: standing.next_gate_id }) }, words.nextGate);
-  return [
-    standing.answer ? answerLine(standing.answer) : el("div", { class: "answer" }, el("strong", {}, words.withdrawn)),
-    el("p", { class: "status" }, words.status[standing.status]),
-    ...standing.troubles.map((trouble) => el("p", { class: "quiet" }, trouble)),
-    standing.status === "interrupted" && el("p", {}, `${words.resumeWith} `, el("code", {}, `atlas resume ${gate.run_id}`)),
-    el("p", { class: "links" }, next, el("a", { href: "#/" }, words.allGates)),
-  ];
-}
+/** @param {Dossier} gate @param {Draft} draft @param {Form} form @param {{refresh: () => Promise<void>, reload: () => Promise<void>}} view */
+export function decisionPanel(gate, draft, form, view) {
+  const comment = el("textarea", { id: "comment", rows: "3", "aria-describedby": "fault" });
+  const fault = el("p", { id: "fault", class: "alert", role: "alert" });
+  const result = el("div", { role: "status" });
+  const pick = pickList(gate, draft);
+  const choices = choiceList(gate, submit);
+  const onward = onwardLinks();
+  const controls = el("fieldset", {}, pick, el("label", { for: "comment" }, words.comment), comment, ...choices.rows);
+  /** The last decision that was sent from here, and what is known of it. @type {{verdict: Verdict, fate: "sending" | "recorded" | "unanswered"} | null} */
+  let sent = null;
 
-/** @param {Dossier} gate @param {() => Promise<void>} refresh */
-export function decisionPanel(gate, refresh) {
-  const comment = el("textarea", { id: "comment", rows: "3", maxlength: "10000", "aria-describedby": "fault" });
-  const [fault, result] = [el("p", { id: "fault", class: "alert", role: "alert" }), el("div", { role: "status" })];
-  const title = el("h2", { tabindex: "-1" }, words.decision);
+  /** @param {string} reason */
+  function complainOfComment(reason) {
+    comment.ariaInvalid = String(reason !== "");
+    fill(fault, reason);
+  }
 
   /** @param {Decision} decision */
   async function submit(decision) {
     const lacksReason = decision !== "approve" && comment.value.trim() === "";
-    comment.ariaInvalid = String(lacksReason);
-    fill(fault, lacksReason && words.reasonNeeded);
-    if (lacksReason) return comment.focus();
-    form.disabled = true;
-    try {
-      await decide(gate, decision, comment.value);
-    } catch (error) {
-      fill(fault, explain(error));
-      form.disabled = false;
+    complainOfComment(lacksReason ? words.reasonNeeded : lengthFault(comment.value));
+    if (fault.textContent) return comment.focus();
+    if (pick && decision === "approve" && !draft.typed.pick) {
+      fill(fault, words.pickNeeded);
+      return pick.querySelector("input")?.focus();
     }
-    title.focus();
-    // The next poll reports whatever goes wrong here.
-    await refresh().catch(() => {});
+    await send({ decision, comment: comment.value, values: form.values(decision), pick: decision === "reject" ? undefined : draft.typed.pick });
   }
 
-  const rows = choices(gate).map(([decision, effect]) => {
-    const choice = button(words.verbs[decision], decision, () => submit(decision));
-    choice.setAttribute("aria-describedby", `effect-${decision}`);
-    return el("div", { class: "choice" }, choice, el("small", { id: `effect-${decision}` }, effect));
+  /** @param {Verdict} verdict */
+  async function send(verdict) {
+    controls.disabled = true;
+    sent = { verdict, fate: "sending" };
+    try {
+      await decide(gate, verdict);
+      sent.fate = "recorded";
+      draft.forget();
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      sent = error.code === "offline" ? { verdict, fate: "unanswered" } : null;
+      controls.disabled = false;
+      fill(fault, error.field ? words.checkForm : (words.refusals[error.code] ?? error.message));
+      if (error.field) return form.complain(error.field, error.message);
+      if (error.code === "artifact_damaged") return view.reload().catch(() => {});
+    }
+    // The next poll reports whatever goes wrong here.
+    await view.refresh().catch(() => {});
+  }
+
+  /** @param {Standing} standing */
+  function close({ answer }) {
+    const isOwn = sent !== null && answer?.decision === sent.verdict.decision && answer.comment === sent.verdict.comment.trim();
+    const isUnused = gate.standing.is_open && !isOwn;
+    if (isOwn) draft.forget();
+    if (isOwn || fault.textContent !== words.refusals.gate_not_open) fill(fault);
+    form.close(!isUnused);
+    controls.hidden = true;
+    onward.element.hidden = false;
+    if (isUnused && comment.value.trim()) element.append(el("div", { class: "answer" }, el("small", {}, words.commentNotRecorded), el("blockquote", {}, comment.value)));
+    if (isOwn) onward.focus();
+  }
+
+  const showOutcome = onChange((/** @type {Standing} */ standing) => fill(result, ...outcome(gate, standing)));
+
+  /** @param {Standing} standing @param {GateId | undefined} following */
+  function update(standing, following) {
+    onward.update(gate, following);
+    if (standing.is_open) {
+      choices.update(standing.effects);
+      if (sent?.fate === "unanswered") fill(fault, words.notRecorded);
+    } else if (sent?.fate !== "sending") {
+      showOutcome(standing);
+      if (!controls.hidden) close(standing);
+    }
+  }
+
+  comment.value = draft.typed.comment;
+  comment.addEventListener("input", () => {
+    draft.save({ comment: comment.value });
+    complainOfComment(lengthFault(comment.value));
   });
-  const form = el("fieldset", {}, el("label", { for: "comment" }, words.comment), comment, ...rows);
-  form.disabled = gate.damage.length > 0;
-  const update = onChange((/** @type {Standing} */ standing) => {
-    form.hidden = !standing.is_open;
-    if (form.hidden && fault.textContent === words.reasonNeeded) fill(fault);
-    fill(result, ...(standing.is_open ? [] : outcome(gate, standing)));
-  });
-  // The fault comes after the buttons: if it moved them, a double click could land on another.
+  complainOfComment(lengthFault(comment.value));
+  controls.disabled = gate.damage.length > 0;
+  onward.element.hidden = true;
+  // The fault comes after the buttons: if it moved them, a click could land on another.
   const evidence = el("p", { class: "hash" }, el("span", {}, words.evidence), gate.evidence_sha256);
-  return { element: el("section", { class: "panel decision" }, title, form, fault, result, evidence), update, focus: () => title.focus() };
+  const element = el("section", { class: "panel decision" }, el("h2", {}, words.decision), controls, fault, result, onward.element, evidence);
+  const focus = () => (controls.hidden ? onward.focus() : ((pick && pick.querySelector("input")) || comment).focus());
+  return { element, update, focus };
 }

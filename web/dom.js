@@ -1,5 +1,7 @@
 /** Building elements. A string child is always text. */
 
+import { words } from "./words.js";
+
 /** @typedef {Node | string | false | null | undefined} Child */
 
 /**
@@ -26,10 +28,11 @@ export function fill(element, ...children) {
 export function rendered(className, html) {
   const element = el("div", { class: className });
   element.innerHTML = html;
+  for (const word of element.querySelectorAll("[data-word]")) word.textContent = words.inMaterials[word.getAttribute("data-word") ?? ""];
   return element;
 }
 
-/** @param {string} label @param {string} className @param {() => void} act */
+/** @param {string} label @param {string} className @param {(event: MouseEvent) => void} act */
 export function button(label, className, act) {
   const element = el("button", { type: "button", class: className }, label);
   element.addEventListener("click", act);
@@ -50,12 +53,12 @@ export function onChange(draw) {
   };
 }
 
-/** @param {{run_id: string, gate_id: string}} gate */
+/** @param {import("./types.js").GateId} gate */
 export function linkTo(gate) {
   return `#/${gate.run_id}/${gate.gate_id}`;
 }
 
-/** The gates of a `for_each` share a node, so they go by their steps. @param {{node: string, step: string}} gate */
-export function nameOf(gate) {
-  return gate.step.includes("[") ? gate.step : gate.node;
+/** @param {(string | false | null)[]} facts */
+export function factsLine(...facts) {
+  return el("small", {}, facts.filter(Boolean).join(" · "));
 }

@@ -1,82 +1,111 @@
-/** One gate: the question, its evidence, the run around it, and the decision. */
+/** One gate: the question, its evidence, the decision, and the run around it. */
 
-import { dossierOf, standingOf } from "./api.js";
-import { answerLine, decisionPanel } from "./decision.js";
-import { button, el, fill, nameOf, onChange, rendered } from "./dom.js";
+/** @import {Dossier, Inbox, Standing, View} from "./types.js" */
+
+import { dossierOf, pictureOf, standingOf } from "./api.js";
+import { decisionPanel } from "./decision.js";
+import { button, el, factsLine, fill, linkTo, onChange, rendered } from "./dom.js";
+import { Draft } from "./drafts.js";
+import { formView } from "./form.js";
+import { rememberPlace } from "./inbox.js";
 import { materialCard, projectionCard } from "./materials.js";
-import { dollars, when, words } from "./words.js";
+import { answerLine } from "./outcome.js";
+import { callout, costLine, doubts, figure } from "./surroundings.js";
+import { when, words } from "./words.js";
 
-/** @typedef {import("./api.js").Dossier} Dossier */
-/** @typedef {import("./api.js").Standing} Standing */
+/** A form goes below this much reading, and above more, where it would be lost. */
+const BYTES_BEFORE_FORM_MAX = 4000;
 
-/** @param {string} className @param {string} title @param {string[]} lines */
-function callout(className, title, lines) {
-  return lines.length > 0 && el("div", { class: `callout ${className}` }, el("strong", {}, title), el("ul", {}, ...lines.map((line) => el("li", {}, line))));
-}
-
-/** @param {Standing["totals"]} totals */
-function costLine(totals) {
-  const details = [
-    words.calls(totals.calls),
-    totals.actual_cost_unknown_count > 0 && words.unknownCost(totals.actual_cost_unknown_count),
-    totals.max_cost_usd !== null && `${words.cap} ${dollars(totals.max_cost_usd)}`,
-  ];
-  const amount = totals.cost_usd === null ? `${dollars(totals.accounted_cost_usd)} ?` : dollars(totals.cost_usd);
-  return [`${words.cost} `, el("strong", {}, amount), " ", el("small", {}, details.filter(Boolean).join(" · "))];
-}
-
-/** @param {Dossier} gate */
-function picture(gate) {
-  const drawing = rendered("drawing", gate.graph_svg);
-  drawing.querySelector("svg")?.setAttribute("aria-label", words.picture);
-  // A large graph scrolls, and opens on this gate.
-  requestAnimationFrame(() => {
-    const [frame, node] = [drawing.getBoundingClientRect(), drawing.querySelector(".this")?.getBoundingClientRect()];
-    if (node) drawing.scrollBy(node.x + node.width / 2 - frame.x - frame.width / 2, node.y + node.height / 2 - frame.y - frame.height / 2);
+/** Where the gate stands in the inbox, with the ways to its neighbours. @param {Dossier} gate */
+function pager(gate) {
+  const element = el("nav", { class: "pager" });
+  const draw = onChange((/** @type {{place: number, count: number, previous?: string, next?: string}} */ { place, count, previous, next }) => {
+    const link = (/** @type {string | undefined} */ href, /** @type {string} */ key, /** @type {string} */ label) =>
+      href && el("a", { href, "data-key": key, "aria-keyshortcuts": key }, `${label} `, el("kbd", {}, key));
+    fill(element, link("#/", "i", words.allGates), place >= 0 && el("small", {}, words.place(place + 1, count)), link(previous, "p", words.previous), link(next, "n", words.next));
   });
-  const legend = Object.entries(words.legend).map(([name, label]) => el("span", { class: `key ${name}` }, label));
-  return el("figure", {}, drawing, el("figcaption", {}, ...legend, gate.nodes_left_out > 0 && words.leftOut(gate.nodes_left_out)));
+  /** @param {Inbox} inbox @param {import("./types.js").GateId | undefined} following */
+  function update({ gates }, following) {
+    const place = gates.findIndex((open) => linkTo(open) === linkTo(gate));
+    const [previous, next] = place < 0 ? [undefined, following] : [gates[place - 1], gates[place + 1]];
+    if (place >= 0) rememberPlace(linkTo(gate), place);
+    draw({ place, count: gates.length, previous: previous && linkTo(previous), next: next && linkTo(next) });
+  }
+  return { element, update };
 }
 
-/** @param {Dossier} gate @returns {import("./app.js").View} */
-export function gateView(gate) {
-  const [cost, doubts, progress] = [el("p", { class: "cost" }), el("div", {}), el("div", {}, picture(gate))];
+/** @param {Dossier} gate @param {HTMLElement | false} form */
+function evidenceInOrder(gate, form) {
+  const isSource = (/** @type {import("./types.js").Material} */ material) => gate.form.some((field) => field.from === material.name && field.initial !== null);
+  const reading = gate.materials.filter((material) => !isSource(material));
+  const cards = reading.map((material) => materialCard(gate, material, false));
+  const sources = gate.materials.filter(isSource).map((material) => materialCard(gate, material, true));
+  const isBrief = reading.reduce((bytes, material) => bytes + material.bytes, 0) <= BYTES_BEFORE_FORM_MAX;
+  return isBrief ? [...cards, form, ...sources] : [form, ...sources, ...cards];
+}
+
+/** @param {Dossier} gate @param {(fresh: View) => void} replace @returns {View} */
+export function gateView(gate, replace) {
+  const unkept = el("p", { class: "alert", role: "alert" });
+  const draft = new Draft(gate.evidence_sha256, (isKept) => fill(unkept, !isKept && words.draftNotKept));
+  const form = formView(gate, draft);
+  const decision = decisionPanel(gate, draft, form, { refresh: () => refresh(lastInbox), reload });
+  const places = pager(gate);
+  const cost = el("p", { class: "cost" });
+  const notices = el("div", {});
+  const progress = el("div", {}, figure(gate));
   const stageOf = (/** @type {Standing} */ standing) => `${standing.status} ${standing.progress}`;
   let drawnStage = stageOf(gate.standing);
-  const showRun = onChange((/** @type {Standing} */ { totals, degraded, warnings, is_open, is_sent_back }) => {
-    const fallbacks = degraded.map(({ step, model, after }) => `${step}: ${model}${after.length > 0 ? ` (${words.after} ${after.join(", ")})` : ""}`);
-    fill(cost, ...costLine(totals));
-    fill(doubts, callout("warning", words.degraded, fallbacks), callout("warning", words.warnings, [...(is_open && is_sent_back ? [words.sentBack] : []), ...warnings]));
+  /** @type {Inbox} */
+  let lastInbox = { gates: [], runs: [], name: null };
+
+  const showRun = onChange((/** @type {Standing} */ standing) => {
+    fill(cost, ...costLine(standing.totals));
+    fill(notices, ...doubts(standing));
   });
-  const refresh = async () => {
-    const standing = await standingOf(gate);
-    update(standing);
-    if (stageOf(standing) === drawnStage) return;
-    // Only the picture is redrawn. The evidence on the screen stays that which the decision is bound to.
-    drawnStage = stageOf(standing);
-    fill(progress, picture(await dossierOf(gate)));
-  };
-  const decision = decisionPanel(gate, refresh);
+
   /** @param {Standing} standing */
   function update(standing) {
+    const { run_id } = gate;
+    const following = standing.next_gate_id ? { run_id, gate_id: standing.next_gate_id } : lastInbox.gates.find((open) => open.run_id !== run_id);
     showRun(standing);
-    decision.update(standing);
+    places.update(lastInbox, following);
+    decision.update(standing, following);
   }
-  update(gate.standing);
 
-  const facts = [nameOf(gate), words.pass(gate.pass), when(gate.opened), gate.run_id].join(" · ");
+  /** Shows the gate afresh if its files have been damaged or restored. The decision is bound to the same digest either way. */
+  async function reload() {
+    const fresh = await dossierOf(gate);
+    if (String(fresh.damage) !== String(gate.damage)) replace(gateView(fresh, replace));
+  }
+
+  /** @param {Inbox} inbox */
+  async function refresh(inbox) {
+    lastInbox = inbox;
+    const standing = await standingOf(gate);
+    update(standing);
+    if (gate.damage.length > 0 && standing.is_open) return reload();
+    if (stageOf(standing) === drawnStage) return;
+    drawnStage = stageOf(standing);
+    fill(progress, figure(await pictureOf(gate)));
+  }
+
+  const facts = factsLine(gate.subject && gate.graph, gate.node, gate.pass > 1 && words.pass(gate.pass), when(gate.opened), gate.run_id);
+  const history = gate.history.map((answer) => answerLine(answer, words.pass(answer.pass)));
   const evidence = el(
     "div",
     { class: "evidence" },
-    el("h1", { tabindex: "-1" }, gate.graph),
-    el("p", { class: "facts" }, el("small", {}, facts), button(words.skip, "small skip", decision.focus)),
+    places.element,
+    el("h1", { tabindex: "-1" }, gate.subject || gate.graph),
+    el("p", { class: "facts" }, facts, button(words.skip, "small", decision.focus)),
     rendered("question content markdown", gate.question_html),
     callout("danger", words.blocked, gate.damage),
-    doubts,
-    gate.history.length > 0 && el("section", { class: "panel" }, el("h2", {}, words.history), ...gate.history.map(answerLine)),
-    ...gate.materials.map((material) => materialCard(gate, material)),
+    notices,
+    history.length > 0 && el("section", { class: "panel" }, el("h2", {}, words.history), ...history),
+    ...evidenceInOrder(gate, form.element),
     projectionCard(gate),
   );
-  const run = el("section", { class: "panel" }, el("h2", {}, words.run), progress, cost);
-  return { element: el("div", { class: "gate" }, evidence, el("aside", {}, run, decision.element)), refresh };
+  const run = el("section", { class: "panel" }, el("h2", {}, words.run), cost, progress);
+  update(gate.standing);
+  return { element: el("div", { class: "gate" }, evidence, el("aside", {}, decision.element, unkept, run)), refresh };
 }

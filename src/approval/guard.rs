@@ -16,7 +16,7 @@ use super::pairing::Pairing;
 const HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     ),
     ("x-content-type-options", "nosniff"),
     ("referrer-policy", "no-referrer"),
@@ -24,10 +24,6 @@ const HEADERS: [(&str, &str); 6] = [
     ("cross-origin-opener-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
 ];
-
-/// The paired browser that sent a request.
-#[derive(Clone)]
-pub struct Browser(pub String);
 
 pub fn refuse(status: StatusCode, code: &str, error: &str, next: &str) -> Response {
     (status, Json(json!({"error": error, "detail": error, "code": code, "retryable": false, "next": next})))
@@ -85,6 +81,6 @@ pub async fn paired(State(pairing): State<Pairing>, mut request: Request, next: 
             "Send X-Atlas-Request: 1.",
         );
     }
-    request.extensions_mut().insert(Browser(browser));
+    request.extensions_mut().insert(browser);
     next.run(request).await
 }

@@ -75,9 +75,11 @@ impl Approvals {
     }
 
     /// A link that pairs one browser, once. `path` must start with `/`, and its fragment is kept.
-    pub fn pairing_link(&self, path: &str) -> io::Result<String> {
+    /// With no `name`, the browser decides under the name of this account.
+    pub fn pairing_link(&self, path: &str, name: Option<String>) -> io::Result<String> {
+        let name = name.or_else(platform::user_name).unwrap_or_default();
         let origin = self.origin().ok_or_else(|| io::Error::other("the page has no port"))?;
-        Ok(format!("{origin}/pair/{}{}", self.pairing.new_link()?, &path[1..]))
+        Ok(format!("{origin}/pair/{}{}", self.pairing.new_link(&name)?, &path[1..]))
     }
 
     pub fn has_browser(&self) -> bool {
@@ -96,7 +98,7 @@ impl Page for Approvals {
         self.offered_pairing.call_once(|| {
             if platform::has_desktop() && !self.has_browser() {
                 let opened =
-                    self.pairing_link(&gate_path(run_id, gate_id)).and_then(|link| platform::open_browser(&link));
+                    self.pairing_link(&gate_path(run_id, gate_id), None).and_then(|link| platform::open_browser(&link));
                 opened.unwrap_or_else(
                     |error| tracing::warn!(%error, "no browser could be opened; run `atlas approvals --link`"),
                 );

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use atlas_core::problem::Code;
 use atlas_core::run::Channel;
-use atlas_core::text::{self, variant_name};
+use atlas_core::text;
+use atlas_core::workflow::VALUES_BYTES_MAX;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{StatusCode, header};
@@ -13,16 +14,16 @@ use axum::routing::{get, post};
 use axum::{Extension, Json, Router, middleware};
 use serde_json::{Value, json};
 
-use super::guard::{self, Browser};
-use super::pairing::Pairing;
+use super::guard;
+use super::pairing::{Browser, Pairing};
 use crate::blocking::OffThread;
-use crate::engine::DecideArgs;
+use crate::engine::{DecideArgs, Decider};
 use crate::error::{Error, Result};
 use crate::render;
 use crate::service::Service;
-use crate::views::{Dossier, Material, Standing};
 
-const BODY_BYTES_MAX: usize = 256 * 1024;
+/// Well above what a decision may hold, so that one which is too long is told which part is.
+const BODY_BYTES_MAX: usize = 4 * VALUES_BYTES_MAX;
 /// The longest that browsers allow.
 const COOKIE_LIFE_S: u32 = 400 * 24 * 3600;
 
@@ -43,6 +44,7 @@ pub fn router(service: Arc<Service>, pairing: Pairing, server: &'static str) -> 
         .route("/api/runs/{run}/approve", post(decide))
         .route("/api/runs/{run}/gates/{gate}", get(dossier))
         .route("/api/runs/{run}/gates/{gate}/standing", get(standing))
+        .route("/api/runs/{run}/gates/{gate}/picture", get(picture))
         .route("/api/runs/{run}/gates/{gate}/artifacts/{sha256}", get(raw))
         .route("/api/runs/{run}/gates/{gate}/sources/{sha256}", get(source))
         .route_layer(middleware::from_fn_with_state(pairing.clone(), guard::paired))
@@ -93,13 +95,14 @@ async fn pair(State(Shared { pairing, .. }): State<Shared>, Path(link): Path<Str
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
 }
 
-async fn gates(State(shared): State<Shared>) -> Result<Json<Value>> {
-    Ok(Json(json!({"gates": shared.service.blocking(|service| service.views.list_gates()).await?})))
+async fn gates(State(shared): State<Shared>, Extension(browser): Extension<Browser>) -> Result<Json<Value>> {
+    let inbox = shared.service.blocking(|service| service.views.list_gates()).await?;
+    Ok(Json(json!({"gates": inbox.gates, "runs": inbox.runs, "name": browser.name})))
 }
 
 async fn decide(
     State(shared): State<Shared>,
-    Extension(Browser(browser)): Extension<Browser>,
+    Extension(browser): Extension<Browser>,
     Path(run): Path<String>,
     body: Bytes,
 ) -> Result<Response> {
@@ -109,16 +112,20 @@ async fn decide(
             "Send {gate_id, evidence_sha256, decision, comment} as JSON.",
         )
     })?;
-    let channel = Channel::Page { server: shared.server.to_owned(), browser };
-    Ok(Json(shared.service.engine.decide(&run, args, channel).await?).into_response())
+    let channel = Channel::Page { server: shared.server.to_owned(), browser: browser.id };
+    Ok(Json(shared.service.engine.decide(&run, args, Decider { name: browser.name, channel }).await?).into_response())
 }
 
-async fn dossier(State(shared): State<Shared>, Path((run, gate)): Path<(String, String)>) -> Result<Json<Value>> {
-    shared.service.blocking(move |service| Ok(Json(rendered(&service.views.dossier(&run, &gate)?)))).await
+async fn dossier(State(shared): State<Shared>, Path((run, gate)): Path<(String, String)>) -> Result<Response> {
+    shared.service.blocking(move |service| Ok(Json(service.views.dossier(&run, &gate)?).into_response())).await
 }
 
-async fn standing(State(shared): State<Shared>, Path((run, gate)): Path<(String, String)>) -> Result<Json<Standing>> {
-    shared.service.blocking(move |service| service.views.standing(&run, &gate).map(Json)).await
+async fn standing(State(shared): State<Shared>, Path((run, gate)): Path<(String, String)>) -> Result<Response> {
+    shared.service.blocking(move |service| Ok(Json(service.views.standing(&run, &gate)?).into_response())).await
+}
+
+async fn picture(State(shared): State<Shared>, Path((run, gate)): Path<(String, String)>) -> Result<Response> {
+    shared.service.blocking(move |service| Ok(Json(service.views.picture(&run, &gate)?).into_response())).await
 }
 
 async fn raw(
@@ -139,26 +146,4 @@ async fn source(
         Ok(Json(json!({"html": render::plain(&String::from_utf8_lossy(&bytes))})))
     };
     shared.service.blocking(render).await
-}
-
-fn rendered(dossier: &Dossier) -> Value {
-    let material = |material: &Material| {
-        let mut shown = json!(material);
-        let (format, html) = material.text.as_deref().map(render::artifact).unzip();
-        (shown["format"], shown["html"]) = (json!(format), json!(html));
-        shown
-    };
-    let nodes = &dossier.checked.workflow.nodes;
-    let is_open = dossier.standing.is_open;
-    let class_of = |node: usize| match dossier.statuses[node] {
-        _ if node == dossier.index => "this".to_owned(),
-        _ if is_open && dossier.approve_starts.contains(&nodes[node].id) => "next".to_owned(),
-        status => status.as_ref().map_or("later".to_owned(), variant_name),
-    };
-    let (picture, nodes_left_out) = render::graph(&dossier.checked, dossier.index, class_of);
-    let mut page = json!(dossier);
-    page["question_html"] = render::markdown(&dossier.question).into();
-    page["materials"] = dossier.materials.iter().map(material).collect();
-    (page["graph_svg"], page["nodes_left_out"]) = (picture.into(), nodes_left_out.into());
-    page
 }

@@ -122,12 +122,15 @@ pub enum Command {
         #[arg(long)]
         overwrite: bool,
     },
-    /// Write a run as one HTML file: its graph, timeline, cost, and every attempt, input and output
+    /// Write a run as one HTML file: its result, what went wrong, who decided, the cost, and every step
     Report {
         run: String,
         /// - is standard output [default: atlas-<RUN>.html]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
+        /// Replace the file even if it is not a report
+        #[arg(long)]
+        overwrite: bool,
     },
     /// Go on with an interrupted run, or a failed one
     Resume(Resume),
@@ -181,6 +184,9 @@ pub enum Command {
         /// Print the one-time pairing link instead of opening it
         #[arg(long)]
         link: bool,
+        /// The name under which that browser's decisions are recorded [default: your account's]
+        #[arg(long, value_parser = decider_name)]
+        name: Option<String>,
         /// [default: 8321, or any free port if that is taken]
         #[arg(long)]
         port: Option<u16>,
@@ -443,4 +449,11 @@ pub enum Kb {
     Remove { source: String },
     /// Remove a collection and all its sources
     Drop { collection: String },
+}
+
+fn decider_name(text: &str) -> Result<String, String> {
+    const CHARS_MAX: usize = 100;
+    let name = text.trim();
+    let is_fit = (1..=CHARS_MAX).contains(&name.chars().count()) && !name.contains(char::is_control);
+    is_fit.then(|| name.to_owned()).ok_or_else(|| format!("give a name of one line, up to {CHARS_MAX} characters"))
 }

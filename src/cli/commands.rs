@@ -1,6 +1,7 @@
 //! Each command: call the service, and print what it says.
 
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use atlas_core::digest::Digest;
 use atlas_core::text::variant_name;
@@ -28,7 +29,7 @@ impl Front {
             Command::Mcp { tools, .. } => return self.serve_stdio(tools).await,
             Command::Kb(command) => self.knowledge(command).await?,
             Command::Serve { host, port } => return self.serve_http(host, port).await,
-            Command::Approvals { link, port } => return self.serve_approvals(link, port).await,
+            Command::Approvals { link, name, port } => return self.serve_approvals(link, name, port).await,
             Command::Validate { workflow, mermaid } => return self.validate(&workflow, mermaid),
             Command::Doctor { probe } => {
                 let diagnosis = doctor(service.home(), probe.as_deref()).await?;
@@ -148,7 +149,7 @@ impl Front {
                 );
                 terminal::artifact(&script)?;
             }
-            Command::Report { run, out } => self.report(&run, out)?,
+            Command::Report { run, out, overwrite } => self.report(&run, out, overwrite)?,
             Command::Supervise { .. } | Command::Extract | Command::Interpret | Command::Evaluate => {}
         }
         Ok(Exit::Done)
@@ -173,11 +174,15 @@ impl Front {
         Ok(if result.valid { Exit::Done } else { Exit::InvalidInput })
     }
 
-    fn report(&self, run: &str, out: Option<PathBuf>) -> Result<()> {
+    fn report(&self, run: &str, out: Option<PathBuf>, overwrites: bool) -> Result<()> {
         let report = self.service.views.report(run)?;
         let file = out.unwrap_or_else(|| format!("atlas-{}.html", report.run_id).into());
         if file.as_os_str() == "-" {
             return Ok(terminal::artifact(report.html.as_bytes())?);
+        }
+        if !overwrites && holds_other_work(&file).at(&file)? {
+            let message = format!("{} exists, and is not a report", file.display());
+            return Err(Error::argument(message, "Choose a new path, or add --overwrite."));
         }
         std::fs::write(&file, &report.html).at(&file)?;
         let path = file.display().to_string();
@@ -201,4 +206,13 @@ impl Front {
         })?;
         Ok(if report.ok { Exit::Done } else { Exit::Failed })
     }
+}
+
+fn holds_other_work(file: &Path) -> std::io::Result<bool> {
+    if !file.is_file() {
+        return Ok(false);
+    }
+    let mut start = Vec::new();
+    std::fs::File::open(file)?.take(1024).read_to_end(&mut start)?;
+    Ok(!start.is_empty() && !crate::render::is_document(&start))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use atlas_core::model::ModelRef;
-use atlas_core::run::{Attempt, Awaited, Note, Outcome, RunId, RunState, StepId, StepState, Verdict};
+use atlas_core::run::{Attempt, Awaited, Decision, Note, Outcome, RunId, RunState, StepId, StepState, Verdict};
 use atlas_core::text::{clip, variant_name};
 use atlas_provider_sdk::Activity;
 use console::style;
@@ -124,8 +124,10 @@ impl Progress {
         for (id, _, open) in state.gates().skip(self.told_gates) {
             self.told_gates += 1;
             if open.answer.is_none() {
+                let subject =
+                    state.subject(id).map(|subject| format!(" ({})", terminal::one_line(&subject))).unwrap_or_default();
                 self.tell(&format!(
-                    "{} {id} needs a person: {}",
+                    "{} {id}{subject} needs a person: {}",
                     style("?").cyan().for_stderr(),
                     how(&open.gate.gate_id)
                 ));
@@ -234,9 +236,8 @@ impl Progress {
 fn finished_line(id: &StepId, step: &StepState) -> String {
     let totals = step.totals();
     let (mark, detail) = match &step.outcome {
-        Some(outcome) if let Some((_, answer)) = step.gate.as_ref().and_then(|gate| gate.answer.as_ref()) => {
-            let mark =
-                if matches!(outcome, Outcome::Failed { .. }) { style("✗").red() } else { style("✓").green() };
+        Some(_) if let Some(answer) = step.answer() => {
+            let mark = if answer.decision == Decision::Reject { style("✗").red() } else { style("✓").green() };
             (mark, format!("{} {}", variant_name(&answer.decision), clip(&answer.comment, 200)))
         }
         Some(Outcome::Succeeded(result)) => match &result.reused_from {

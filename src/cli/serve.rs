@@ -45,13 +45,18 @@ impl Front {
         .await
     }
 
-    pub(super) async fn serve_approvals(&self, prints_link: bool, port: Option<u16>) -> Result<Exit> {
+    pub(super) async fn serve_approvals(
+        &self,
+        prints_link: bool,
+        name: Option<String>,
+        port: Option<u16>,
+    ) -> Result<Exit> {
         let listener = listen(Ipv4Addr::LOCALHOST.into(), port)?;
         let address = listener.local_addr()?;
         let approvals = Approvals::install(&self.service, "atlas approvals");
         let router = approvals.serve_at(address);
         self.serve_until_stopped(async {
-            let link = approvals.pairing_link("/")?;
+            let link = approvals.pairing_link("/", name)?;
             if prints_link || !platform::has_desktop() || platform::open_browser(&link).is_err() {
                 self.print(&serde_json::json!({"link": link}), |_| link.clone())?;
                 terminal::note("Open that link to pair a browser. It works once, within 30 minutes.");

@@ -291,7 +291,10 @@ pub fn verdict(summary: &Summary) -> String {
         )
         + &labelled("Report", summary.script.iter().flat_map(|script| &script.reports).map(|report| &report.path))
         + &labelled("Failed at", failure)
-        + &labelled("Waiting", summary.gates.iter().map(|gate| format!("{}: {}", gate.node, one_line(&gate.question))))
+        + &labelled(
+            "Waiting",
+            summary.gates.iter().map(|gate| one_line(&format!("{}: {} ({})", gate.node, gate.question, gate.subject))),
+        )
         + &labelled("Waiting", summary.waiting.iter().map(awaiting))
         + &labelled("Fix", summary.failure.iter().map(RunFailure::repair))
         + &labelled("Blocker", summary.blockers.iter().map(|blocker| format!("{blocker}. {}", blocker.hint)))

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use atlas_core::problem::Code;
 use atlas_core::run::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, RunId, RunState};
-use atlas_core::text::{quote, variant_name};
-use atlas_core::workflow::{ApprovalMode, Plan};
+use atlas_core::step::images_in;
+use atlas_core::text::{self, MIB, non_blank, quote, variant_name};
+use atlas_core::workflow::{ApprovalMode, Form, VALUES_BYTES_MAX, ValueFault, Values, check_values};
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
@@ -14,6 +15,7 @@ use super::lookup::run_folder;
 use super::mailbox::new_request_id;
 use crate::blocking::OffThread;
 use crate::error::{Error, Result};
+use crate::graph::Rivals;
 use crate::store::Letter;
 
 #[derive(Deserialize)]
@@ -22,6 +24,14 @@ pub struct DecideArgs {
     pub evidence_sha256: String,
     pub decision: Decision,
     pub comment: Option<String>,
+    pub values: Option<Values>,
+    pub pick: Option<String>,
+}
+
+/// Who sends a decision, and how.
+pub struct Decider {
+    pub name: Option<String>,
+    pub channel: Channel,
 }
 
 #[derive(Serialize)]
@@ -33,13 +43,13 @@ pub struct Decided {
 
 impl Engine {
     /// Returns once the decision is on disk. If the run had no writer, this process carries it on.
-    pub async fn decide(self: &Arc<Self>, run_id: &str, args: DecideArgs, channel: Channel) -> Result<Decided> {
+    pub async fn decide(self: &Arc<Self>, run_id: &str, args: DecideArgs, decider: Decider) -> Result<Decided> {
         let folder = run_folder(&self.runs, run_id)?;
         let decided = Decided { run_id: folder.id.clone(), gate_id: args.gate_id.clone(), decision: args.decision };
         let run = folder.clone();
-        let checked = self.blocking(move |engine| check(&engine.follow(&run)?, args, channel)).await;
+        let checked = self.blocking(move |engine| check(&engine.follow(&run)?, args, decider)).await;
         let answer = checked.map_err(|error| error.in_run(&folder.id))?;
-        let letter = Letter::Decide { answer: answer.clone(), expires: self.expiry() };
+        let letter = Letter::Decide { answer: answer.clone().into(), expires: self.expiry() };
         self.deliver(&folder, letter, move |state: &RunState| Ok(is_recorded(state, &answer)?.then_some(()))).await?;
         Ok(decided)
     }
@@ -68,7 +78,7 @@ fn not_open(state: &RunState, gate_id: &str) -> Error {
 }
 
 /// Reads every byte of the evidence again, and holds it to the digest that the person saw.
-fn check(run: &Follower, args: DecideArgs, channel: Channel) -> Result<Answer> {
+fn check(run: &Follower, args: DecideArgs, decider: Decider) -> Result<Answer> {
     let comment = args.comment.unwrap_or_default().trim().to_owned();
     if comment.is_empty() && args.decision != Decision::Approve {
         return Err(Error::argument(
@@ -93,16 +103,62 @@ fn check(run: &Follower, args: DecideArgs, channel: Channel) -> Result<Answer> {
         ));
     }
     let trees = start.inputs.iter().filter_map(|input| input.change.as_deref()).flat_map(|change| change.digests());
-    for digest in start.inputs.iter().filter_map(|input| input.sha256).chain(trees) {
-        folder.artifacts().read(digest)?;
+    let plan = run.with_state(|state| folder.plan(state))?;
+    let artifacts = folder.artifacts();
+    for digest in start.inputs.iter().filter_map(|input| input.sha256) {
+        let text = String::from_utf8_lossy(&artifacts.read(digest)?).into_owned();
+        images_in(&text, &plan).into_iter().try_for_each(|image| artifacts.read(image).map(drop))?;
     }
-    folder.artifacts().read_projection(&start)?;
-    let is_routed = |plan: Plan| plan.node(&id.node).is_some_and(|node| node.approval_mode == ApprovalMode::Routed);
-    if args.decision == Decision::RequestChanges && !is_routed(run.with_state(|state| folder.plan(state))?) {
+    for digest in trees {
+        artifacts.read(digest)?;
+    }
+    artifacts.read_projection(&start)?;
+    let node = plan.node(&id.node).ok_or_else(|| run.with_state(|state| not_open(state, &gate.gate_id)))?;
+    let decision = args.decision;
+    if decision == Decision::RequestChanges && node.approval_mode != ApprovalMode::Routed {
         return Err(Error::argument(
             "this gate has no way to request changes",
             "Approve it, or reject it with a reason.",
         ));
     }
-    Ok(Answer { gate, decision: args.decision, comment, channel, request_id: new_request_id() })
+    let values = checked_values(&node.form, args.values.unwrap_or_default(), decision)?;
+    let pick = non_blank(&args.pick).map(str::to_owned);
+    let rivals = run.with_state(|state| Rivals::among(&start.inputs, state, &artifacts))?;
+    let beaten = beaten_rivals(&rivals, pick.as_deref(), decision)?;
+    Ok(Answer {
+        gate,
+        decision,
+        comment,
+        values,
+        pick,
+        not_picked: if decision == Decision::Approve { beaten } else { Vec::new() },
+        decided_by: decider.name,
+        channel: decider.channel,
+        request_id: new_request_id(),
+    })
+}
+
+/// `None` for a gate with no form.
+fn checked_values(form: &Form, given: Values, decision: Decision) -> Result<Option<Values>> {
+    if serde_json::to_vec(&given).map_or(0, |json| json.len()) > VALUES_BYTES_MAX {
+        let message = format!("the form's values are over {} MiB", VALUES_BYTES_MAX / MIB);
+        return Err(Error::argument(message, "Shorten them."));
+    }
+    let values = check_values(form, given, decision == Decision::Approve).map_err(|ValueFault { field, reason }| {
+        Error::argument(format!("{}: {reason}", quote(&field)), "Correct that field.").with("field", field)
+    })?;
+    Ok((!form.is_empty()).then_some(values))
+}
+
+fn beaten_rivals(rivals: &Rivals, pick: Option<&str>, decision: Decision) -> Result<Vec<String>> {
+    let names = text::list(rivals.0.iter().map(|rival| &rival.name));
+    let next = format!("Send one of these as `pick`: {names}.");
+    match pick {
+        None if rivals.0.is_empty() || decision != Decision::Approve => Ok(Vec::new()),
+        None => Err(Error::argument("this gate shows rival diffs of one file, so an approval must pick one", next)),
+        Some(_) if rivals.0.is_empty() => Err(Error::argument("this gate shows no rival diffs", "Leave `pick` out.")),
+        Some(pick) => {
+            rivals.beaten_by(pick).ok_or_else(|| Error::argument(format!("{} is not a rival here", quote(pick)), next))
+        }
+    }
 }

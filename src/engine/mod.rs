@@ -19,7 +19,7 @@ mod writer;
 mod writers;
 
 pub use cancel::{CancelArgs, Cancelled};
-pub use decide::DecideArgs;
+pub use decide::{DecideArgs, Decider};
 pub use environment::{Environment, IfMissing, NewWriter};
 pub use follower::{Follower, Wake};
 pub use launch::{NewRun, Started};

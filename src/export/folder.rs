@@ -13,6 +13,7 @@ use super::cells;
 use super::destination::Destination;
 use super::exported::Exported;
 use super::table::{Entry, Outputs};
+use super::work::{Work, not_approved};
 use crate::documents::Format;
 use crate::error::{Error, Result};
 use crate::graph::as_array;
@@ -29,22 +30,24 @@ pub fn write(outputs: &Outputs, destination: &Destination, exported: &mut Export
         let pieces = pieces(outputs, &mut files)?;
         for (entry, own_path) in entries.into_iter().zip(own_paths(outputs)?) {
             let own_path = entry.path.or(own_path);
-            match (entry.output.map(|output| outputs.unwrapped(output)), own_path) {
-                (Some(output), _) if let Some(named) = named_files(output) => add_all(&mut files, named)?,
-                (Some(output), Some(path)) => add_part(&mut files, path, output, pieces.get(entry.index)),
+            match (entry.output.and_then(|output| outputs.work_in(output).ok()), own_path) {
+                (Some(work), _) if let Some(named) = named_files(work.value) => add_all(&mut files, named)?,
+                (Some(work), Some(path)) => add_part(&mut files, path, work, pieces.get(entry.index)),
                 (Some(_), None) => return Err(no_paths(&exported.node)),
                 (None, path) => drop(failed.insert(path.unwrap_or_else(|| format!("item {}", entry.index)))),
             }
         }
     } else {
         let output = cells::value_of(&text);
-        add_all(&mut files, named_files(outputs.unwrapped(&output)).ok_or_else(|| no_paths(&exported.node))?)?;
+        let work = outputs.work_in(&output).map_err(not_approved)?;
+        add_all(&mut files, named_files(work.value).ok_or_else(|| no_paths(&exported.node))?)?;
     }
     // A file that was split must not appear with a part missing.
     files.retain(|name, _| !failed.contains(name) && !name.strip_suffix(".md").is_some_and(|own| failed.contains(own)));
     exported.files = files.len();
     exported.warnings.extend(
-        (!failed.is_empty()).then(|| format!("{} failed, and have no file: {}.", failed.len(), text::list(&failed))),
+        (!failed.is_empty())
+            .then(|| format!("{} failed or were rejected, and have no file: {}.", failed.len(), text::list(&failed))),
     );
 
     // Every path is checked, and every file is on disk, before the first one appears.
@@ -122,9 +125,9 @@ fn pieces(outputs: &Outputs, files: &mut Files) -> Result<Vec<Piece>> {
 
 /// The parts of a file that was split are joined by the space that was between them. Text that was read from a PDF is
 /// no PDF, so it gains `.md`.
-fn add_part(files: &mut Files, path: String, output: &RawValue, piece: Option<&Piece>) {
-    let own_text = || cells::text(cells::fields(output)?.get("text")?);
-    let part = cells::text(output).or_else(own_text).unwrap_or_else(|| output.get().to_owned());
+fn add_part(files: &mut Files, path: String, work: Work<'_>, piece: Option<&Piece>) {
+    let own_text = || cells::text(cells::fields(work.value)?.get("text")?);
+    let part = work.text().or_else(own_text).unwrap_or_else(|| work.value.get().to_owned());
     let file = files.entry(if Format::of_name(&path).is_text() { path } else { path + ".md" }).or_default();
     if let Some(before) = piece.and_then(|piece| piece.text.as_deref()) {
         let opening = &before[..before.len() - before.trim_start().len()];

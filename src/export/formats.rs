@@ -10,6 +10,7 @@ use super::cells::{self, Cell};
 use super::destination::{Destination, FileFormat};
 use super::exported::Exported;
 use super::table::{Outputs, Table};
+use super::work::not_approved;
 use crate::documents::table_row;
 use crate::error::Result;
 
@@ -24,9 +25,8 @@ pub fn write(outputs: &Outputs, format: FileFormat, destination: &Destination, e
         matches!(format, FileFormat::Json | FileFormat::Markdown | FileFormat::Text) && !outputs.is_list();
     if is_whole_text {
         let output = cells::value_of(&outputs.text()?);
-        let output = outputs.unwrapped(&output);
-        let text =
-            cells::text(output).filter(|_| format != FileFormat::Json).unwrap_or_else(|| output.get().to_owned());
+        let work = outputs.work_in(&output).map_err(not_approved)?;
+        let text = work.text().filter(|_| format != FileFormat::Json).unwrap_or_else(|| work.value.get().to_owned());
         return destination
             .put_in_place(destination.stage(path, |file| writeln!(file, "{}", text.trim_end_matches('\n')))?, path);
     }

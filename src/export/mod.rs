@@ -6,6 +6,7 @@ mod exported;
 mod folder;
 mod formats;
 mod table;
+mod work;
 
 pub use destination::{Caller, Destination};
 pub use exported::Exported;
@@ -42,6 +43,7 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
     let step = chosen_step(&state, &plan, node)?;
     let maker = maker_of(&state, &plan, folder, step.clone())?;
     let outputs = Outputs::of(&state, &plan, &maker, folder.artifacts());
+    let objections = work::objections(&state, &plan, &maker);
     // With many items, the state is larger than all that is written.
     drop(state);
     let mut exported = Exported {
@@ -49,7 +51,7 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
         node: step.node,
         rows: None,
         files: 1,
-        warnings: Vec::new(),
+        warnings: objections,
     };
     exported.warnings.extend(plan.sample.map(|size| format!("The run was a sample of {size} items.")));
     match destination.format {
@@ -79,9 +81,13 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
     let names = || indexmap::IndexSet::<&String>::from_iter(with_output().map(|id| &id.node));
     let Some(node) = node.map(|node| node.trim().trim_end_matches(".output")) else {
         let last_steps = if let Some(Ending::Done { last_steps }) = &state.ending { &last_steps[..] } else { &[] };
-        let is_gate = |id: &&StepId| state.steps.get(*id).is_some_and(|step| step.gate.is_some());
-        return match Vec::from_iter(last_steps.iter().filter(has_output).filter(|id| !is_gate(id)))[..] {
-            [only] => Ok(only.clone()),
+        let (gates, others): (Vec<_>, Vec<_>) = (last_steps.iter().filter(has_output))
+            .partition(|id| state.step(id).is_some_and(|step| step.gate.is_some()));
+        let forms = Vec::from_iter(
+            gates.into_iter().filter(|id| plan.node(&id.node).is_some_and(|gate| !gate.form.is_empty())),
+        );
+        return match (&forms[..], &others[..]) {
+            ([only], _) | ([], [only]) => Ok((*only).clone()),
             _ if names().is_empty() => Err(no_output("no node of the run has an output yet".to_owned())),
             _ => Err(Error::argument(
                 "the run did not end in one output",

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::cells::{self, Json};
+use super::work::{Work, approved_values, not_approved};
 use crate::graph::{as_array, elements};
 use crate::store::{Artifacts, Stored};
 
@@ -23,6 +24,10 @@ pub struct Outputs {
     output: Digest,
     /// Its output is `{<ending node>: output}`.
     runs_workflow: bool,
+    /// It is a gate with a form.
+    has_form: bool,
+    /// The gates with forms in the workflow that it runs.
+    form_gates: Vec<String>,
     list: Option<(ForEach, Over)>,
 }
 
@@ -92,6 +97,11 @@ impl Outputs {
         Self {
             output: output_of(step).unwrap_or_default(),
             runs_workflow: node.is_some_and(|node| node.kind == NodeKind::Workflow),
+            has_form: node.is_some_and(|node| !node.form.is_empty()),
+            form_gates: (plan.children.get(&step.node).iter().flat_map(|child| &child.nodes))
+                .filter(|inner| !inner.form.is_empty())
+                .map(|gate| gate.id.clone())
+                .collect(),
             list: node
                 .and_then(|node| node.for_each.as_ref())
                 .map(|each| (each.clone(), over(each).unwrap_or(Over::Unknown))),
@@ -107,10 +117,18 @@ impl Outputs {
         self.artifacts.read_text(self.output)
     }
 
-    /// A workflow with one ending stands for that ending.
-    pub fn unwrapped<'a>(&self, output: &'a RawValue) -> &'a RawValue {
-        let endings = cells::fields(output).filter(|endings| self.runs_workflow && endings.len() == 1);
-        endings.map_or(output, |endings| endings[0])
+    /// What there is to write of one output. A workflow with one ending stands for that ending, and a form for what was
+    /// approved in it. The error says why there is nothing.
+    pub fn work_in<'a>(&self, output: &'a RawValue) -> Result<Work<'a>, String> {
+        let endings = cells::fields(output).filter(|_| self.runs_workflow).unwrap_or_default();
+        let answers = endings.iter().filter(|(id, _)| self.form_gates.contains(id));
+        let approved = answers.map(|(_, answer)| approved_values(answer)).collect::<Result<Vec<_>, _>>()?;
+        match (approved.first(), endings.len()) {
+            _ if self.has_form => approved_values(output),
+            (Some(values), 1) => Ok(*values),
+            (_, 1) => Ok(Work { value: endings[0], is_form: false }),
+            _ => Ok(Work { value: output, is_form: false }),
+        }
     }
 
     /// The text that it went over and its settings, if it cut that into pieces.
@@ -123,11 +141,11 @@ impl Outputs {
         }
     }
 
-    pub fn table(&self, flattens: bool) -> Stored<Table> {
+    pub fn table(&self, flattens: bool) -> crate::error::Result<Table> {
         let mut table = Table { flattens, ..Table::default() };
         let text = self.text()?;
         let Some((each, over)) = &self.list else {
-            table.add_value(self.unwrapped(&cells::value_of(&text)));
+            table.add_value(self.work_in(&cells::value_of(&text)).map_err(not_approved)?.value);
             return Ok(table);
         };
         let own_rows = match over {
@@ -156,9 +174,10 @@ impl Outputs {
             if rows.is_empty() {
                 rows.push(Vec::from_iter(entry.path.map(|path| (table.column("path"), cells::string(&path)))));
             }
-            let output = entry.output.map(|output| self.unwrapped(output));
+            let work = entry.output.map(|output| self.work_in(output)).transpose();
+            let output = work.clone().ok().flatten().map(|work| work.value);
             let shares = output.map(|output| shares(output, rows.len(), size)).transpose();
-            let error = entry.error.or(shares.clone().err());
+            let error = entry.error.or(work.err()).or(shares.clone().err());
             for (place, mut row) in rows.into_iter().enumerate() {
                 match &shares {
                     Ok(Some(shares)) => table.add_fields(&mut row, "output", shares[place], own_count),

@@ -1,6 +1,7 @@
 //! Whether people have approved an agent's change: every gate that shows it, and not just one of them.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use atlas_core::run::{Change, Decision, RunState, StepId};
 use atlas_core::workflow::{Product, Reference, Target};
@@ -13,13 +14,34 @@ use super::outlook::replay;
 pub enum Objection {
     NeverShown,
     TurnedDown(StepId),
+    /// This gate approved a rival of it.
+    NotPicked(StepId),
     Undecided(StepId),
     /// The run has not reached this gate, which would show the change.
     GateAhead(String),
 }
 
-/// A gate's step, and its answer if it has one.
-type Showing<'a> = (&'a StepId, Option<Decision>);
+impl fmt::Display for Objection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NeverShown => write!(formatter, "no gate has shown it"),
+            Self::TurnedDown(gate) => write!(formatter, "a person turned it down at {gate}"),
+            Self::NotPicked(gate) => write!(formatter, "a person picked another at {gate}"),
+            Self::Undecided(gate) => write!(formatter, "its gate {gate} has not been decided"),
+            Self::GateAhead(gate) => write!(formatter, "the gate `{gate}` has yet to see it"),
+        }
+    }
+}
+
+/// What a gate has made of one change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Finding {
+    Open,
+    Decided(Decision),
+    NotPicked,
+}
+
+type Showing<'a> = (&'a StepId, Finding);
 
 pub struct ChangeApprovals<'a> {
     graph: &'a Graph,
@@ -32,10 +54,14 @@ impl<'a> ChangeApprovals<'a> {
     pub fn of(graph: &'a Graph, state: &'a RunState) -> Self {
         let mut showings = HashMap::<Change, Vec<Showing<'a>>>::new();
         for (id, step, gate) in state.gates() {
-            let decision = gate.answer.as_ref().map(|(_, answer)| answer.decision);
-            let inputs = step.start.iter().flat_map(|start| &start.inputs);
-            for change in inputs.filter_map(|input| input.change.as_deref().copied()) {
-                showings.entry(change).or_default().push((id, decision));
+            for input in step.start.iter().flat_map(|start| &start.inputs) {
+                let Some(change) = input.change.as_deref() else { continue };
+                let finding = match &gate.answer {
+                    None => Finding::Open,
+                    Some((_, answer)) if answer.not_picked.contains(&input.name) => Finding::NotPicked,
+                    Some((_, answer)) => Finding::Decided(answer.decision),
+                };
+                showings.entry(*change).or_default().push((id, finding));
             }
         }
         Self { graph, state, showings }
@@ -46,18 +72,22 @@ impl<'a> ChangeApprovals<'a> {
         let showings = self.showings.get(&change).map_or(&[][..], Vec::as_slice);
         let is_approved_later = |gate: &StepId| {
             let is_later_pass = |other: &StepId| other.pass > gate.pass && other.with_pass(gate.pass) == *gate;
-            showings.iter().any(|(other, decision)| is_later_pass(other) && *decision == Some(Decision::Approve))
+            showings
+                .iter()
+                .any(|(other, finding)| is_later_pass(other) && *finding == Finding::Decided(Decision::Approve))
         };
-        // A rejection stands for good. A request for changes stands until that same gate approves these bytes.
-        let refusal = showings.iter().find(|(gate, decision)| match decision {
-            Some(Decision::Reject) => true,
-            Some(Decision::RequestChanges) => !is_approved_later(gate),
-            Some(Decision::Approve) | None => false,
+        // A rejection stands for good. A request for changes, or another's pick, stands until that same gate approves these bytes.
+        let refusal = showings.iter().find_map(|&(gate, finding)| match finding {
+            Finding::Decided(Decision::Reject) => Some(Objection::TurnedDown(gate.clone())),
+            Finding::Decided(Decision::Approve) | Finding::Open => None,
+            _ if is_approved_later(gate) => None,
+            Finding::Decided(Decision::RequestChanges) => Some(Objection::TurnedDown(gate.clone())),
+            Finding::NotPicked => Some(Objection::NotPicked(gate.clone())),
         });
-        if let Some((gate, _)) = refusal {
-            return Err(Objection::TurnedDown((*gate).clone()));
+        if let Some(objection) = refusal {
+            return Err(objection);
         }
-        if let Some((gate, _)) = showings.iter().find(|(_, decision)| decision.is_none()) {
+        if let Some((gate, _)) = showings.iter().find(|(_, finding)| *finding == Finding::Open) {
             return Err(Objection::Undecided((*gate).clone()));
         }
         let diff = Reference::product(maker.local_node(), Product::Diff).target;

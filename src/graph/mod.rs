@@ -10,6 +10,8 @@ mod gather;
 mod items;
 mod lowered;
 mod outlook;
+mod rivals;
+mod subject;
 mod walk;
 mod world;
 
@@ -18,7 +20,10 @@ pub use closing::{closing_node, recap};
 pub use driver::GraphDriver;
 pub use elements::{as_array, elements};
 pub use estimate::{
-    DueStep, Fate, Forecast, NodeQuote, Rehearsal, forecast, made_up, made_up_text, quote, quote_once, rehearse,
+    DueStep, Fate, Forecast, NodeQuote, Rehearsal, forecast, made_up, made_up_answer, made_up_text, quote, quote_once,
+    rehearse,
 };
 pub use lowered::Graph;
-pub use outlook::outlook;
+pub use outlook::{Effect, Outlook};
+pub use rivals::Rivals;
+pub use subject::subject_of_artifact;

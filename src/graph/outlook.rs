@@ -1,31 +1,161 @@
 //! What each answer to a gate would lead to, found by giving it to the real scheduler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use atlas_core::run::{Decision, RunState, StepId};
+use atlas_core::run::{Decision, FailedCode, Outcome, RunState, StepId};
 use atlas_core::schedule::{Ended, Move, Schedule};
 use atlas_core::step::StepSpec;
-use atlas_core::workflow::Trigger;
+use atlas_core::workflow::{OnError, Trigger};
+use serde::Serialize;
 
 use super::lowered::Graph;
 
-pub struct Outlook {
-    /// The nodes that the answer's edges start. `None` if it fails the run.
-    pub starts: Option<Vec<usize>>,
-    /// Something else has already sent this pass back, so the gate's loop goes round again whatever the answer.
-    pub is_sent_back: bool,
+/// What a button will really do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Effect {
+    Starts {
+        nodes: Vec<String>,
+        /// What may follow those.
+        later: Vec<String>,
+    },
+    /// Other branches of its workflow go on.
+    EndsBranch,
+    /// It ends a sub-workflow, and `then` comes after that.
+    EndsPart {
+        is_item: bool,
+        then: Vec<String>,
+    },
+    EndsRun,
+    /// Its item fails, and the list goes on. `spare` more may fail after it.
+    DropsItem {
+        spare: u32,
+    },
+    /// This node fails, and its `on_error` lets the run go on.
+    FailsPart {
+        node: String,
+    },
+    /// With the `max_failures` that it would pass, if that is why.
+    FailsRun {
+        failures_max: Option<u32>,
+    },
+    /// A script asks, and decides for itself what follows.
+    GoesToScript,
 }
 
-/// `graph` is the one that holds the gate.
-pub fn outlook(graph: &Graph, state: &RunState, gate: &StepId, answer: Decision) -> Outlook {
-    let (mut schedule, unfinished) = replay(graph, state, gate.parent().as_ref(), Some(gate));
-    let Some((&node, _)) = unfinished.iter().find(|(_, step)| *step == gate) else {
-        return Outlook { starts: Some(Vec::new()), is_sent_back: false };
-    };
-    let is_sent_back = schedule.is_sent_back(node);
-    let Some(ended) = gate_ending(&graph.specs[node], answer) else { return Outlook { starts: None, is_sent_back } };
-    schedule.settle(node, &ended);
-    Outlook { starts: schedule.fired_by(node), is_sent_back }
+impl Effect {
+    /// `None` if it is a failure.
+    pub fn starts(&self) -> Option<&[String]> {
+        match self {
+            Self::Starts { nodes, .. } => Some(nodes),
+            Self::DropsItem { .. } | Self::FailsPart { .. } | Self::FailsRun { .. } => None,
+            Self::EndsBranch | Self::EndsPart { .. } | Self::EndsRun | Self::GoesToScript => Some(&[]),
+        }
+    }
+}
+
+/// The prospects of one open gate.
+pub struct Outlook<'a> {
+    pub whole: &'a Graph,
+    pub state: &'a RunState,
+    pub gate: &'a StepId,
+}
+
+impl<'a> Outlook<'a> {
+    /// The scheduler of the gate's workflow as it waits for the gate, that workflow, and the gate's place in it.
+    fn waiting(&self) -> Option<(Schedule<'a>, &'a Graph, usize)> {
+        let (graph, node) = self.whole.find(&self.gate.node)?;
+        let (schedule, unfinished) = replay(graph, self.state, self.gate.parent().as_ref(), Some(self.gate));
+        (unfinished.get(&node) == Some(self.gate)).then_some((schedule, graph, node))
+    }
+
+    /// Something else has already sent this pass back, so the gate's loop goes round again whatever the answer.
+    pub fn is_sent_back(&self) -> bool {
+        self.waiting().is_some_and(|(schedule, _, node)| schedule.is_sent_back(node))
+    }
+
+    pub fn effect(&self, answer: Decision) -> Effect {
+        if !self.whole.plan.kind.is_graph() {
+            return Effect::GoesToScript;
+        }
+        let Some((mut schedule, graph, node)) = self.waiting() else { return Effect::EndsBranch };
+        let Some(ended) = gate_ending(&graph.specs[node], answer) else {
+            return self.failure(FailedCode::HumanRejected);
+        };
+        schedule.settle(node, &ended);
+        let Some(mut starts) = schedule.fired_by(node) else { return self.failure(FailedCode::MaxIterations) };
+        if starts.is_empty() {
+            // A node that only waits for the gate has no edge from it.
+            let moves = std::iter::from_fn(|| schedule.next_move());
+            starts.extend(moves.filter_map(|next| if let Move::Start(start) = next { Some(start.node) } else { None }));
+        }
+        if starts.is_empty() {
+            return if schedule.last_steps().is_some() { self.completion() } else { Effect::EndsBranch };
+        }
+        let name = |node: usize| graph.specs[node].id.clone();
+        let downstream = graph.checked.topology.downstream(&starts);
+        let later = downstream.ones().filter(|other| *other != node && !starts.contains(other));
+        Effect::Starts { later: later.map(name).collect(), nodes: starts.into_iter().map(name).collect() }
+    }
+
+    /// What it means that the gate's own workflow is done.
+    fn completion(&self) -> Effect {
+        let successors = |outer: StepId| {
+            let (graph, node) = self.whole.find(&outer.node)?;
+            let topology = &graph.checked.topology;
+            let links = topology.outgoing[node].iter().map(|&link| &topology.links[link]);
+            let targets = links.filter(|link| link.trigger == Trigger::Always).filter_map(|link| link.to);
+            Some(Vec::from_iter(targets.map(|target| graph.specs[target].id.clone()))).filter(|names| !names.is_empty())
+        };
+        self.gate.parent().map_or(Effect::EndsRun, |parent| Effect::EndsPart {
+            is_item: parent.item.is_some(),
+            then: self.gate.ancestors().find_map(successors).unwrap_or_default(),
+        })
+    }
+
+    /// Follows a failure of the gate's workflow outwards, until something bears it.
+    fn failure(&self, code: FailedCode) -> Effect {
+        let mut failures_max = None;
+        for outer in self.gate.ancestors() {
+            let Some(node) = self.whole.plan.node(&outer.node) else { continue };
+            match node.for_each.as_ref().filter(|_| outer.item.is_some()) {
+                Some(each) => match self.spare_failures(&outer, each.max_failures, code) {
+                    Some(spare) => return Effect::DropsItem { spare },
+                    None => failures_max = Some(each.max_failures),
+                },
+                None if node.on_error != OnError::Stop => return Effect::FailsPart { node: outer.node },
+                None => {}
+            }
+        }
+        Effect::FailsRun { failures_max }
+    }
+
+    /// How many more items of its list may fail after this one. `None` if the list fails with it.
+    fn spare_failures(&self, item: &StepId, failures_max: u32, code: FailedCode) -> Option<u32> {
+        let list = item.parent()?;
+        let count = self.state.group(&list)?.items?;
+        let failure_of = |id: &StepId| self.state.step(id)?.outcome.as_ref().and_then(Outcome::failure);
+        let mut codes = Vec::from_iter((0..count).filter_map(|index| Some(failure_of(&list.with_item(index))?.code)));
+        let doomed =
+            self.rejected_items(&list).into_iter().filter(|other| other != item && failure_of(other).is_none());
+        codes.extend(doomed.map(|_| FailedCode::HumanRejected).chain([code]));
+        let is_nothing_done =
+            codes.len() == count as usize && codes.iter().any(|code| *code != FailedCode::HumanRejected);
+        failures_max.checked_sub(codes.len() as u32).filter(|_| !is_nothing_done)
+    }
+
+    /// A person who works through a batch reaches the next gate before the run has recorded what the last answer did.
+    fn rejected_items(&self, list: &StepId) -> HashSet<StepId> {
+        let is_borne =
+            |outer: &StepId| self.whole.plan.node(&outer.node).is_some_and(|node| node.on_error != OnError::Stop);
+        let failed_item = |gate: &StepId| {
+            let (graph, node) = self.whole.find(&gate.node)?;
+            let is_failure = gate_ending(&graph.specs[node], self.state.step(gate)?.answer()?.decision).is_none();
+            let reached = gate.ancestors().find(|outer| outer.item.is_some() || is_borne(outer))?;
+            (is_failure && reached.parent().as_ref() == Some(list)).then_some(reached)
+        };
+        self.state.answered_after(0).filter_map(failed_item).collect()
+    }
 }
 
 /// The scheduler of the workflow that `parent` runs, as the ledger leaves it; and the steps that it waits for, by node.

@@ -6,18 +6,18 @@
 //! When several steps of a group fail, the group's error names the one of lowest rank, whichever ended first. If a later
 //! step will read that error, the steps of still lower rank go on until they end, since one of them may fail too.
 
-use super::frame::supplied;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use atlas_core::run::{Accepted, Event, FailedCode, Outcome, RunFailure, StepId};
 use atlas_core::schedule::{Ended, Move, Schedule};
-use atlas_core::step::{Catch, Conclusion, Input, Supplied};
+use atlas_core::step::{Catch, Conclusion, Content, Input, Supplied};
 use atlas_core::workflow::OnError;
 
-use super::frame::{CheckedInputs, Frame};
+use super::frame::{CheckedInputs, Frame, supplied};
 use super::gather::ending_outputs;
 use super::items::{Items, failure_within};
 use super::lowered::Graph;
+use super::subject::subject_of;
 use super::world::{GroupError, World};
 use crate::step::{Scope, Step};
 use crate::store::Stored;
@@ -324,6 +324,7 @@ impl<'g> Walk<'g> {
         if !self.may_begin(ticket.group, ticket.rank) || (spec.work.is_gate() && self.is_within_failure(ticket.group)) {
             return Ok(None);
         }
+        let mut subject = None;
         let opened = if id.item.is_none() && (spec.for_each.is_some() || spec.work.is_search()) {
             let sample = graph.plan.sample.filter(|_| !id.is_in_item());
             let items = Items::of(spec, &graph.checked.wiring.reads[ticket.node], inputs, sample, world);
@@ -333,6 +334,10 @@ impl<'g> Walk<'g> {
         } else if let Some(child) = graph.children.get(&ticket.node) {
             let catch = if spec.on_error == OnError::Stop { Catch::Nothing } else { Catch::AllButFatal };
             let scope = scope.catching(catch).guarded(id, &child.checked.workflow.guards);
+            let item = inputs.iter().find(|input| spec.is_item(&input.reference));
+            if let Some(Input { content: Content::Inline(item), .. }) = item {
+                subject = Some(subject_of(&item.text));
+            }
             let frame = Frame::child(child, &ticket.step, inputs, &mut self.checked_inputs, world);
             frame.map(|frame| (None, scope, Members::Workflow(frame, Schedule::new(&child.checked).into())))
         } else {
@@ -347,7 +352,7 @@ impl<'g> Walk<'g> {
             Ok((items, scope, members)) => {
                 if world.with_state(|state| state.group(id).is_none()) {
                     let sampled_from = if let Members::List(_, list) = &members { list.sampled_from } else { None };
-                    world.record(Event::GroupStarted { step: id.clone(), items, sampled_from })?;
+                    world.record(Event::GroupStarted { step: id.clone(), items, sampled_from, subject })?;
                 }
                 self.open(Some(ticket), scope, members);
             }

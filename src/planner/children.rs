@@ -6,7 +6,8 @@ use std::path::Path as FilePath;
 use atlas_core::problem::{Code, Problem, Severity};
 use atlas_core::text::{self, quote};
 use atlas_core::workflow::{
-    self, Checked, ITEM, Node, NodeKind, ReadSource, TASK, Target, Validation, Workflow, name_within, node_path,
+    self, Checked, ITEM, Node, NodeKind, ReadSource, Reference, TASK, Target, Validation, Workflow, name_within,
+    node_path,
 };
 
 use super::source::SourceText;
@@ -112,6 +113,7 @@ impl Planner {
                 ),
                 (Some(mut checked), _) => {
                     problems.extend(check_with(node, index, id, &checked));
+                    show_item_at_gates(node, &mut checked);
                     checked.workflow.guards.max_iterations = own_iterations;
                     children.has_folders |= host::resolve_folders(&mut checked.workflow, &source.base_dir);
                     children.workflows.insert(name, checked.workflow);
@@ -128,6 +130,23 @@ impl Planner {
             }
         }
         problems
+    }
+}
+
+/// A gate that lists no inputs is shown the item that its workflow is about, under each name that the workflow has for it.
+fn show_item_at_gates(runner: &Node, child: &mut Checked) {
+    let is_item = |reference: &Reference| matches!(&reference.target, Target::Given(name) if name == ITEM);
+    let mut readers = child.workflow.nodes.iter().zip(&child.wiring.reads);
+    let reads_item =
+        readers.any(|(node, reads)| reads.iter().any(|read| is_item(&read.reference) && !read.is_item(node)));
+    let passed = runner.with.iter().filter(|(_, reference)| is_item(reference)).map(|(name, _)| name.as_str());
+    let names = Vec::from_iter(reads_item.then_some(ITEM).into_iter().chain(passed).map(Reference::given));
+    for gate in child.workflow.nodes.iter_mut().filter(|node| node.has_default_inputs) {
+        for name in names.iter().rev() {
+            if !gate.consumes.contains(name) && !gate.consumes_optional.contains(name) {
+                gate.consumes_optional.insert(0, name.clone());
+            }
+        }
     }
 }
 
@@ -179,7 +198,8 @@ fn check_with(node: &Node, index: usize, id: &str, child: &Checked) -> Vec<Probl
             || topology.outgoing[*inner].iter().any(|&link| topology.links[link].to.is_none())
     };
     let only_judges = |inner: usize| {
-        child.workflow.nodes[inner].kind == NodeKind::Human
+        let node = &child.workflow.nodes[inner];
+        (node.kind == NodeKind::Human && node.form.is_empty())
             || topology.outgoing[inner].iter().any(|&link| topology.links[link].back_of.is_some())
     };
     let endings = || (0..child.workflow.nodes.len()).filter(is_ending);

@@ -224,3 +224,7 @@ pub fn for_owner_only(options: &mut std::fs::OpenOptions) -> &mut std::fs::OpenO
     std::os::unix::fs::OpenOptionsExt::mode(options, 0o600);
     options
 }
+
+pub fn user_name() -> Option<String> {
+    std::env::var(if cfg!(windows) { "USERNAME" } else { "USER" }).ok()
+}

@@ -1,8 +1,11 @@
 //! A unified diff, as a section for each file. Every line is shown, whatever it turns out to be.
 
-use std::fmt::Write;
+use atlas_core::digest::Digest;
 
-use super::escaped;
+use super::text::{escaped, in_stretches, word};
+
+/// A longer file is laid out only when it comes into sight.
+const SHORT_FILE_ROWS_MAX: usize = 12;
 
 pub(super) fn is_diff(text: &str) -> bool {
     let mut lines = text.lines();
@@ -16,7 +19,7 @@ pub(super) fn is_diff(text: &str) -> bool {
 #[derive(Default)]
 struct File {
     name: String,
-    rows: String,
+    rows: Vec<String>,
     added: usize,
     removed: usize,
     has_hunk: bool,
@@ -43,7 +46,60 @@ impl Side {
     }
 }
 
+impl File {
+    fn counts(&self) -> String {
+        counts(self.added, self.removed)
+    }
+
+    fn section(self, anchor: &str) -> String {
+        let summary =
+            format!("<summary><span class=\"name\">{}</span> {}</summary>", escaped(&self.name), self.counts());
+        let length = if self.rows.len() > SHORT_FILE_ROWS_MAX { "stretch" } else { "brief" };
+        let rows = in_stretches(self.rows);
+        format!("<details class=\"file\"{anchor} open>{summary}<div class=\"rows {length}\">{rows}</div></details>")
+    }
+}
+
+fn counts(added: usize, removed: usize) -> String {
+    format!("<ins>+{added}</ins> <del>−{removed}</del>")
+}
+
+/// With a list of its files, if it has several.
 pub(super) fn diff(text: &str) -> String {
+    let files = parse(text);
+    if files.len() == 1 {
+        return files.into_iter().map(|file| file.section("")).collect();
+    }
+    let prefix = format!("file-{}", Digest::of(text).short());
+    let entry = |(index, file): (usize, &File)| {
+        format!("<li><a href=\"#{prefix}-{index}\">{}</a> {}</li>", escaped(&file.name), file.counts())
+    };
+    let total = counts(files.iter().map(|file| file.added).sum(), files.iter().map(|file| file.removed).sum());
+    let list = format!(
+        "<details class=\"file-list\" open><summary>{} {} {total}</summary><ul>{}</ul></details>",
+        files.len(),
+        word("files", "files"),
+        String::from_iter(files.iter().enumerate().map(entry)),
+    );
+    let sections =
+        files.into_iter().enumerate().map(|(index, file)| file.section(&format!(" id=\"{prefix}-{index}\"")));
+    list + &String::from_iter(sections)
+}
+
+pub(super) fn files(text: &str) -> String {
+    parse(text).into_iter().map(|file| file.section("")).collect()
+}
+
+/// `a/NAME b/NAME`, where the name may itself hold ` b/`.
+fn name_in_git_header(names: &str) -> &str {
+    let unrenamed = || {
+        let (old, new) = names.split_at_checked(names.len() / 2)?;
+        old.strip_prefix("a/").filter(|name| new.strip_prefix(" b/") == Some(name))
+    };
+    unrenamed().unwrap_or(names)
+}
+
+fn parse(text: &str) -> Vec<File> {
     let mut files = Vec::new();
     let mut file = File::default();
     let mut old = Side::default();
@@ -57,7 +113,7 @@ pub(super) fn diff(text: &str) -> String {
         }
         let (class, numbers) = if let Some(names) = line.strip_prefix("diff --git ") {
             (old, new) = Default::default();
-            file.name = names.rsplit_once(" b/").map_or(names, |(_, name)| name).trim_end().to_owned();
+            file.name = name_in_git_header(names.trim_end()).to_owned();
             ("header", Default::default())
         } else if is_header("--- ") || is_header("+++ ") {
             let name = line[4..].split('\t').next().unwrap_or_default().trim_end();
@@ -85,17 +141,11 @@ pub(super) fn diff(text: &str) -> String {
         let [old_number, new_number] = numbers;
         // A change of line endings alone would otherwise look like no change.
         let ending = if line.ends_with("\r\n") && matches!(class, "added" | "removed") { " crlf" } else { "" };
-        let _ = write!(
-            file.rows,
+        file.rows.push(format!(
             "<div class=\"{class}{ending}\" data-old=\"{old_number}\" data-new=\"{new_number}\"><span>{}</span></div>",
             escaped(line).trim_end_matches('\n')
-        );
+        ));
     }
-    let sections = files.into_iter().chain([file]).map(|File { name, rows, added, removed, .. }| {
-        format!(
-            "<details class=\"file\" open><summary><span class=\"name\">{}</span> <ins>+{added}</ins> <del>−{removed}</del></summary><div class=\"rows\">{rows}</div></details>",
-            escaped(&name)
-        )
-    });
-    sections.collect()
+    files.push(file);
+    files
 }

@@ -1,6 +1,6 @@
 //! JSON, indented from its own text, so that numbers keep their spelling and a repeated key is not lost.
 
-use super::escaped;
+use super::text::escaped;
 
 /// Deeper values are indented no further, or the output could grow with the square of the input.
 const INDENT_LEVELS_MAX: usize = 16;

@@ -8,7 +8,7 @@ use atlas_core::run::StepId;
 use atlas_core::step::{
     Content, Fingerprints, HashedText, Input, Selections, StepSpec, Supplied, project, reach_outside, reuse_keys,
 };
-use atlas_core::workflow::{ApprovalMode, Node, NodeKind, Plan, PlanKind, Reference, asked_node};
+use atlas_core::workflow::{ApprovalMode, Node, NodeKind, Plan, PlanKind, Reference, asked_form, asked_node};
 use serde_json::{Map, Value, json};
 
 use super::protocol::CallRequest;
@@ -95,7 +95,8 @@ impl Namer {
                 .into());
             }
         };
-        let id = self.next_id(&mut options, Some(format!("{allows_changes}{prompt}")));
+        let form = asked_form(&options.shift_remove("form").unwrap_or_default())?;
+        let id = self.next_id(&mut options, Some(json!([allows_changes, prompt, form]).to_string()));
         let shown = match options.shift_remove("show") {
             Some(Value::Object(named)) => named,
             None | Some(Value::Null) => Map::new(),
@@ -109,9 +110,21 @@ impl Namer {
             )
         };
         let approval_mode = if allows_changes { ApprovalMode::Routed } else { ApprovalMode::Binary };
-        let node =
-            Node { kind: NodeKind::Human, prompt, approval_mode, consumes: Vec::new(), ..Node::new(id.node.clone()) };
+        let node = Node {
+            kind: NodeKind::Human,
+            prompt,
+            approval_mode,
+            form,
+            consumes: Vec::new(),
+            ..Node::new(id.node.clone())
+        };
         let supplied = Supplied { inputs: shown.into_iter().map(input).collect(), ..Supplied::default() };
+        let is_shown = |from: &Reference| supplied.inputs.iter().any(|input| input.reference == *from);
+        if let Some((name, from)) = node.form_sources().find(|(_, from)| !is_shown(from)) {
+            let message = format!("the form's `from` names `{from}`, which is not in `show`");
+            let hint = "Name one of `show`'s keys, or give the field a `default`.";
+            return Err(Problem::error(Code::InvalidValue, Path::of("form").key(name), message, hint).into());
+        }
         Ok((
             ScriptCall { id, node, supplied, phase, position: None },
             options.into_iter().map(|(key, _)| key).collect(),

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use atlas_core::run::{Accepted, Event, FailedCode, Note, Outcome, StepId};
 use atlas_core::step::{Catch, Supplied};
-use atlas_core::workflow::{Node, NodeKind, Plan};
+use atlas_core::workflow::{Node, NodeKind, Plan, TASK};
 
 use super::calls::{RESULT, SCRIPT, ScriptCall, earlier_result};
 use super::fault::ScriptFault;
 use super::running::{RunningScript, ScriptEvent, ScriptStart, diverged};
 use crate::blocking::OffThread;
-use crate::render;
+use crate::graph::subject_of_artifact;
+use crate::render::{self, Byline};
 use crate::step::{Breakdown, RunContext, RunningSteps, Scope, Step, StepEnd, StepEvent, StopReason, run_step};
 use crate::store::{AtPath, Journal, Stored};
 
@@ -76,6 +77,20 @@ impl ScriptDriver {
 
 fn interpreter_stopped(error: io::Error) -> Breakdown {
     Breakdown::Interpreter(error.to_string())
+}
+
+/// It is dated by the run's start, so that a replay makes the same bytes.
+fn byline(journal: &Journal) -> Stored<Byline> {
+    journal.with_state(|state| {
+        let task = journal.folder.plan(state)?.given.remove(TASK);
+        let subject = task.and_then(|task| subject_of_artifact(&journal.folder.artifacts(), task.sha256));
+        Ok(Byline {
+            subject: subject.unwrap_or_default(),
+            workflow: state.header.graph.clone(),
+            date: state.started,
+            run_id: state.header.run_id.to_string(),
+        })
+    })
 }
 
 impl Replay {
@@ -152,7 +167,7 @@ impl Replay {
                     self.note(Note::Warning { text: format!("{problem}. {}", problem.hint) }, journal)?
                 }
                 ScriptEvent::Report { name, title, markdown } => {
-                    let html = render::report(&title, &markdown);
+                    let html = render::article(&title, &markdown, &byline(journal)?);
                     let sha256 = journal.artifacts.put(&html)?;
                     if let Some(copy) = journal.folder.report_path(&name) {
                         std::fs::write(&copy, &html).at(&copy)?;

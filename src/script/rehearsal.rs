@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use atlas_core::digest::Digest;
 use atlas_core::problem::Problem;
-use atlas_core::run::StepId;
+use atlas_core::run::{Decision, StepId};
 use atlas_core::step::{Fingerprints, Selections, StepSpec, project};
 use atlas_core::workflow::{Node, Plan};
 use indexmap::IndexSet;
@@ -14,7 +14,7 @@ use indexmap::IndexSet;
 use super::calls::{ScriptCall, earlier_result};
 use super::fault::{ScriptFault, placed};
 use super::running::{RunningScript, ScriptEvent, ScriptStart};
-use crate::graph::{made_up, made_up_text};
+use crate::graph::{made_up, made_up_answer, made_up_text};
 use crate::step::Reusable;
 use crate::store::{AtPath, Stored};
 
@@ -113,7 +113,7 @@ pub fn rehearse(
 
 fn guess(spec: &StepSpec) -> String {
     match &spec.schema {
-        _ if spec.work.is_gate() => r#"{"decision":"approve","comment":""}"#.to_owned(),
+        _ if spec.work.is_gate() => serde_json::json!(made_up_answer(&spec.work, Decision::Approve, "")).to_string(),
         Some(schema) => made_up(&schema.json).to_string(),
         None => made_up_text(spec.max_output_tokens),
     }

@@ -25,7 +25,7 @@ const FILES_LISTED_MAX: usize = 200;
 pub struct ApplyArgs {
     /// A run in which a person approved a diff.
     pub run_id: String,
-    /// The `coding_agent` whose change to apply, as approved_changes names it. Optional if only one made a change.
+    /// The `coding_agent` whose change to apply, as approved_changes names it. Optional if only one is approved.
     pub node: Option<String>,
 }
 
@@ -65,9 +65,10 @@ impl Service {
     fn apply_change(&self, folder: &RunFolder, node: Option<&str>) -> Result<Applied> {
         let (state, _) = folder.read()?;
         let artifacts = folder.artifacts();
-        let (step, workdir, change) = newest_change(&state, node)?;
         let graph = Graph::new(folder.plan(&state)?)?;
-        ChangeApprovals::of(&graph, &state).check(&step, change).map_err(|objection| not_approved(&step, objection))?;
+        let approvals = ChangeApprovals::of(&graph, &state);
+        let (step, workdir, change) = newest_change(&state, node, &approvals)?;
+        approvals.check(&step, change).map_err(|objection| not_approved(&step, objection))?;
         artifacts.read(change.patch_digest)?;
         let baseline = Tree::load(&artifacts, change.baseline_digest)?;
         let result = Tree::load(&artifacts, change.result_digest)?;
@@ -111,9 +112,19 @@ impl Service {
     }
 }
 
-fn newest_change(state: &RunState, node: Option<&str>) -> Result<(StepId, String, Change)> {
+fn newest_change(
+    state: &RunState,
+    node: Option<&str>,
+    approvals: &ChangeApprovals<'_>,
+) -> Result<(StepId, String, Change)> {
     let changes = changes(state);
-    let found = node.map_or(changes.values().next().filter(|_| changes.len() == 1), |node| changes.get(node));
+    let is_meant =
+        |(step, _, change): &&(StepId, String, Change)| changes.len() == 1 || approvals.check(step, *change).is_ok();
+    let found = match (node, &Vec::from_iter(changes.values().filter(is_meant))[..]) {
+        (Some(node), _) => changes.get(node),
+        (None, [only]) => Some(*only),
+        (None, _) => None,
+    };
     found.cloned().ok_or_else(|| match node {
         _ if changes.is_empty() => Error::new(
             Code::ArtifactNotFound,
@@ -133,24 +144,18 @@ fn newest_change(state: &RunState, node: Option<&str>) -> Result<(StepId, String
 }
 
 fn not_approved(step: &StepId, objection: Objection) -> Error {
-    let decide = "A person decides on the page that `atlas approvals` opens.";
-    let (why, next) = match objection {
-        Objection::TurnedDown(gate) => {
-            (format!("a person turned it down at {gate}"), "Act on their reason in a new run.".to_owned())
-        }
-        Objection::Undecided(gate) => (format!("its gate {gate} has not been decided"), decide.to_owned()),
-        Objection::GateAhead(gate) => (
-            format!("the gate `{gate}` has yet to see it"),
+    let next = match objection {
+        Objection::TurnedDown(_) => "Act on their reason in a new run.".to_owned(),
+        Objection::NotPicked(_) => "Apply the one that approved_changes names.".to_owned(),
+        Objection::Undecided(_) => "A person decides on the page that `atlas approvals` opens.".to_owned(),
+        Objection::GateAhead(_) => {
             "Let the run reach that gate. If the run has ended, start another with reuse_from: the agent's work is free."
-                .to_owned(),
-        ),
-        Objection::NeverShown => (
-            "no gate has shown it".to_owned(),
-            format!(
-                "Add a `human` node that consumes `{}.diff`, and run it with reuse_from: the agent's work is free.",
-                step.node
-            ),
+                .to_owned()
+        }
+        Objection::NeverShown => format!(
+            "Add a `human` node that consumes `{}.diff`, and run it with reuse_from: the agent's work is free.",
+            step.node
         ),
     };
-    Error::new(Code::NotApproved, format!("the change of {step} is not approved: {why}"), next)
+    Error::new(Code::NotApproved, format!("the change of {step} is not approved: {objection}"), next)
 }

@@ -20,7 +20,7 @@ use super::vendor::Vendor;
 use super::weather::Climate;
 use super::workflows::{AMPLE_CAP, Fairness, Job};
 use crate::blocking::locked;
-use crate::engine::{CancelArgs, DecideArgs, Environment, NewRun, Program};
+use crate::engine::{CancelArgs, DecideArgs, Decider, Environment, NewRun, Program};
 use crate::error::Result;
 use crate::step::Breakdown;
 
@@ -189,10 +189,11 @@ impl World {
                     evidence_sha256,
                     decision,
                     comment: Some("Why not.".to_owned()),
+                    values: None,
+                    pick: None,
                 };
-                engine
-                    .decide(run_id.as_str(), args, Channel::Page { server: String::new(), browser: String::new() })
-                    .await?;
+                let channel = Channel::Page { server: String::new(), browser: String::new() };
+                engine.decide(run_id.as_str(), args, Decider { name: None, channel }).await?;
                 told.decisions.extend(process.is_alive().then_some((gate.gate_id, decision)));
                 locked(&self.machine).note("decision");
             }

@@ -20,7 +20,7 @@ pub enum Letter {
     },
     /// It lapses, so that an answer whose sender died does not beat one given later.
     Decide {
-        answer: Answer,
+        answer: Box<Answer>,
         expires: Timestamp,
     },
     Order {
@@ -32,7 +32,8 @@ pub enum Letter {
 impl Letter {
     pub fn request_id(&self) -> &str {
         match self {
-            Self::Cancel { request_id, .. } | Self::Decide { answer: Answer { request_id, .. }, .. } => request_id,
+            Self::Cancel { request_id, .. } => request_id,
+            Self::Decide { answer, .. } => &answer.request_id,
             Self::Order { order, .. } => &order.request_id,
         }
     }

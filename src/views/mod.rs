@@ -4,17 +4,19 @@ mod changes;
 mod evidence;
 mod gates;
 mod list;
+mod marks;
 mod page;
 mod preview;
+mod progress;
 mod read;
 mod report;
 mod script_preview;
 mod summary;
 mod verify;
 mod waiting;
+mod warnings;
 
 pub use changes::changes;
-pub use evidence::{Dossier, Material, Standing};
 pub use list::{ListArgs, RunList};
 pub use page::{PORT_DEFAULT, Page, PageLink, gate_path};
 pub use preview::Preview;
@@ -29,7 +31,7 @@ use atlas_core::problem::Problem;
 use atlas_core::run::RunId;
 use atlas_core::workflow::Plan;
 
-use self::gates::{GateCache, OpenGate};
+use self::gates::{GateCache, Inbox};
 use crate::engine::{Engine, run_folder};
 use crate::error::Result;
 use crate::planner::Planner;
@@ -52,7 +54,7 @@ impl Views {
     }
 
     /// Every open gate in the home, oldest run first. A run that cannot be read has none that could be decided.
-    pub fn list_gates(&self) -> Result<Vec<OpenGate>> {
+    pub fn list_gates(&self) -> Result<Inbox> {
         self.gate_cache.list(&self.engine)
     }
 

@@ -166,6 +166,19 @@ fn showcase(seen: &Seen) -> Reply {
     }
 }
 
+#[track_caller]
+fn browse(bench: &Bench, script: &str, browser: &str, link: String, runs: &Value) {
+    let shots =
+        std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots").join(format!("{script}-{browser}"));
+    let program = format!("ATLAS_TEST_{}", browser.to_uppercase());
+    let mut node = bench.program("node");
+    node.arg(project_file("tests/peers").join(script)).args([link, runs.to_string()]).arg(shots);
+    node.env(&program, required(&program)).env("ATLAS_TEST_BROWSER", browser);
+    std::fs::create_dir_all(bench.path("user")).unwrap();
+    let finished = Finished::from(node.output().unwrap());
+    assert_eq!(finished.code, 0, "{}", finished.stderr);
+}
+
 #[test]
 #[ignore = "needs Chromium"]
 fn a_browser_pairs_reads_rejects_requests_changes_and_approves() {
@@ -182,15 +195,57 @@ fn a_browser_pairs_reads_rejects_requests_changes_and_approves() {
         "hostile": id(&hostile), "reworked": id(&reworked), "raced": id(&raced),
         "tampered": id(&tampered), "tamperedFile": tampered["node_details"]["a"]["output_path"],
     });
-    let shots = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
-    let mut node = bench.program("node");
-    node.arg(project_file("tests/peers/browser.mjs")).args([link, runs.to_string()]).arg(shots);
-    let browser = Finished::from(node.env("ATLAS_TEST_CHROMIUM", required("ATLAS_TEST_CHROMIUM")).output().unwrap());
-    assert_eq!(browser.code, 0, "{}", browser.stderr);
+    browse(&bench, "browser.mjs", "chromium", link, &runs);
 
-    let decisions = [&hostile, &reworked, &tampered, &raced]
-        .map(|run| pluck(&json!(bench.events_of(id(run), "gate_decided")), "decision"));
-    assert_eq!(json!(decisions), json!([["reject"], ["request_changes", "approve"], [], ["approve"]]));
+    let decisions =
+        [&hostile, &reworked, &raced].map(|run| pluck(&json!(bench.events_of(id(run), "gate_decided")), "decision"));
+    assert_eq!(json!(decisions), json!([["reject"], ["request_changes", "approve"], ["approve"]]));
     assert_has(&bench.vendor.prompts("draft")[1], "Say who is affected, and when.");
     assert_eq!(bench.cli_json(&["show", id(&reworked)])["outputs"]["translate"]["text"], "translate done");
+}
+
+#[cfg(unix)]
+fn work_through_a_batch(browser: &str) {
+    const DRAFT: &str = "Dear customer,\n\nThank you for writing. These clauses of our terms apply to your order:\n\n\
+        3. Delivery\n7. Returns\n12. Liability\n\nYour balance:\n\n- 1,500.00 EUR\n\n**时间：**3月14日\n\n\
+        | 订单编号 | 商品名称 | 下单日期 | 退款金额 | 处理状态 | 负责部门 |\n|---|---|---|--:|---|---|\n\
+        | A-1042 | 无线降噪耳机 | 3月2日 | 1,500.00 | 已受理 | 售后服务部 |";
+    let bench = Bench::new(|_| Reply::text(DRAFT));
+    bench.write("workflows/reply.yaml", crate::forms::REPLY);
+    bench.write("photo.png", crate::images::picture(300, 200, image::ImageFormat::Png));
+    crate::rivals::prepare_rivals(&bench);
+    let subjects = ["My parcel came two weeks late", "Who is this? Stop writing to me", "耳机左边没有声音，想申请退款"];
+    let mut mcp = bench.mcp();
+    let batch = mcp.run_with(&crate::forms::replies(1), json!({"tickets": subjects}));
+    let rivals = mcp.run(crate::rivals::RIVALS);
+    let photo = json!({"name": "photo", "path": bench.path("photo.png")});
+    let yaml = "name: photo\nnodes:\n  - {id: look, type: human, prompt: Legible?, consumes: [photo]}";
+    mcp.ok("run_workflow", json!({"yaml": yaml, "task": "A receipt", "attachments": [photo]}));
+
+    let (_server, link) = bench.approvals_link(|command| _ = command.args(["--name", "Reviewer"]));
+    let typed = " Sorry!\n\n\t<b>3.</b> 好 ";
+    let runs = json!({"atlas": env!("CARGO_BIN_EXE_atlas"), "batch": id(&batch), "rivals": id(&rivals), "subjects": subjects, "typed": typed});
+    browse(&bench, "batch.mjs", browser, link, &runs);
+
+    bench.cli(&["export", id(&batch), "--to", "out.json"]);
+    let rows: Value = bench.read("out.json").parse().unwrap();
+    assert_eq!(
+        [pluck(&rows, "text"), pluck(&rows, "refund"), pluck(&rows, "tone")],
+        [json!([typed, null, DRAFT]), json!([12.5, null, 0]), json!(["formal", null, "friendly"])]
+    );
+    assert_eq!(bench.cli_json(&["show", id(&rivals)])["approved_changes"], json!(["careful"]));
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs Chromium"]
+fn chromium_edits_approves_rejects_and_picks_through_a_batch() {
+    work_through_a_batch("chromium");
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs Firefox"]
+fn firefox_edits_approves_rejects_and_picks_through_a_batch() {
+    work_through_a_batch("firefox");
 }

@@ -25,10 +25,12 @@ mod export;
 mod fixtures;
 mod fixtures_work;
 mod for_each;
+mod forms;
 mod gates;
 mod gateways;
 mod graphs;
 mod images;
+mod inbox;
 mod inputs;
 mod jobs;
 mod knowledge;
@@ -50,6 +52,8 @@ mod rehearsal;
 mod report;
 mod retries;
 mod reuse;
+#[cfg(unix)]
+mod rivals;
 mod samples;
 #[cfg(target_os = "linux")]
 mod sandbox;

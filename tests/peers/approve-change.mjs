@@ -3,7 +3,7 @@
 
 import assert from "node:assert/strict";
 
-import { launch } from "./chromium.mjs";
+import { launch } from "./browsing.mjs";
 
 const [link, screenshot] = process.argv.slice(2);
 const browser = await launch();

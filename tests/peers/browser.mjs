@@ -3,45 +3,23 @@
 
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
 
-import { launch } from "./chromium.mjs";
+import { PHONE, armed, button as press, camera, faults, fitsAcross, launch, material, see, tabTo, watchedContext } from "./browsing.mjs";
 
 const [link, runsJson, shots] = process.argv.slice(2);
 const [runs, origin] = [JSON.parse(runsJson), new URL(link).origin];
 const browser = await launch();
-const faults = [];
-
-async function newContext(options) {
-  const context = await browser.newContext({ viewport: { width: 1280, height: 860 }, locale: "en-GB", ...options });
-  context.setDefaultTimeout(60_000);
-  context.on("request", (request) => request.url().includes(origin) || faults.push(`request to ${request.url()}`));
-  context.on("dialog", (dialog) => faults.push(`dialog ${dialog.message()}`));
-  context.on("weberror", (error) => faults.push(String(error.error())));
-  context.on("console", (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()));
-  return context;
-}
+const newContext = (options) => watchedContext(browser, origin, options);
+const shot = camera(shots);
 
 async function open(context, run) {
   const page = await context.newPage();
   await page.goto(origin);
-  await page.locator(".inbox a", { hasText: run }).click();
+  await page.locator(".run", { hasText: run }).locator("a").click();
   await page.locator(".question").waitFor();
   return page;
-}
-
-const shot = (page, name, fullPage = false) => page.screenshot({ path: `${shots}/${name}.png`, fullPage });
-const see = (page, text) => page.getByText(text).first().waitFor();
-const press = (page, name) => page.getByRole("button", { name, exact: true });
-const material = (page, name) => page.locator(".material", { has: page.getByRole("heading", { name }) });
-const fitsAcross = (page) => page.evaluate("document.documentElement.scrollWidth <= innerWidth");
-
-async function tabTo(page, text) {
-  for (let presses = 0; presses < 60; presses++) {
-    await page.keyboard.press("Tab");
-    if ((await page.evaluate("document.activeElement.id + document.activeElement.textContent")).includes(text)) return;
-  }
-  assert.fail(`the keyboard never reached ${text}`);
 }
 
 // Pairing: a browser sees nothing until it opens the link, which then works no more.
@@ -56,7 +34,7 @@ assert.equal(new URL(page.url()).pathname, "/");
 await shot(page, "inbox");
 const stranger = await (await newContext()).newPage();
 await stranger.goto(link);
-await see(stranger, "This browser is not paired");
+await see(stranger, "That link has already been used");
 
 // Reading: hostile text stays text, and the download is the bytes that the hash names.
 const hostile = await open(context, runs.hostile);
@@ -81,7 +59,7 @@ assert.ok(await fitsAcross(hostile));
 
 // The same gate on a dark phone, in Chinese.
 const storageState = await context.storageState();
-const phone = await open(await newContext({ storageState, locale: "zh-CN", colorScheme: "dark", viewport: { width: 375, height: 760 } }), runs.hostile);
+const phone = await open(await newContext({ storageState, locale: "zh-CN", colorScheme: "dark", viewport: PHONE }), runs.hostile);
 assert.ok(await fitsAcross(phone));
 await shot(phone, "phone");
 await press(phone, "跳到决定").click();
@@ -95,40 +73,44 @@ await see(hostile, "Write a reason first.");
 await shot(hostile, "reason-needed");
 await hostile.getByLabel("Comment").fill("Not safe: <b>不行</b>");
 await press(hostile, "Reject").click();
-await see(hostile, "The run has failed.");
+await see(hostile, "A rejection has ended the run.");
 await shot(hostile, "rejected");
 await see(phone.locator(".decision"), "Not safe: <b>不行</b>");
 
 // A file that changes after the page was loaded blocks the decision.
 const tampered = await open(context, runs.tampered);
+const untouched = readFileSync(runs.tamperedFile);
 writeFileSync(runs.tamperedFile, "something else");
 await press(tampered, "Approve").click();
-await see(tampered, "part of the evidence has changed on disk");
-await tampered.reload();
 await see(tampered, "no decision can be taken");
 assert.ok(await press(tampered, "Approve").isDisabled());
 await shot(tampered, "tampered");
+writeFileSync(runs.tamperedFile, untouched);
+await see(tampered, "a done");
+await press(tampered, "Approve").click({ trial: true });
 
 // Request changes and then approve, by keyboard alone. The inbox follows by itself.
 const reviewer = await context.newPage();
 await reviewer.goto(origin);
 await see(reviewer, runs.reworked);
-await tabTo(reviewer, runs.reworked);
+await tabTo(reviewer, "sign-off");
 await reviewer.keyboard.press("Enter");
 await see(reviewer, "A fallback model answered");
 await shot(reviewer, "gate");
 await tabTo(reviewer, "comment");
 await reviewer.keyboard.type("Say who is affected, and when.");
+await armed(reviewer);
 await tabTo(reviewer, "Request changes");
 await reviewer.keyboard.press("Enter");
-await see(reviewer, "next gate");
+await see(reviewer, "this run’s next gate");
 await shot(reviewer, "changes-requested");
-await see(page.locator(".inbox"), "pass 2");
-await tabTo(reviewer, "next gate");
+await see(page, "pass 2");
+await reviewer.getByText("this run’s next gate").focus();
 await reviewer.keyboard.press("Enter");
 await see(reviewer, "Earlier decisions");
 await reviewer.emulateMedia({ colorScheme: "dark" });
 await shot(reviewer, "second-pass");
+await armed(reviewer);
 await tabTo(reviewer, "Approve");
 await reviewer.keyboard.press("Enter");
 await see(reviewer, "The run is done.");
@@ -144,6 +126,14 @@ await second.getByLabel("Comment").fill("No.");
 await press(second, "Reject").click();
 await see(second, "Yours was not recorded");
 
+// A decision whose request is lost, and then a run that is deleted.
+await tampered.route("**/approve", (route) => route.abort());
+await press(tampered, "Approve").click();
+await see(tampered, "Your decision was not recorded. Try again.");
 await page.locator("#waiting", { hasText: "1" }).waitFor();
+rmSync(dirname(dirname(runs.tamperedFile)), { recursive: true });
+await see(tampered, "Its run has been deleted");
+assert.equal(await press(tampered, "Approve").count(), 0);
+
 assert.deepEqual(faults, []);
 await browser.close();

@@ -33,6 +33,9 @@ pub enum Event {
         /// How many there would be, if only a sample is run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         sampled_from: Option<u32>,
+        /// Of an item that runs a sub-workflow: its path, or its first words.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        subject: Option<String>,
     },
     /// On disk before the request is sent.
     CallStarted {
@@ -97,7 +100,7 @@ pub enum Event {
     GateDecided {
         step: StepId,
         #[serde(flatten)]
-        answer: Answer,
+        answer: Box<Answer>,
     },
     /// Only gates or idle teammates remain, so the run needs no process.
     RunPaused,

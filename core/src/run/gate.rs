@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{Header, StepId, StepStart};
 use crate::digest::Digest;
+use crate::workflow::Values;
 
 pub const COMMENT_CHARS_MAX: usize = 10_000;
 
@@ -40,9 +41,39 @@ pub struct Answer {
     pub gate: Gate,
     pub decision: Decision,
     pub comment: String,
+    /// Present if the gate has a form.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values: Option<Values>,
+    /// Whose diff was chosen, of several that change one file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pick: Option<String>,
+    /// The inputs that hold the other rival diffs. The approval does not cover them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_picked: Vec<String>,
+    /// The name that the browser was paired under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decided_by: Option<String>,
     pub channel: Channel,
     /// Tells this answer from an identical one sent at the same moment.
     pub request_id: String,
+}
+
+/// The part of an answer that later steps read.
+#[derive(Clone, Debug, Serialize)]
+pub struct GateOutput {
+    pub decision: Decision,
+    pub comment: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub values: Option<Values>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pick: Option<String>,
+}
+
+impl Answer {
+    pub fn output(&self) -> GateOutput {
+        let Self { decision, comment, values, pick, .. } = self.clone();
+        GateOutput { decision, comment, values, pick }
+    }
 }
 
 /// The way by which an answer came.

@@ -19,7 +19,7 @@ mod weather;
 pub use attempt::{Accepted, CallEnd, CallStart, Cost, ProcessEnd, REASON_CHARS_MAX, SkipCode, Verdict};
 pub use event::{Ending, Event, FORMAT, Note, Outcome, Retry, StepResult, ToolEnd};
 pub use failure::{CapOwner, FailedCode, RunFailure};
-pub use gate::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, GateState};
+pub use gate::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, GateOutput, GateState};
 pub use ids::{RunId, StepId};
 pub use passing::{Awaited, Passing};
 pub use process::{Baseline, Change, Confinement, Edits, ProcessStart, Workspace};

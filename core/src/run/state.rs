@@ -155,10 +155,10 @@ impl RunState {
             Event::StepStarted { step, start } => {
                 self.begin(step, StepState { start: Some(start), ..StepState::new(at) })?
             }
-            Event::GroupStarted { step, items, sampled_from } => {
+            Event::GroupStarted { step, items, sampled_from, subject } => {
                 // Growing by doubling would leave much unused.
                 self.steps.reserve(items.unwrap_or(0).min(ITEMS_MAX) as usize);
-                let group = Group { items, sampled_from, began_after: running_time, ..Group::default() };
+                let group = Group { items, sampled_from, subject, began_after: running_time, ..Group::default() };
                 self.begin(step, StepState { group: Some(group.into()), ..StepState::new(at) })?;
             }
             Event::GateOpened { step, gate } => {
@@ -168,7 +168,7 @@ impl RunState {
             }
             Event::GateDecided { step, answer } => {
                 let place = self.gates.get_index_of(&answer.gate.gate_id);
-                let index = self.change(&step, at, |state| state.answer_gate(at, answer))?;
+                let index = self.change(&step, at, |state| state.answer_gate(at, *answer))?;
                 self.answered_gates.push(index);
                 self.unanswered_gates.remove(&place.unwrap_or(usize::MAX));
             }
@@ -336,6 +336,13 @@ impl RunState {
 
     pub fn group(&self, step: &StepId) -> Option<&Group> {
         self.steps.get(step)?.group.as_deref()
+    }
+
+    /// What the items that a step is or lies in are about, outermost first.
+    pub fn subject(&self, step: &StepId) -> Option<String> {
+        let lineage = [step.clone()].into_iter().chain(step.ancestors());
+        let subjects = lineage.filter_map(|id| self.group(&id)?.subject.clone());
+        subjects.reduce(|inner, outer| format!("{outer} › {inner}"))
     }
 
     /// Whether a step that this one is part of has ended without it.

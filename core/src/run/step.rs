@@ -51,6 +51,7 @@ pub struct Group {
     /// `None` for a sub-workflow.
     pub items: Option<u32>,
     pub sampled_from: Option<u32>,
+    pub subject: Option<String>,
     pub succeeded: u32,
     pub failed: u32,
     /// Of every call within it.

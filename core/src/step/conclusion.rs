@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::spec::StepSpec;
 use crate::digest::Digest;
-use crate::run::{Accepted, Attempt, Decision, FailedCode, Outcome, REASON_CHARS_MAX, RunFailure, StepId, StepResult};
+use crate::run::{
+    Accepted, Attempt, Decision, FailedCode, GateOutput, Outcome, REASON_CHARS_MAX, RunFailure, StepId, StepResult,
+};
 use crate::workflow::OnError;
 
 /// More than one attempt can add to a `<node>.error`: its reason, escaped, and its other fields.
@@ -63,12 +65,13 @@ impl Conclusion {
     }
 
     /// What a person's answer makes of a gate.
-    pub fn of_answer(spec: &StepSpec, id: &StepId, catch: Catch, decision: Decision, comment: &str) -> Self {
+    pub fn of_answer(spec: &StepSpec, id: &StepId, catch: Catch, answer: &GateOutput) -> Self {
+        let decision = answer.decision;
         let route = spec.gate_route(decision);
         if decision == Decision::Reject && route.is_none() {
-            return Self::failure(spec, id, catch, RunFailure::new(FailedCode::HumanRejected, comment), &[]);
+            return Self::failure(spec, id, catch, RunFailure::new(FailedCode::HumanRejected, &answer.comment), &[]);
         }
-        let text = json!({"decision": decision, "comment": comment}).to_string();
+        let text = json!(answer).to_string();
         let output = Digest::of(&text);
         let outcome = match decision {
             Decision::RequestChanges => Outcome::ChangesRequested { changes: output },

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::digest::Digest;
+use crate::workflow::Plan;
 
 const OPENING: &str = "[image sha256:";
 
@@ -18,6 +19,13 @@ pub fn image_markers(text: &str) -> impl Iterator<Item = (std::ops::Range<usize>
         let hash = text.get(start + OPENING.len()..)?.get(..65)?.strip_suffix(']')?;
         Some((start..start + OPENING.len() + 65, hash.parse().ok()?))
     })
+}
+
+/// The images of a run that a text holds, each once.
+pub fn images_in(text: &str, plan: &Plan) -> Vec<Digest> {
+    let is_given = |image: &Digest| plan.given.values().any(|given| given.images.contains(image));
+    let marked = image_markers(text).map(|(_, image)| image);
+    indexmap::IndexSet::<Digest>::from_iter(marked.filter(is_given)).into_iter().collect()
 }
 
 /// Adds a text's images to `shown`, and calls each by its place there. A model never sees a marker, so it cannot pass one on.

@@ -172,9 +172,7 @@ impl<'a> Machine<'a> {
             None => Action::OpenGate(Gate::of(&self.run.header, self.id, self.start)),
             Some(GateState { answer: None, .. }) => Action::Park(ParkReason::AtGate),
             Some(GateState { answer: Some((_, answer)), .. }) => {
-                let conclusion =
-                    Conclusion::of_answer(self.spec, self.id, self.facts.catch, answer.decision, &answer.comment);
-                Action::Finish(conclusion.into())
+                Action::Finish(Conclusion::of_answer(self.spec, self.id, self.facts.catch, &answer.output()).into())
             }
         }
     }

@@ -29,7 +29,7 @@ pub use check::check_report;
 pub use conclusion::{Catch, Conclusion, error_bytes_max};
 pub use conversation::{ConversationEntry, IMAGE_NAME_BYTES, OfferedTool, ReadArtifacts, ToolCalls, request_bytes};
 pub use extract::{after_thinking, json_candidates};
-pub use images::{image_marker, image_markers};
+pub use images::{image_marker, image_markers, images_in};
 pub use patience::{Patience, Prospect, Wait};
 pub use projection::{
     ARTIFACT_BYTES_MAX, Content, IMAGES_MAX, Input, Projection, Supplied, Unprojectable, fixed_bytes, frame_bytes_max,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::model::Binding;
 use crate::workflow::{
-    ApprovalMode, Backend, Collect, ITEM, Node, NodeKind, Plan, READ_ARTIFACT, Reference, TASK, served,
+    ApprovalMode, Backend, Collect, Form, ITEM, Node, NodeKind, Plan, READ_ARTIFACT, Reference, TASK, served,
 };
 
 /// The tool that reads the knowledge base is any whose name starts so.
@@ -79,6 +79,7 @@ pub enum CommandFolder {
 #[derive(Debug)]
 pub struct GateWork {
     pub may_request_changes: bool,
+    pub form: Form,
 }
 
 #[derive(Debug)]
@@ -128,7 +129,10 @@ impl Work {
                 };
                 Self::Command(CommandWork { argv: node.run.clone(), folder, allow_web: node.allow_web })
             }
-            NodeKind::Human => Self::Gate(GateWork { may_request_changes: node.approval_mode == ApprovalMode::Routed }),
+            NodeKind::Human => Self::Gate(GateWork {
+                may_request_changes: node.approval_mode == ApprovalMode::Routed,
+                form: node.form.clone(),
+            }),
             NodeKind::Search => Self::Search(SearchWork {
                 backend: node.backend,
                 queries: node.queries.clone(),
@@ -148,6 +152,11 @@ impl Work {
 
     pub fn is_gate(&self) -> bool {
         matches!(self, Self::Gate(_))
+    }
+
+    /// `None` unless it is a gate that has one.
+    pub fn form(&self) -> Option<&Form> {
+        if let Self::Gate(gate) = self { Some(&gate.form).filter(|form| !form.is_empty()) } else { None }
     }
 
     pub fn is_agent(&self) -> bool {

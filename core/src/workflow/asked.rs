@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::fields::{Field, Fields};
 use super::yaml::Yaml;
-use super::{Node, Workflow, inputs, node, output_schema, read, tools};
+use super::{Form, Node, Workflow, form, inputs, node, output_schema, read, tools};
 use crate::problem::{Path, Problem};
 
 fn read_with<T>(
@@ -30,6 +30,12 @@ pub fn asked_node(id: &str, fields: &Value, is_teammate: bool) -> Result<Node, B
         node.tools = fields.optional("tools").map(|list| tools::read(&list, is_teammate)).unwrap_or_default();
         node.output_schema = fields.optional("schema").and_then(|schema| output_schema::read(&schema));
         node::tunables(fields, node);
+    })
+}
+
+pub fn asked_form(form: &Value) -> Result<Form, Box<Problem>> {
+    read_with(&serde_json::json!({"form": form}), Path::default(), Form::new(), |fields, read| {
+        *read = fields.optional("form").map(|field| form::read(&field)).unwrap_or_default();
     })
 }
 

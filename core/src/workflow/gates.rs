@@ -33,7 +33,10 @@ pub fn add_default_inputs(workflow: &mut Workflow, gate: usize) {
     }
     let coders = workflow.nodes.iter().filter(|node| node.has_diff() && upstream.contains(&node.id));
     inputs.extend(coders.map(|coder| Reference::product(&coder.id, Product::Diff)));
+    // A form's source is needed, unless the author has said otherwise.
+    inputs.retain(|input| workflow.nodes[gate].form_sources().all(|(_, source)| source != input));
     workflow.nodes[gate].consumes_optional.extend(inputs);
+    workflow.nodes[gate].has_default_inputs = true;
 }
 
 /// `edges` are those that leave `node`, which may be of any type.

@@ -2,6 +2,7 @@
 
 mod asked;
 mod fields;
+mod form;
 mod gates;
 mod groups;
 mod input_files;
@@ -29,7 +30,8 @@ use std::cell::RefCell;
 
 use crate::problem::{Code, Path, Problem};
 
-pub use asked::{asked_heading, asked_node};
+pub use asked::{asked_form, asked_heading, asked_node};
+pub use form::{FieldKind, Form, FormField, VALUES_BYTES_MAX, ValueFault, Values, check_values};
 pub use groups::{ITEM, ITEMS_MAX, QUERIES_MAX};
 pub use input_files::{input_file_faults, input_file_name};
 pub use inputs::{conform, input_value};

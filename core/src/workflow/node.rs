@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fields::{Field, Fields};
 use super::reference::{REFERENCE_HINT, Target, is_id, is_windows_device};
 use super::spec::{END, Import, Node, NodeKind};
-use super::{ITEM, Reference, TASK, groups, output_schema, tools};
+use super::{ITEM, Reference, TASK, form, groups, output_schema, tools};
 use crate::model::ModelRef;
 use crate::problem::Code;
 use crate::text::{quote, variant_name};
@@ -13,7 +13,7 @@ use crate::text::{quote, variant_name};
 /// Every field that only some types have.
 const TYPED_FIELDS: &str = "prompt system model fallback thinking max_output_tokens temperature seed timeout_s retry on_error \
     approval_mode workdir workdir_from writable allow_no_change max_turns allow_web allowed_paths backend max_results queries \
-    allowed_domains collection run workflow with for_each tools code check";
+    allowed_domains collection run workflow with for_each tools code check form";
 const PATH_CHARS_MAX: usize = 4096;
 /// Any type may spell these out, as the Python Atlas allowed.
 const HARMLESS_VALUES: [(&str, &str); 2] = [("on_error", "stop"), ("approval_mode", "binary")];
@@ -77,7 +77,8 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
     }
     match node.kind {
         NodeKind::Human => {
-            node.approval_mode = fields.optional("approval_mode").and_then(|mode| mode.choice()).unwrap_or_default()
+            node.approval_mode = fields.optional("approval_mode").and_then(|mode| mode.choice()).unwrap_or_default();
+            node.form = fields.optional("form").map(|field| form::read(&field)).unwrap_or_default();
         }
         _ => node.on_error = fields.optional("on_error").and_then(|value| value.choice()).unwrap_or_default(),
     }

@@ -51,7 +51,11 @@ fn describe(error: &jsonschema::ValidationError<'_>) -> String {
 
 pub(super) fn read(field: &Field<'_>) -> Option<Value> {
     field.fields()?;
-    let mut json = field.yaml.to_json();
+    check(field, field.yaml.to_json())
+}
+
+/// `json` is the schema that `field` stands for.
+pub(super) fn check(field: &Field<'_>, mut json: Value) -> Option<Value> {
     let keywords = json.as_object_mut()?;
     if keywords.is_empty() {
         return field.report(

@@ -42,6 +42,9 @@ pub fn check(draft: &Draft, problems: &mut Vec<Problem>) -> bool {
         for (name, reference) in node.with.iter().filter(|(_, one)| !imported.contains(&one.target)) {
             rules.check_reference(reference, node_path(index).key("with").key(name));
         }
+        for (name, from) in node.form_sources().filter(|(_, one)| !imported.contains(&one.target)) {
+            rules.check_reference(from, node_path(index).key("form").key(name).key("from"));
+        }
         if let Some(each) = node.for_each.as_ref().filter(|each| !imported.contains(&each.over.target)) {
             let place = node_path(index).key("for_each").key("over");
             if each.split.is_some() {

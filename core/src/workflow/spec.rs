@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::meta::Meta;
-use super::{Product, Reference};
+use super::{Form, Product, Reference};
 use crate::model::ModelRef;
 
 pub const END: &str = "END";
@@ -119,6 +119,12 @@ pub struct Node {
     /// On a `human` node: `routed` also lets the person request changes, which follows the `__changes__` edge.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval_mode: ApprovalMode,
+    /// On a `human` node: fields for the person to fill in or edit. Its output then has their `values`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub form: Form,
+    /// It is a gate whose author left `consumes` out, so the planner may show it more.
+    #[serde(skip)]
+    pub has_default_inputs: bool,
     /// The folder that a `coding_agent` or `command` gets a copy of. The folder itself is never written.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workdir: Option<String>,
@@ -309,6 +315,8 @@ impl Node {
             on_error: OnError::Stop,
             imports: Vec::new(),
             approval_mode: ApprovalMode::Binary,
+            form: Form::new(),
+            has_default_inputs: false,
             workdir: None,
             workdir_from: None,
             writable: None,
@@ -374,6 +382,11 @@ impl Node {
 
     pub fn turns(&self) -> u32 {
         self.max_turns.unwrap_or(TURNS_DEFAULT)
+    }
+
+    /// The inputs that fill its form in, each with its field's name.
+    pub fn form_sources(&self) -> impl Iterator<Item = (&String, &Reference)> {
+        self.form.iter().filter_map(|(name, field)| Some((name, field.from.as_ref()?)))
     }
 
     pub fn is_unbound(&self) -> bool {

@@ -154,7 +154,9 @@ fn declared_reads(index: usize, node: &Node) -> Vec<Read> {
     }
     let passed = node.with.iter().map(|(name, reference)| (reference, node_path(index).key("with").key(name), true));
     let over = node.for_each.iter().map(|each| (&each.over, node_path(index).key("for_each").key("over"), false));
-    for (reference, path, is_shown) in passed.chain(over) {
+    let filling =
+        node.form_sources().map(|(name, from)| (from, node_path(index).key("form").key(name).key("from"), true));
+    for (reference, path, is_shown) in passed.chain(over).chain(filling) {
         reads.entry(reference).or_insert(Read {
             reference: reference.clone(),
             optional: false,

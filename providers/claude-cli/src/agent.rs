@@ -60,6 +60,10 @@ impl Agent for ClaudeCli {
         crate::events::limit_reset(&serde_json::from_slice(line).ok()?)
     }
 
+    fn turns(&self, line: &[u8]) -> Vec<agent::Turn> {
+        crate::turns::turns(line)
+    }
+
     fn login_file(&self) -> Option<PathBuf> {
         Some(users_state_dir()?.join(LOGIN_FILE))
     }

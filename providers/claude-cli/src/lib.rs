@@ -5,6 +5,7 @@ mod events;
 mod launch;
 mod process;
 mod protocol;
+mod turns;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

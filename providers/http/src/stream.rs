@@ -17,6 +17,7 @@ use crate::error;
 const WIRE_BYTES_MAX: usize = 16 * REPLY_BYTES_MAX;
 /// What each tool call counts for against the size of a reply, which so holds about a thousand at most.
 const CALL_BYTES_LEAST: usize = 16 * 1024;
+const BAD_BODY_BYTES_KEPT: usize = 16 * 1024;
 const COMPLETE: [&str; 4] = ["stop", "eos", "end_turn", "stop_sequence"];
 
 /// A protocol's way of reading one JSON message.
@@ -38,7 +39,15 @@ pub(crate) async fn read_whole(body: &[u8], take: Take, observer: Observer<'_>) 
     let mut gathered = Gathered::default();
     let result = gathered.take(take, &String::from_utf8_lossy(body));
     gathered.ended = true;
-    gathered.finish(result)
+    gathered.finish(result).map_err(|failure| with_body(failure, &String::from_utf8_lossy(body)))
+}
+
+/// Keeps the start of a response that made no sense, so that a person can see what came.
+fn with_body(mut failure: Failure, body: &str) -> Failure {
+    if failure.code == FailureCode::BadResponse && failure.partial_text.is_empty() {
+        failure.partial_text = body[..body.floor_char_boundary(BAD_BODY_BYTES_KEPT)].to_owned();
+    }
+    failure
 }
 
 pub(crate) async fn read_body(response: &mut Response, bytes_max: usize) -> Result<Vec<u8>, Failure> {
@@ -195,7 +204,7 @@ impl Gathered {
             }
             // Keep-alives: empty data, or a comment sent as data.
             data if data.is_empty() || data.starts_with(':') => Ok(()),
-            data => self.take(take, data),
+            data => self.take(take, data).map_err(|failure| with_body(failure, data)),
         }
     }
 
@@ -234,7 +243,7 @@ impl Gathered {
             if failure.billing != Billing::Free {
                 failure.billing = self.usage.filter(|_| self.finish_reason.is_some()).into();
             }
-            if self.text.len() <= REPLY_BYTES_MAX {
+            if (1..=REPLY_BYTES_MAX).contains(&self.text.len()) {
                 failure.partial_text = self.text;
             }
             return Err(failure);

@@ -21,6 +21,10 @@ pub trait Agent: Send + Sync {
     fn limit_reset(&self, _line: &[u8]) -> Option<SystemTime> {
         None
     }
+    /// What this line says that the agent said or did, for a person who reads its transcript.
+    fn turns(&self, _line: &[u8]) -> Vec<Turn> {
+        Vec::new()
+    }
     /// The file that holds the user's own login. The agent looks for its name in [`Job::state_dir`].
     fn login_file(&self) -> Option<PathBuf>;
     fn protocol(&self) -> &'static dyn Protocol;
@@ -75,6 +79,14 @@ pub enum Line {
     ToolUse(String),
     Result(Box<Report>),
     Other,
+}
+
+#[non_exhaustive]
+pub enum Turn {
+    Said(String),
+    Thought(String),
+    ToolUse { tool: String, input: Value },
+    ToolResult { text: String, is_error: bool },
 }
 
 pub struct Report {

@@ -1,5 +1,7 @@
 //! Making up a value that meets a JSON Schema. The caller checks that it does.
 
+use atlas_core::run::{Decision, GateOutput};
+use atlas_core::step::Work;
 use serde_json::{Map, Value, json};
 
 use super::sizes::{BYTES_PER_TOKEN_TYPICAL, OUTPUT_TOKENS_TYPICAL};
@@ -12,6 +14,15 @@ const VALUES_MAX: u64 = 20_000;
 /// Only what the schema requires, so that relying on anything else shows.
 pub fn made_up(schema: &Value) -> Value {
     Maker { root: schema, left: VALUES_MAX }.value(schema, 0, 0)
+}
+
+/// What a person might answer at a gate.
+pub fn made_up_answer(gate: &Work, decision: Decision, comment: &str) -> GateOutput {
+    let filled = |form: &atlas_core::workflow::Form| {
+        let fields = form.iter().filter(|_| decision == Decision::Approve);
+        fields.map(|(name, field)| (name.clone(), made_up(&field.schema.clone().into()))).collect()
+    };
+    GateOutput { decision, comment: comment.to_owned(), values: gate.form().map(filled), pick: None }
 }
 
 /// As long as a usual reply, so that whatever is built from it has a usual size.

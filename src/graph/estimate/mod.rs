@@ -10,6 +10,6 @@ mod variants;
 mod weight;
 
 pub use forecast::{DueStep, Fate, Forecast, forecast};
-pub use made_up::{made_up, made_up_text};
+pub use made_up::{made_up, made_up_answer, made_up_text};
 pub use quote::{NodeQuote, quote, quote_once};
 pub use rehearsal::{Rehearsal, rehearse};

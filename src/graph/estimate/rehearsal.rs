@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::path::Path;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Accepted, Baseline, Change, FailedCode, Outcome, RunFailure, RunState, Status, StepId};
+use atlas_core::run::{
+    Accepted, Baseline, Change, Decision, FailedCode, Outcome, RunFailure, RunState, Status, StepId,
+};
 use atlas_core::step::{Conclusion, Supplied, Unprojectable, Work, scripts};
 use atlas_core::text;
+use atlas_core::workflow::{Product, Target};
 use atlas_provider_sdk::FailureCode;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::imagined::Imagined;
+use super::made_up::made_up_answer;
 use super::variants::{Variant, answers};
 use crate::graph::lowered::Graph;
 use crate::graph::walk::Walk;
@@ -192,6 +196,16 @@ impl Stage<'_> {
     }
 }
 
+/// A gate that shows several diffs may have the person pick one.
+fn first_of_several_diffs(graph: &Graph, gate: &str) -> Option<String> {
+    let (own, node) = graph.find(gate)?;
+    let mut coders = own.checked.wiring.reads[node].iter().filter_map(|read| match &read.reference.target {
+        Target::Node { id, product: Product::Diff } => Some(id.clone()),
+        _ => None,
+    });
+    coders.next().filter(|_| coders.next().is_some())
+}
+
 fn conclusion(graph: &Graph, step: &Step, answer: &Variant) -> Conclusion {
     let spec = &step.spec;
     let failing = |code| step.failing(RunFailure::new(code, "as rehearsed"));
@@ -200,7 +214,9 @@ fn conclusion(graph: &Graph, step: &Step, answer: &Variant) -> Conclusion {
         (None, _) if spec.work.is_script() => return failing(FailedCode::ScriptError),
         (None, _) => return failing(FailureCode::Unavailable.into()),
         (_, Some(decision)) => {
-            return Conclusion::of_answer(spec, &step.id, step.scope.catch, decision, "as rehearsed");
+            let mut answer = made_up_answer(&spec.work, decision, "as rehearsed");
+            answer.pick = first_of_several_diffs(graph, &spec.name).filter(|_| decision == Decision::Approve);
+            return Conclusion::of_answer(spec, &step.id, step.scope.catch, &answer);
         }
         (Some(text), None) => text,
     };

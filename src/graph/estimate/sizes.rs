@@ -7,7 +7,7 @@ use atlas_core::run::COMMENT_CHARS_MAX;
 use atlas_core::step::{
     ARTIFACT_BYTES_MAX, IMAGE_NAME_BYTES, StepSpec, Work, error_bytes_max, fixed_bytes, frame_bytes_max, select,
 };
-use atlas_core::workflow::{Given, OnError, Product, QUERIES_MAX, Read, ReadSource, Reference};
+use atlas_core::workflow::{Given, OnError, Product, QUERIES_MAX, Read, ReadSource, Reference, VALUES_BYTES_MAX};
 use atlas_provider_sdk::REPLY_BYTES_MAX;
 
 use super::forecast::{Fate, Forecast, NodeForecast};
@@ -29,8 +29,8 @@ const DIFF_BYTES_TYPICAL: u64 = 6000;
 const COMMAND_OUTPUT_BYTES_TYPICAL: u64 = 2000;
 const RESULT_BYTES_TYPICAL: u64 = 900;
 const ANSWER_BYTES_TYPICAL: u64 = 100;
-/// A comment as JSON, in which a character takes up to six bytes.
-const ANSWER_BYTES_MAX: u64 = 6 * COMMENT_CHARS_MAX as u64 + 64;
+/// A comment as JSON, in which a character takes up to six bytes, and the name of a pick.
+const ANSWER_BYTES_MAX: u64 = 6 * COMMENT_CHARS_MAX as u64 + 256;
 /// What an array adds to each item: its index, and its path or its error.
 const ENTRY_BYTES: Bytes = Bytes { least: 0, expected: 60, full: 60, most: 8192 };
 
@@ -283,8 +283,12 @@ impl<'a> Shape<'a> {
                 endings.fold(Bytes::default(), Bytes::plus)
             }
             _ if matches!(outlook.fate(), Fate::Settled) => Bytes::default(),
-            (Product::Output | Product::Changes, Work::Gate(_)) => {
+            (Product::Output | Product::Changes, Work::Gate(gate)) if gate.form.is_empty() => {
                 Bytes::usually(ANSWER_BYTES_TYPICAL, ANSWER_BYTES_MAX)
+            }
+            (Product::Output | Product::Changes, Work::Gate(_)) => {
+                let draft = u64::from(OUTPUT_TOKENS_TYPICAL) * BYTES_PER_TOKEN_TYPICAL;
+                Bytes::usually(draft, ANSWER_BYTES_MAX + VALUES_BYTES_MAX as u64)
             }
             (Product::Output, Work::Command(_)) => {
                 Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, COMMAND_OUTPUT_BYTES_MAX as u64)

@@ -45,11 +45,10 @@ pub fn answers(graph: &Graph, node: usize, notes: &mut BTreeSet<String>) -> Vec<
                 (Decision::RequestChanges, "gets a request for changes"),
             ];
             let offered = decisions.into_iter().take(if gate.may_request_changes { 3 } else { 2 });
-            let said = |decision| Some(json!({"decision": decision, "comment": "made up"}).to_string());
             return offered
                 .map(|(decision, label)| Variant {
                     decision: Some(decision),
-                    ..answer(label, said(decision), listed(spec.gate_route(decision)))
+                    ..answer(label, Some(String::new()), listed(spec.gate_route(decision)))
                 })
                 .collect();
         }

@@ -32,7 +32,7 @@ use crate::error::Result;
 use crate::planner::advice;
 use crate::store::RunFolder;
 
-pub use self::nodes::{NodeStatus, status_of, warnings as node_warnings};
+pub use self::nodes::{NodeStatus, status_of};
 pub use self::plan::{NodeBinding, NodeOverride, bindings, overrides};
 
 const NODES_DONE_MAX: usize = 200;
@@ -187,7 +187,7 @@ impl Views {
             llm_summary: closing::summary(folder, state),
             llm_summary_error: closing::error(state),
         });
-        warnings.extend(nodes::warnings(state, true));
+        warnings.extend(super::warnings::warnings(state).iter().map(ToString::to_string));
         if let Some(cap) = plan.cap.filter(|cap| state.totals.accounted > cap.nanousd) {
             let spent = state.totals.accounted;
             warnings.push(format!(
@@ -200,7 +200,7 @@ impl Views {
         }
         let blockers = if status == Status::Interrupted { self.resume_blockers(&folder.id, &plan) } else { Vec::new() };
         let node_count = bindings(&plan).count();
-        let gates = open_gates(&folder.id, state, &plan);
+        let gates = open_gates(folder, state, &plan);
         let approval_url = gates.first().map(|gate| self.page.approval_url(&folder.id, &gate.gate_id));
         let at_gate = approval_url.as_ref().filter(|_| status != Status::Interrupted).map(|url| {
             let how = if self.page.is_set() {

@@ -1,15 +1,12 @@
 //! What each node did, over all its passes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
-use atlas_core::run::{
-    Attempt, Decision, FailedCode, Outcome, RunId, RunState, Status, StepId, StepState, Totals, Verdict,
-};
+use atlas_core::run::{Attempt, Decision, Outcome, RunId, RunState, Status, StepId, StepState, Totals};
 use atlas_core::text::{self, clip};
 use atlas_core::workflow::{CLOSING, Node, OnError, Placed, Plan, Product};
-use atlas_provider_sdk::FailureCode;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -67,12 +64,23 @@ pub struct GateAnswer {
     /// Its first 1,000 characters.
     pub comment: String,
     pub decided_ts: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decided_by: Option<String>,
+    /// Whose diff was chosen among rivals.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pick: Option<String>,
 }
 
 impl GateAnswer {
     pub fn of(step: &StepState) -> Option<Self> {
         let (at, answer) = step.gate.as_ref()?.answer.as_ref()?;
-        Some(Self { decision: answer.decision, comment: clip(&answer.comment, 1000), decided_ts: at.to_string() })
+        Some(Self {
+            decision: answer.decision,
+            comment: clip(&answer.comment, 1000),
+            decided_ts: at.to_string(),
+            decided_by: answer.decided_by.clone(),
+            pick: answer.pick.clone(),
+        })
     }
 }
 
@@ -243,43 +251,4 @@ pub fn finale(
         })
     });
     within(PART_BYTES_BUDGET, succeeded().count(), nodes, "finale.nodes", omitted)
-}
-
-/// What a run that looks fine might otherwise hide.
-pub fn warnings(state: &RunState, tells_fallbacks: bool) -> Vec<String> {
-    let mut steps_by_note = IndexMap::<String, Vec<String>>::new();
-    for (id, step) in state.finished_steps() {
-        let notes = match &step.outcome {
-            Some(Outcome::SoftFailed { failure, .. })
-                if id.node == CLOSING || id.parent().is_some() || !state.bound.is_empty() =>
-            {
-                vec![format!("it failed with {}", failure.code)]
-            }
-            Some(Outcome::SoftFailed { .. }) => vec!["it failed, and on_error let the run go on".to_owned()],
-            Some(Outcome::Succeeded(result)) => (result.degraded && tells_fallbacks)
-                .then(|| "a fallback model answered".to_owned())
-                .into_iter()
-                .chain(result.accepted.notes.clone())
-                .collect(),
-            _ => Vec::new(),
-        };
-        for note in notes {
-            steps_by_note.entry(note).or_default().push(id.to_string());
-        }
-    }
-    let notes = steps_by_note.into_iter().take(10).map(|(note, steps)| format!("{}: {note}.", text::list(steps)));
-    account_warnings(state).into_iter().chain(notes).collect()
-}
-
-/// A bad key or an empty account that the run went on from. Only the owner can mend it.
-fn account_warnings(state: &RunState) -> Vec<String> {
-    let mut by_model = BTreeMap::new();
-    for attempt in state.steps.values().flat_map(|step| step.tries()).filter(|_| !state.has_failed()) {
-        let rejection = attempt.model().zip(attempt.verdict().and_then(Verdict::rejection));
-        if let Some((model, (code @ FailedCode::Attempt(FailureCode::Auth | FailureCode::OutOfCredit), _))) = rejection
-        {
-            by_model.insert(model, code);
-        }
-    }
-    by_model.into_iter().map(|(model, code)| format!("{model} failed with {code}. {}.", code.repair())).collect()
 }

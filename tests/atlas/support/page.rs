@@ -59,6 +59,11 @@ impl Bench {
         (Process(Some(child)), link.trim().to_owned())
     }
 
+    pub fn approvals_as(&self, name: &str) -> (Process, Page) {
+        let (process, link) = self.approvals_link(|command| _ = command.args(["--name", name]));
+        (process, Page::pair(&link))
+    }
+
     pub fn approvals(&self) -> (Process, Page) {
         let (process, link) = self.approvals_link(|_| {});
         (process, Page::pair(&link))
@@ -90,8 +95,13 @@ impl Page {
     }
 
     pub fn decide(&self, gate: &Value, decision: &str, comment: &str) -> Answer {
-        let body = json!({"gate_id": gate["gate_id"], "evidence_sha256": gate["evidence_sha256"], "decision": decision, "comment": comment});
-        self.request(&format!("runs/{}/approve", text(&gate["run_id"])), Some(&body))
+        self.send(gate, json!({"decision": decision, "comment": comment}))
+    }
+
+    pub fn send(&self, gate: &Value, mut verdict: Value) -> Answer {
+        verdict["gate_id"] = gate["gate_id"].clone();
+        verdict["evidence_sha256"] = gate["evidence_sha256"].clone();
+        self.request(&format!("runs/{}/approve", text(&gate["run_id"])), Some(&verdict))
     }
 
     #[track_caller]

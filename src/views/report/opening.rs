@@ -1,0 +1,190 @@
+//! What a reader must know first: how the run stands, and what went wrong in it.
+
+use atlas_core::digest::Digest;
+use atlas_core::run::{Ending, FailedCode, Note, RunFailure, Status, StepId};
+use atlas_core::text::clip;
+use indexmap::IndexSet;
+
+use super::html::{badge, callout, count, facts, lasted, list, moment, reason};
+use super::run::{Run, Step};
+use super::spend::dollars;
+use crate::render::escaped;
+use crate::views::gates::Subjects;
+use crate::views::marks::Mark;
+use crate::views::waiting::awaiting;
+use crate::views::warnings::{Cause, warnings};
+
+const ENTRIES_MAX: usize = 20;
+const REASON_CHARS_MAX: usize = 300;
+
+pub fn banner(run: &Run<'_>, damage: &IndexSet<Digest>) -> String {
+    let state = run.state;
+    let (class, standing) = standing(run);
+    let cap = run.plan.cap.map(|cap| format!(" (cap {})", dollars(cap.nanousd))).unwrap_or_default();
+    let deciders = state.gates().filter_map(|(_, step, _)| step.answer()?.decided_by.as_deref());
+    let deciders = atlas_core::text::list(IndexSet::<&str>::from_iter(deciders));
+    let figures = facts([
+        Some(format!("<a href=\"#cost\">{}</a>{cap}", run.spend)),
+        Some(count(state.totals.calls, "call")),
+        Some(lasted(state.running_time)),
+        (!deciders.is_empty()).then(|| format!("<a href=\"#decisions\">decided by {}</a>", escaped(&deciders))),
+    ]);
+    let damaged =
+        damage.iter().take(ENTRIES_MAX).map(|digest| format!("<a href=\"#damaged-{0}\">{0}</a>", digest.short()));
+    let damaged = match damage.len() {
+        0 => String::new(),
+        number => {
+            let links = Vec::from_iter(damaged).join(", ");
+            callout(
+                "danger",
+                &format!(
+                    "<strong>The record is damaged.</strong> {} changed on disk or went missing: {links}",
+                    count(number, "file")
+                ),
+            )
+        }
+    };
+    format!(
+        "<header class=\"masthead\"><h1>{}</h1><p class=\"subject\">{}</p><p><span class=\"badge {class}\">{standing}</span> {figures}</p>\
+         <p><small>{} · run {}</small></p></header>{damaged}{}",
+        escaped(&state.header.graph),
+        escaped(&Subjects::of(&run.artifacts, run.plan, state).of_task),
+        moment(state.started),
+        state.header.run_id,
+        news(run),
+    )
+}
+
+fn standing(run: &Run<'_>) -> (&'static str, &'static str) {
+    let is_rejection = |failure: &RunFailure| failure.code == FailedCode::HumanRejected;
+    let has_rejection = || run.steps().any(|step| run.mark(step) == Mark::Rejected);
+    match (&run.state.ending, run.status) {
+        (Some(Ending::Failed { failure, .. }), _) if is_rejection(failure) => ("failed", "Rejected"),
+        (_, Status::Failed) => ("failed", "Failed"),
+        (_, Status::Done) if run.state.is_partial() => ("degraded", "Partly done"),
+        (_, Status::Done) if has_rejection() => ("degraded", "Done, with a rejection"),
+        (_, Status::Done) if last_words(run).any(|step| run.mark(step) == Mark::Failed) => {
+            ("degraded", "Done, with a failed check")
+        }
+        (_, Status::Done) => ("done", "Done"),
+        (_, Status::Cancelled) => ("unfinished", "Cancelled"),
+        (_, Status::Paused) => ("unfinished", "Waiting"),
+        (_, Status::Running) => ("unfinished", "Running"),
+        (_, Status::Interrupted) => ("unfinished", "Interrupted"),
+    }
+}
+
+/// Why it has no result, or not yet.
+fn news(run: &Run<'_>) -> String {
+    let state = run.state;
+    let id = &state.header.run_id;
+    let mut html = match (&state.ending, &state.cancel) {
+        (Some(Ending::Failed { node, failure }), _) => callout("danger", &failure_news(run, node.as_deref(), failure)),
+        (_, Some((_, reason))) => {
+            callout("warning", &format!("<strong>It was cancelled.</strong> {}", escaped(reason)))
+        }
+        _ if run.status == Status::Interrupted => callout(
+            "warning",
+            &format!("<strong>It was interrupted.</strong> To go on: <code>atlas resume {id}</code>"),
+        ),
+        _ => String::new(),
+    };
+    let questions = state.open_gates().take(ENTRIES_MAX).map(|(gate, ..)| {
+        let question = run.plan.node(&gate.node).map(|node| clip(node.prompt.trim(), REASON_CHARS_MAX));
+        format!("{}: {}", run.link(gate), escaped(&question.unwrap_or_default()))
+    });
+    if let open @ 1.. = state.open_gates().count() {
+        let title = format!(
+            "<strong>It is waiting for a person, at {}.</strong> To decide: <code>atlas approvals</code>",
+            count(open, "gate")
+        );
+        html += &callout("warning", &(title + &list(questions)));
+    }
+    for awaited in state.waiting(jiff::Timestamp::now()).filter(|_| run.status == Status::Running) {
+        html += &callout("warning", &format!("It is waiting for {}.", escaped(&awaiting(awaited))));
+    }
+    if let Some(size) = run.plan.sample {
+        html += &callout("warning", &format!("This was a sample: only {} of each list.", count(size, "item")));
+    }
+    html
+}
+
+fn failure_news(run: &Run<'_>, node: Option<&str>, failure: &RunFailure) -> String {
+    let of_node = || run.steps().rev().find(|(id, _)| Some(id.node.as_str()) == node && id.item.is_none());
+    let uncaught = failure.uncaught_call.as_deref().or(run.state.fatal_failure().map(|(id, _)| id));
+    let culprit = uncaught.and_then(|id| run.step(id)).or_else(of_node).map(|step| run.cause_of(step));
+    let place = culprit.map(|(id, _)| format!(" at {}", run.link(id))).unwrap_or_default();
+    if let Some(answer) =
+        culprit.and_then(|(_, step)| step.answer()).filter(|_| failure.code == FailedCode::HumanRejected)
+    {
+        let who = escaped(answer.decided_by.as_deref().unwrap_or("A person"));
+        return format!(
+            "<strong>{who} rejected it{place}.</strong><blockquote>{}</blockquote>",
+            escaped(&answer.comment)
+        );
+    }
+    let id = &run.state.header.run_id;
+    let command = if failure.is_mended_in_place() {
+        format!("atlas resume {id} --retry-failed")
+    } else {
+        format!("atlas run --reuse-from {id}")
+    };
+    let failing = last_words(run).filter(|step| run.mark(*step) == Mark::Failed && step.1.result().is_some());
+    let failing = String::from_iter(
+        failing.take(ENTRIES_MAX).map(|(id, _)| format!("<p>The last run of {} failed.</p>", run.link(id))),
+    );
+    format!(
+        "<strong>It failed{place}</strong> <code>{}</code><blockquote>{}</blockquote>{failing}<p>Fix: {}. Then: <code>{command}</code></p>",
+        failure.code,
+        escaped(&console::strip_ansi_codes(&failure.reason)),
+        escaped(&failure.repair()),
+    )
+}
+
+/// The newest pass of each step that is not made of others.
+fn last_words<'a>(run: &Run<'a>) -> impl Iterator<Item = Step<'a>> {
+    let has_later_pass = |id: StepId| id.item.is_none() && run.step(&id.with_pass(id.pass + 1)).is_some();
+    let is_outdated = move |id: &StepId| id.ancestors().chain([id.clone()]).any(has_later_pass);
+    let is_graph = run.plan.kind.is_graph();
+    run.steps().filter(move |(id, step)| step.group.is_none() && !(is_graph && is_outdated(id)))
+}
+
+pub fn problems(run: &Run<'_>) -> String {
+    let mut troubled =
+        Vec::from_iter(run.steps().filter(|step| run.mark(*step) <= Mark::Rejected && run.cause_of(*step).0 == step.0));
+    troubled.sort_by_cached_key(|(id, _)| Vec::from_iter(id.items()));
+    let entry = |&(id, step): &Step<'_>| {
+        let reason = reason(step).unwrap_or_else(|| "its exit code was not 0".to_owned());
+        format!("{} {} {}", badge(run.mark((id, step))), run.link(id), escaped(&clip(&reason, REASON_CHARS_MAX)))
+    };
+    let mut entries = Vec::from_iter(troubled.iter().take(ENTRIES_MAX).map(entry));
+    if let more @ 1.. = troubled.len().saturating_sub(ENTRIES_MAX) {
+        entries.push(format!("And {more} more, which come first among their items."));
+    }
+    let doubts = warnings(run.state)
+        .into_iter()
+        .filter(|warning| !matches!(warning.cause, Cause::Failed { .. } | Cause::Rejected { .. }));
+    entries.extend(doubts.map(|warning| {
+        let links = Vec::from_iter(warning.steps.iter().take(ENTRIES_MAX / 4).map(|id| run.link(id)));
+        let more = warning.steps.len() - links.len();
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        format!(
+            "<span class=\"badge degraded\">note</span> {}{more} {}.",
+            links.join(", "),
+            escaped(&warning.cause.to_string())
+        )
+    }));
+    for note in &run.state.notes {
+        if let Note::Warning { text } = note {
+            entries.push(format!("<span class=\"badge degraded\">script</span> {}", escaped(text)));
+        }
+    }
+    if let Some(cap) = run.plan.cap.filter(|cap| run.state.totals.accounted > cap.nanousd) {
+        let words = format!(
+            "The cost, {}, passed the cap of {}: a vendor reported more than was reserved.",
+            run.state.totals.accounted, cap.nanousd
+        );
+        entries.insert(0, format!("<span class=\"badge failed\">cost</span> {words}"));
+    }
+    if entries.is_empty() { String::new() } else { format!("<div class=\"panel problems\">{}</div>", list(entries)) }
+}

@@ -1,0 +1,130 @@
+//! What came of the run: the work itself, and not a gate's word about it.
+
+use std::collections::HashSet;
+
+use atlas_core::digest::Digest;
+use atlas_core::run::{Decision, InputRecord, Note, StepId};
+use atlas_core::workflow::{CLOSING, Product};
+use indexmap::IndexMap;
+
+use super::contents::{Contents, View};
+use super::html::{Fold, badge, card, fields};
+use super::items;
+use super::run::{Run, Step};
+use crate::graph::ChangeApprovals;
+use crate::render::escaped;
+use crate::views::changes::changes;
+use crate::views::marks::Mark;
+
+/// Those of a longer list are with their items.
+const CHANGES_MAX: usize = 20;
+
+struct Results<'a, 'r> {
+    run: &'a Run<'r>,
+    contents: &'a mut Contents<'r>,
+    shown: HashSet<Digest>,
+    html: String,
+}
+
+pub fn section<'r>(run: &Run<'r>, contents: &mut Contents<'r>) -> String {
+    let mut results = Results { run, contents, shown: HashSet::new(), html: String::new() };
+    for note in &run.state.notes {
+        if let Note::Report { title, sha256, .. } = note {
+            results.add(&format!("<strong>{}</strong>", escaped(title)), *sha256, View::Article);
+        }
+    }
+    if let Some(closing) = run.step(&StepId::new(None, CLOSING, 1)).and_then(|(_, step)| step.product(Product::Output))
+    {
+        results.add(
+            "<strong>Summary</strong> <small>written by a model, from the opening of each output</small>",
+            closing,
+            View::Suited,
+        );
+    }
+    results.changes();
+    let endings = Vec::from_iter(run.last_steps().iter().filter_map(|id| run.step(id)));
+    endings.iter().for_each(|step| results.ending(*step));
+    results.logs();
+    if run.last_steps().is_empty() && results.html.is_empty() {
+        let mut finished = run.state.finished_steps().rev();
+        let furthest = finished.find(|(id, step)| id.is_listed() && step.gate.is_none() && step.result().is_some());
+        if let Some(step) = furthest.filter(|(_, step)| step.group.is_none()) {
+            results.html += "<p class=\"quiet\">The run has no final result. This is the last thing that it made.</p>";
+            results.ending(step);
+        }
+    }
+    results.html
+}
+
+impl Results<'_, '_> {
+    fn add(&mut self, title: &str, digest: Digest, view: View) {
+        if self.shown.insert(digest) {
+            self.html += &self.contents.card(title, digest, view, Fold::Open);
+        }
+    }
+
+    fn title(&self, step: Step<'_>) -> String {
+        let mark = Some(self.run.mark(step)).filter(|mark| *mark != Mark::Done);
+        format!("<strong>{}</strong> {}", self.run.name(step.0), mark.map(badge).unwrap_or_default())
+    }
+
+    fn changes(&mut self) {
+        let approvals = ChangeApprovals::of(self.run.graph, self.run.state);
+        for (step, workdir, change) in changes(self.run.state).into_values().take(CHANGES_MAX) {
+            let standing = match approvals.check(&step, change) {
+                Ok(()) => "<span class=\"badge done\">approved</span>".to_owned(),
+                Err(objection) => format!(
+                    "<span class=\"badge failed\">not approved</span> <small>{}</small>",
+                    escaped(&objection.to_string())
+                ),
+            };
+            let title = format!(
+                "<strong>The change by {}</strong> {standing} <small>for {}</small>",
+                self.run.name(&step),
+                escaped(&workdir)
+            );
+            self.add(&title, change.patch_digest, View::Suited);
+        }
+    }
+
+    /// What each command last printed.
+    fn logs(&mut self) {
+        let logs = self.run.steps().filter(|(id, _)| id.is_listed()).filter_map(|(id, step)| {
+            let log = step.product(Product::Output).or_else(|| step.attempts.last()?.transcript())?;
+            self.run.marks.logs.contains(&log).then_some((&id.node, ((id, step), log)))
+        });
+        for (step, log) in IndexMap::<_, _>::from_iter(logs).into_values() {
+            self.add(&self.title(step), log, View::Suited);
+        }
+    }
+
+    fn ending(&mut self, (id, step): Step<'_>) {
+        if step.gate.is_some() {
+            self.decided_work((id, step));
+        } else if items::is_list(self.run, (id, step)) {
+            self.html += &items::list(self.run, self.contents, id);
+        } else if let Some(output) = step.product(Product::Output) {
+            self.add(&self.title((id, step)), output, View::Suited);
+        }
+    }
+
+    /// What the person approved in a form; else what earlier steps had made for them to judge.
+    fn decided_work(&mut self, (id, step): Step<'_>) {
+        let Some(answer) = step.answer() else { return };
+        let by = answer.decided_by.as_deref().map(|name| format!("by {}", escaped(name))).unwrap_or_default();
+        let verdict = format!("{} <small>{by}</small>", badge(self.run.mark((id, step))));
+        if let Some(values) = answer.values.as_ref().filter(|_| answer.decision == Decision::Approve) {
+            let title = format!("<strong>{}</strong> {verdict}", self.run.name(id));
+            self.html += &card(&title, &fields(values), Fold::Open);
+            return;
+        }
+        let is_work = |input: &&InputRecord| {
+            !self.run.plan.given.contains_key(&input.name) && !answer.not_picked.contains(&input.name)
+        };
+        for input in Vec::from_iter(step.start.iter().flat_map(|start| &start.inputs).filter(is_work)) {
+            if let Some(digest) = input.sha256.filter(|digest| !self.run.marks.logs.contains(digest)) {
+                self.add(&format!("<strong>{}</strong> {verdict}", escaped(&input.name)), digest, View::Suited);
+            }
+        }
+    }
+}
