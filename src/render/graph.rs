@@ -139,7 +139,7 @@ fn direct(from: Place, to: Place) -> Route {
     let (top, bottom) = (from.top() + HEIGHT, to.top());
     let bend = bottom - GAP_DOWN / 2;
     let path = format!("M{start} {top}C{start} {bend} {end} {} {end} {bottom}", bend - 6);
-    Route { path, label: ((start + 2 * end) / 3, bend - 2) }
+    Route { path, label: ((start + end) / 2, bend - 2) }
 }
 
 impl Layout {

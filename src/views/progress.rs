@@ -36,7 +36,10 @@ impl<'a> GraphProgress<'a> {
     pub fn telling_step(&self, node: usize) -> Option<(&'a StepId, Mark)> {
         let newest =
             IndexMap::<_, _>::from_iter(self.steps[node].iter().map(|&(id, step)| (id.with_pass(0), (id, step))));
-        newest.into_values().map(|(id, step)| (id, self.marks.mark(id, step))).min_by_key(|(_, mark)| *mark)
+        let marked = newest.into_values().map(|(id, step)| (id, self.marks.mark(id, step)));
+        // A list's own mark tells of the failures that it bore.
+        let counts = |(id, mark): &(&StepId, Mark)| id.item.is_none() || *mark == Mark::Degraded;
+        marked.filter(counts).min_by_key(|(_, mark)| *mark)
     }
 
     pub fn mark(&self, node: usize) -> Option<Mark> {

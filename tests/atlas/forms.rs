@@ -76,12 +76,9 @@ fn values_are_checked_and_then_reach_the_next_node_as_typed() {
     assert_eq!(page.dossier(gate)["form"][0]["initial"], typed);
     bench.assert_verified(id(&run));
 
-    bench.cli(&["export", id(&run), "--node", "check", "--to", "approved.txt"]);
+    bench.cli(&["export", id(&run), "check", "--to", "approved.txt"]);
     assert_has(bench.read("approved.txt"), typed);
-    assert_has(
-        &bench.cli_json(&["export", id(&run), "--node", "draft", "--to", "draft.txt"])["warnings"],
-        "This is the draft",
-    );
+    assert_has(&bench.cli_json(&["export", id(&run), "draft", "--to", "draft.txt"])["warnings"], "This is the draft");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[test]
 fn gates_are_named_by_their_items_and_listed_by_item_whichever_came_first() {
-    let bench = Bench::new(|seen| seen.done().after_ms(if seen.input("item").contains("a.txt") { 300 } else { 0 }));
+    let bench = Bench::new(|seen| seen.done().after_ms(if seen.body.to_string().contains("a.txt") { 300 } else { 0 }));
     bench.write("workflows/reply.yaml", REPLY);
     for name in ["a", "b", "c"] {
         bench.write(&format!("in/{name}.txt"), format!("Ticket {name}"));
@@ -22,7 +22,7 @@ fn gates_are_named_by_their_items_and_listed_by_item_whichever_came_first() {
     let gates = page.gates();
     assert_eq!(pluck(&json!(gates), "subject"), json!(["a.txt", "b.txt", "c.txt", "Check the release notes"]));
     let dossier = page.dossier(&gates[1]);
-    assert_has(&dossier["materials"][0]["html"], "Ticket b");
+    assert_has(pluck(&dossier["materials"], "html"), "Ticket b");
     assert_eq!(dossier["standing"]["next_gate_id"], gates[2]["gate_id"]);
     assert_eq!(page.dossier(&gates[2])["standing"]["next_gate_id"], gates[0]["gate_id"]);
 }

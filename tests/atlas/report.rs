@@ -104,10 +104,9 @@ fn a_failed_coding_run_tells_what_broke_what_it_cost_and_who_decided() {
 
 #[test]
 fn items_are_listed_by_name_with_failures_first_and_a_shared_input_is_there_once() {
-    let bench =
-        Bench::new(
-            |seen| if seen.input("item").contains("027") { Reply::error(400, "too odd") } else { Reply::text("fine") },
-        );
+    let bench = Bench::new(|seen| {
+        if seen.input("item").contains("0027") { Reply::error(400, "too odd") } else { Reply::text("fine") }
+    });
     bench.write("handbook.txt", "The handbook begins. ".to_owned() + &"Rules. ".repeat(3000));
     bench.write("list.csv", (0..1010).fold("name\n".to_owned(), |rows, index| rows + &format!("case {index:04}\n")));
     bench.write(

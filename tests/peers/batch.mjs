@@ -37,7 +37,7 @@ await shot(page, "inbox");
 await elsewhere("inbox-phone", { viewport: PHONE, locale: "zh-CN", colorScheme: "dark" }, (view) => see(view, "项审批"));
 await page.locator(".inbox a", { hasText: runs.subjects.at(-1) }).click();
 await heading(runs.subjects.at(-1));
-await page.goBack();
+await page.evaluate("history.back()");
 await page.locator(".inbox a:focus", { hasText: runs.subjects.at(-1) }).waitFor();
 
 // What the model wrote is what is seen, and the buttons are in sight.
@@ -69,9 +69,7 @@ assert.equal(await reply.inputValue(), runs.typed);
 await page.getByLabel("Comment").fill("");
 await button(page, "Approve").click();
 await see(page, "is not a plain number");
-await page.emulateMedia({ colorScheme: "dark" });
 await shot(page, "form-refused");
-await page.emulateMedia({ colorScheme: "light" });
 await page.getByLabel("Refund in euros").fill("12.50");
 await button(page, "Approve").click();
 await page.locator(".onward:focus").waitFor();

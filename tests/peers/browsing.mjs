@@ -4,12 +4,13 @@ import { chromium, firefox } from "playwright-core";
 
 const quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
 
-export const isFirefox = process.env.ATLAS_TEST_BROWSER === "firefox";
+const isFirefox = process.env.ATLAS_TEST_BROWSER === "firefox";
 export const LAPTOP = { width: 1366, height: 650 };
 export const PHONE = { width: 390, height: 760 };
 /** Whatever a page did that none may do. */
 export const faults = [];
 
+// Debian's Firefox is driven over WebDriver BiDi. Playwright 1.65 and later send it a command that it lacks.
 export function launch() {
   if (isFirefox) return firefox.launch({ channel: "moz-firefox", executablePath: process.env.ATLAS_TEST_FIREFOX });
   return chromium.launch({ executablePath: process.env.ATLAS_TEST_CHROMIUM, args: quiet });

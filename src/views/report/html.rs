@@ -21,7 +21,11 @@ pub fn grouped(number: u64) -> String {
 }
 
 pub fn lasted(time: Duration) -> String {
-    if time.as_secs() < 10 { format!("{:.1} s", time.as_secs_f64()) } else { span_of_time(time) }
+    match time.as_secs() {
+        0 => format!("{} ms", time.as_millis()),
+        1..10 => format!("{:.1} s", time.as_secs_f64()),
+        _ => span_of_time(time),
+    }
 }
 
 pub fn moment(at: Timestamp) -> String {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Decision, InputRecord, Note, StepId};
+use atlas_core::run::{Change, Decision, InputRecord, Note, StepId};
 use atlas_core::workflow::{CLOSING, Product};
 use indexmap::IndexMap;
 
@@ -70,8 +70,12 @@ impl Results<'_, '_> {
 
     fn changes(&mut self) {
         let approvals = ChangeApprovals::of(self.run.graph, self.run.state);
-        for (step, workdir, change) in changes(self.run.state).into_values().take(CHANGES_MAX) {
-            let standing = match approvals.check(&step, change) {
+        let judge =
+            |(step, workdir, change): (StepId, String, Change)| (approvals.check(&step, change), step, workdir, change);
+        let mut judged = Vec::from_iter(changes(self.run.state).into_values().take(CHANGES_MAX).map(judge));
+        judged.sort_by_key(|(approval, ..)| approval.is_err());
+        for (approval, step, workdir, change) in judged {
+            let standing = match approval {
                 Ok(()) => "<span class=\"badge done\">approved</span>".to_owned(),
                 Err(objection) => format!(
                     "<span class=\"badge failed\">not approved</span> <small>{}</small>",
@@ -79,7 +83,7 @@ impl Results<'_, '_> {
                 ),
             };
             let title = format!(
-                "<strong>The change by {}</strong> {standing} <small>for {}</small>",
+                "<strong>The change by {}</strong> {standing} <small>· for {}</small>",
                 self.run.name(&step),
                 escaped(&workdir)
             );
