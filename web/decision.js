@@ -1,6 +1,6 @@
 /** The comment, the pick and the buttons; and, once the gate is closed, what became of it. */
 
-/** @import {Decision, Dossier, GateId, Standing, Verdict} from "./types.js" */
+/** @import {Answer, Decision, Dossier, GateId, Standing, Verdict} from "./types.js" */
 /** @import {Draft} from "./drafts.js" */
 /** @typedef {ReturnType<typeof import("./form.js").formView>} Form */
 
@@ -19,7 +19,7 @@ function pickList(gate, draft) {
   const options = gate.rivals.map(({ name, checks }) => {
     const radio = el("input", { type: "radio", name: "pick" });
     radio.checked = draft.typed.pick === name;
-    radio.addEventListener("change", () => draft.save({ pick: name }));
+    radio.addEventListener("change", () => draft.save((typed) => (typed.pick = name)));
     const badges = checks.map(([command, hasPassed]) => el("span", { class: `badge ${hasPassed ? "done" : "failed"}` }, words.check(command, hasPassed)));
     return el("label", { class: "option" }, radio, name, ...badges);
   });
@@ -48,6 +48,14 @@ function choiceList(gate, submit) {
     requestAnimationFrame(() => setTimeout(() => setTimeout(arm, ARMING_MS)));
   });
   return { rows: choices.map(({ control, effect }) => el("div", { class: "choice" }, control, effect)), update };
+}
+
+/** A number is sent as it was typed, and recorded as a number. @param {Verdict} sent @param {Answer} recorded */
+function isSame(sent, recorded) {
+  const values = recorded.values ?? {};
+  const isKept = (/** @type {string} */ name) => values[name] === (typeof values[name] === "number" ? Number(sent.values?.[name]) : sent.values?.[name]);
+  const hasSameValues = Object.keys({ ...sent.values, ...values }).every(isKept);
+  return sent.decision === recorded.decision && sent.comment.trim() === recorded.comment && (sent.pick ?? null) === recorded.pick && hasSameValues;
 }
 
 /** @param {string} comment */
@@ -83,12 +91,13 @@ export function decisionPanel(gate, draft, form, view) {
       fill(fault, words.pickNeeded);
       return pick.querySelector("input")?.focus();
     }
-    await send({ decision, comment: comment.value, values: form.values(decision), pick: decision === "reject" ? undefined : draft.typed.pick });
+    await send({ decision, comment: comment.value, values: form.values(decision), pick: pick && decision !== "reject" ? draft.typed.pick : undefined });
   }
 
   /** @param {Verdict} verdict */
   async function send(verdict) {
     controls.disabled = true;
+    form.lock(true);
     sent = { verdict, fate: "sending" };
     try {
       await decide(gate, verdict);
@@ -98,6 +107,7 @@ export function decisionPanel(gate, draft, form, view) {
       if (!(error instanceof Refusal)) throw error;
       sent = error.code === "offline" ? { verdict, fate: "unanswered" } : null;
       controls.disabled = false;
+      form.lock(false);
       fill(fault, error.field ? words.checkForm : (words.refusals[error.code] ?? error.message));
       if (error.field) return form.complain(error.field, error.message);
       if (error.code === "artifact_damaged") return view.reload().catch(() => {});
@@ -108,11 +118,12 @@ export function decisionPanel(gate, draft, form, view) {
 
   /** @param {Standing} standing */
   function close({ answer }) {
-    const isOwn = sent !== null && answer?.decision === sent.verdict.decision && answer.comment === sent.verdict.comment.trim();
+    const isOwn = sent !== null && (sent.fate === "recorded" || (answer !== null && isSame(sent.verdict, answer)));
     const isUnused = gate.standing.is_open && !isOwn;
     if (isOwn) draft.forget();
     if (isOwn || fault.textContent !== words.refusals.gate_not_open) fill(fault);
     form.close(!isUnused);
+    form.lock(false);
     controls.hidden = true;
     onward.element.hidden = false;
     if (isUnused && comment.value.trim()) element.append(el("div", { class: "answer" }, el("small", {}, words.commentNotRecorded), el("blockquote", {}, comment.value)));
@@ -135,7 +146,7 @@ export function decisionPanel(gate, draft, form, view) {
 
   comment.value = draft.typed.comment;
   comment.addEventListener("input", () => {
-    draft.save({ comment: comment.value });
+    draft.save((typed) => (typed.comment = comment.value));
     complainOfComment(lengthFault(comment.value));
   });
   complainOfComment(lengthFault(comment.value));

@@ -62,3 +62,9 @@ export function linkTo(gate) {
 export function factsLine(...facts) {
   return el("small", {}, facts.filter(Boolean).join(" · "));
 }
+
+/** Such as `#3`, counting from 1. It tells apart items that begin alike. @param {{step: string}} gate */
+export function itemNumber(gate) {
+  const numbers = [...gate.step.matchAll(/\[(\d+)\]/g)].map(([, index]) => Number(index) + 1);
+  return numbers.length > 0 && `#${numbers.join(".")}`;
+}

@@ -24,11 +24,14 @@ export class Draft {
     this.typed = stored(this.key) ?? { comment: "", values: {}, saved: 0 };
   }
 
-  /** @param {Partial<Typed>} changes */
-  save(changes) {
-    this.typed = { ...this.typed, ...changes, saved: Date.now() };
+  /** Another tab may have stored something since, so only what changed here is written over it.
+   * @param {(typed: Typed) => void} change */
+  save(change) {
+    change(this.typed);
+    const kept = stored(this.key) ?? structuredClone(this.typed);
+    change(kept);
     try {
-      localStorage.setItem(this.key, JSON.stringify(this.typed));
+      localStorage.setItem(this.key, JSON.stringify({ ...kept, saved: Date.now() }));
       this.onSave(true);
     } catch {
       this.onSave(false);

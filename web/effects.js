@@ -18,10 +18,14 @@ export function describe(decision, effect) {
     case "starts":
       if (decision === "request_changes") return say.sendsTo(names(effect.nodes));
       return say.starts(names(effect.nodes)) + (effect.later.length > 0 ? say.thenMaybe(names(effect.later)) : "");
+    case "allows":
+      return say.allows(names(effect.nodes));
+    case "is_overruled":
+      return say.isOverruled;
     case "ends_part":
       return say.endsPart(effect.is_item, names(effect.then));
     case "drops_item":
-      return say.dropsItem(effect.spare);
+      return effect.outer === null ? say.dropsItem(effect.spare) : say.dropsOuter(effect.outer);
     case "fails_part":
       return say.failsPart(effect.node);
     case "fails_run":

@@ -71,6 +71,9 @@ export const english = {
   pickNeeded: "Pick one change first.",
   picked: (/** @type {string} */ name) => `picked ${name}`,
   check: (/** @type {string} */ command, /** @type {boolean} */ hasPassed) => `${command} ${hasPassed ? "passed" : "failed"}`,
+  failedCommands: "A command has failed",
+  entered: "What was entered",
+  inEarlierRun: "in an earlier run",
   otherAnswers: "Other gates have seen this work",
   endedByRejection: "A rejection has ended the run.",
   wentOn: "it failed, and the run went on",
@@ -80,6 +83,9 @@ export const english = {
     starts: (/** @type {string} */ nodes) => `starts ${nodes}`,
     thenMaybe: (/** @type {string} */ nodes) => `, which can lead to ${nodes}`,
     sendsTo: (/** @type {string} */ nodes) => `sends your comment to ${nodes}`,
+    allows: (/** @type {string} */ nodes) => `leads to ${nodes}, once the other branches have finished`,
+    isOverruled: "is recorded, but the work is done again: another step has sent it back",
+    dropsOuter: (/** @type {string} */ subject) => `drops all of “${subject}”, with any parts that are already approved`,
     endsBranch: "ends this branch; others go on",
     endsRun: "finishes the run",
     endsPart: (/** @type {boolean} */ isItem, /** @type {string} */ then) =>
@@ -91,7 +97,8 @@ export const english = {
     inScript: { approve: "lets the script go on", request_changes: "gives your comment to the script", reject: "stops the run, unless the script handles it" },
   },
   /** By the `data-word` that the server's views give them. @type {Record<string, string>} */
-  inMaterials: { files: "files", passed: "Passed", failed: "Failed", exitCode: "exit code", noExitCode: "it did not end by itself", earlierLines: "Earlier lines" },
+  inMaterials: { files: "files", passed: "Passed", failed: "Failed", exitCode: "exit code", noExitCode: "it did not end by itself", earlierLines: "Earlier lines",
+    complaints: "Lines that mention a failure" },
   /** @type {Record<string, string>} */
   unshowable: {
     run_not_found: "Its run has been deleted, or belongs to another Atlas home.",

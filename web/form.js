@@ -54,8 +54,10 @@ function fieldView(field, index, draft) {
 
   /** @param {Value} typed */
   function change(typed) {
-    const others = Object.entries(draft?.typed.values ?? {}).filter(([name]) => name !== field.name);
-    draft?.save({ values: Object.fromEntries(typed === field.initial ? others : [...others, [field.name, typed]]) });
+    draft?.save((kept) => {
+      const others = Object.entries(kept.values).filter(([name]) => name !== field.name);
+      kept.values = Object.fromEntries(typed === field.initial ? others : [...others, [field.name, typed]]);
+    });
     edited.hidden = !isEdited() || field.initial === null;
     complain("");
   }
@@ -102,6 +104,11 @@ export function formView(gate, draft) {
     complain(name, reason) {
       const view = fields.find(({ field }) => field.name === name);
       view?.complain((view.entered() ?? "") === "" ? words.valueNeeded : words.valueRefused(reason.replace(/^`.*?`: /, "")));
+    },
+
+    /** @param {boolean} isLocked */
+    lock(isLocked) {
+      controls.disabled = isLocked;
     },
 
     /** It stays readable, so that what was typed can still be copied. @param {boolean} isRecorded */

@@ -4,7 +4,7 @@
 
 import { dossierOf, pictureOf, standingOf } from "./api.js";
 import { decisionPanel } from "./decision.js";
-import { button, el, factsLine, fill, linkTo, onChange, rendered } from "./dom.js";
+import { button, el, factsLine, fill, itemNumber, linkTo, onChange, rendered } from "./dom.js";
 import { Draft } from "./drafts.js";
 import { formView } from "./form.js";
 import { rememberPlace } from "./inbox.js";
@@ -37,7 +37,8 @@ function pager(gate) {
 /** @param {Dossier} gate @param {HTMLElement | false} form */
 function evidenceInOrder(gate, form) {
   const isSource = (/** @type {import("./types.js").Material} */ material) => gate.form.some((field) => field.from === material.name && field.initial !== null);
-  const reading = gate.materials.filter((material) => !isSource(material));
+  // A log is long, and is about the work, so the work comes first.
+  const reading = gate.materials.filter((material) => !isSource(material)).sort((one, other) => Number(one.format === "log") - Number(other.format === "log"));
   const cards = reading.map((material) => materialCard(gate, material, false));
   const sources = gate.materials.filter(isSource).map((material) => materialCard(gate, material, true));
   const isBrief = reading.reduce((bytes, material) => bytes + material.bytes, 0) <= BYTES_BEFORE_FORM_MAX;
@@ -90,8 +91,12 @@ export function gateView(gate, replace) {
     fill(progress, figure(await pictureOf(gate)));
   }
 
-  const facts = factsLine(gate.subject && gate.graph, gate.node, gate.pass > 1 && words.pass(gate.pass), when(gate.opened), gate.run_id);
+  const facts = factsLine(gate.subject && gate.graph, itemNumber(gate), gate.node, gate.pass > 1 && words.pass(gate.pass), when(gate.opened), gate.run_id);
   const history = gate.history.map((answer) => answerLine(answer, words.pass(answer.pass)));
+  if (gate.earlier_run_answer) history.unshift(answerLine(gate.earlier_run_answer, words.inEarlierRun));
+  const cards = evidenceInOrder(gate, form.element);
+  // A log may be far down the page, and the buttons are at the top.
+  const failedCommands = cards.flatMap((card) => (card && card.querySelector(".verdict.failed") && card.querySelector("h2")?.firstChild?.textContent) || []);
   const evidence = el(
     "div",
     { class: "evidence" },
@@ -100,9 +105,10 @@ export function gateView(gate, replace) {
     el("p", { class: "facts" }, facts, button(words.skip, "small", decision.focus)),
     rendered("question content markdown", gate.question_html),
     callout("danger", words.blocked, gate.damage),
+    callout("danger", words.failedCommands, failedCommands),
     notices,
     history.length > 0 && el("section", { class: "panel" }, el("h2", {}, words.history), ...history),
-    ...evidenceInOrder(gate, form.element),
+    ...cards,
     projectionCard(gate),
   );
   const run = el("section", { class: "panel" }, el("h2", {}, words.run), cost, progress);

@@ -2,7 +2,7 @@
 
 /** @import {Inbox, OpenGate, UnfinishedRun, View} from "./types.js" */
 
-import { el, factsLine, fill, linkTo, onChange } from "./dom.js";
+import { el, factsLine, fill, itemNumber, linkTo, onChange } from "./dom.js";
 import { when, words } from "./words.js";
 
 /** The gate that was last looked at. Once it is decided, the next one has its place. @type {{href: string, place: number} | null} */
@@ -20,7 +20,7 @@ function question(gate) {
 
 /** @param {OpenGate} gate @param {boolean} showsQuestion */
 function entry(gate, showsQuestion) {
-  const facts = factsLine(gate.node.split("/").at(-1) ?? "", gate.pass > 1 && words.pass(gate.pass), when(gate.opened));
+  const facts = factsLine(itemNumber(gate), gate.node.split("/").at(-1) ?? "", gate.pass > 1 && words.pass(gate.pass), when(gate.opened));
   return el("li", {}, el("a", { href: linkTo(gate) }, el("strong", {}, gate.subject || gate.node), facts, showsQuestion && question(gate)));
 }
 

@@ -5,11 +5,17 @@
 import { el, factsLine, linkTo } from "./dom.js";
 import { when, words } from "./words.js";
 
-/** @param {Answer} answer @param {string | false} where */
+/** @param {Answer} answer */
+function enteredValues({ values }) {
+  const entries = Object.entries(values ?? {}).flatMap(([name, value]) => [el("small", {}, name), el("blockquote", {}, String(value ?? ""))]);
+  return entries.length > 0 && el("details", { class: "fold" }, el("summary", {}, words.entered), ...entries);
+}
+
+/** @param {Answer} answer @param {string | false} where `false` for the gate that is on the screen */
 export function answerLine(answer, where) {
   const title = el("strong", { class: answer.decision }, words.decided[answer.decision]);
   const facts = factsLine(answer.decided_by, where, answer.pick && words.picked(answer.pick), when(answer.at));
-  return el("div", { class: "answer" }, title, " ", facts, answer.comment && el("blockquote", {}, answer.comment));
+  return el("div", { class: "answer" }, title, " ", facts, answer.comment && el("blockquote", {}, answer.comment), where && enteredValues(answer));
 }
 
 /** @param {Dossier} gate @param {Standing} standing */

@@ -3,10 +3,10 @@
 /**
  * @typedef {"approve" | "reject" | "request_changes"} Decision
  * @typedef {{run_id: string, gate_id: string}} GateId
- * @typedef {GateId & {node: string, graph: string, subject: string, question: string, pass: number, opened: string}} OpenGate
+ * @typedef {GateId & {node: string, step: string, graph: string, subject: string, question: string, pass: number, opened: string}} OpenGate
  * @typedef {{run_id: string, graph: string, needs_resuming: boolean}} UnfinishedRun
  * @typedef {{gates: OpenGate[], runs: UnfinishedRun[], name: string | null}} Inbox
- * @typedef {{step: string, pass: number, decision: Decision, comment: string, pick: string | null, decided_by: string | null, at: string}} Answer
+ * @typedef {{step: string, pass: number, decision: Decision, comment: string, values: Record<string, Value> | null, pick: string | null, decided_by: string | null, at: string}} Answer
  * @typedef {string | number | boolean | null} Value
  * @typedef {{decision: Decision, comment: string, values?: Record<string, Value>, pick?: string}} Verdict
  * @typedef {{graph_svg: string, nodes_left_out: number}} Picture
@@ -15,10 +15,11 @@
  *
  * @typedef {{kind: "starts", nodes: string[], later: string[]}
  *   | {kind: "ends_part", is_item: boolean, then: string[]}
- *   | {kind: "drops_item", spare: number}
+ *   | {kind: "allows", nodes: string[]}
+ *   | {kind: "drops_item", spare: number, outer: string | null}
  *   | {kind: "fails_part", node: string}
  *   | {kind: "fails_run", failures_max: number | null}
- *   | {kind: "ends_branch"} | {kind: "ends_run"} | {kind: "goes_to_script"}} Effect
+ *   | {kind: "is_overruled"} | {kind: "ends_branch"} | {kind: "ends_run"} | {kind: "goes_to_script"}} Effect
  *
  * @typedef {{steps: string[]} & ({kind: "account", model: string, code: string}
  *   | {kind: "failed", code: string | null} | {kind: "note", text: string})} Warning
@@ -65,6 +66,7 @@
  * @typedef {object} Evidence
  * @property {string} graph
  * @property {string} node
+ * @property {string} step
  * @property {string} subject
  * @property {number} pass
  * @property {string} opened
@@ -77,6 +79,7 @@
  * @property {string[]} damage
  * @property {boolean} can_request_changes
  * @property {Answer[]} history
+ * @property {Answer | null} earlier_run_answer
  * @property {Standing} standing
  *
  * @typedef {GateId & Evidence & Picture} Dossier

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use atlas_core::model::ModelRef;
 use atlas_core::run::{Attempt, Awaited, Decision, Note, Outcome, RunId, RunState, StepId, StepState, Verdict};
 use atlas_core::text::{clip, variant_name};
+use atlas_core::workflow::{DEFAULT, FAIL};
 use atlas_provider_sdk::Activity;
 use console::style;
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
@@ -267,7 +268,13 @@ fn finished_line(id: &StepId, step: &StepState) -> String {
                     }
                     None => format!("{seconds:.1} s{route}"),
                 };
-                (style("✓").green(), detail)
+                // A command that an edge leads on from has succeeded as a step, whatever its verdict.
+                let mark = match result.accepted.route.first().filter(|_| result.model.is_none()).map(String::as_str) {
+                    Some(FAIL) => style("✗").red(),
+                    Some(DEFAULT) => style("·"),
+                    _ => style("✓").green(),
+                };
+                (mark, detail)
             }
         },
         Some(Outcome::SoftFailed { failure, .. }) => (style("!").yellow(), format!("failed with {}", failure.code)),

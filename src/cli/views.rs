@@ -269,9 +269,10 @@ pub fn verdict(summary: &Summary) -> String {
         }
         Status::Done => {
             let apply = summary.approved_changes.first().map(|node| format!("atlas apply {id} --node {node}"));
-            apply.or(summary
-                .partial
-                .then(|| format!("atlas run --reuse-from {id}    (does again only what failed, and what follows)")))
+            // A new run would put every decision to the person again.
+            let has_gates = summary.node_details.values().any(|node| node.model_used.as_deref() == Some("human"));
+            let again = format!("atlas run --reuse-from {id}    (does again only what failed, and what follows)");
+            apply.or((summary.partial && !has_gates).then_some(again))
         }
     };
     let failure =

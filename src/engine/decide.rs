@@ -123,7 +123,7 @@ fn check(run: &Follower, args: DecideArgs, decider: Decider) -> Result<Answer> {
     }
     let values = checked_values(&node.form, args.values.unwrap_or_default(), decision)?;
     let pick = non_blank(&args.pick).map(str::to_owned);
-    let rivals = run.with_state(|state| Rivals::among(&start.inputs, state, &artifacts))?;
+    let rivals = run.with_state(|state| Rivals::among(&id, &start.inputs, state, &artifacts))?;
     let beaten = beaten_rivals(&rivals, pick.as_deref(), decision)?;
     Ok(Answer {
         gate,

@@ -13,7 +13,7 @@ use super::cells;
 use super::destination::Destination;
 use super::exported::Exported;
 use super::table::{Entry, Outputs};
-use super::work::{Work, not_approved};
+use super::work::Work;
 use crate::documents::Format;
 use crate::error::{Error, Result};
 use crate::graph::as_array;
@@ -22,29 +22,32 @@ use crate::graph::as_array;
 type Files = IndexMap<String, String>;
 
 pub fn write(outputs: &Outputs, destination: &Destination, exported: &mut Exported) -> Result<()> {
-    let text = outputs.text()?;
+    let mut left_out = None;
     let mut files = Files::new();
     let mut failed = indexmap::IndexSet::new();
     if outputs.is_list() {
+        let text = outputs.text()?;
         let entries: Vec<Entry<'_>> = serde_json::from_str(&text).unwrap_or_default();
         let pieces = pieces(outputs, &mut files)?;
         for (entry, own_path) in entries.into_iter().zip(own_paths(outputs)?) {
-            let own_path = entry.path.or(own_path);
-            match (entry.output.and_then(|output| outputs.work_in(output).ok()), own_path) {
-                (Some(work), _) if let Some(named) = named_files(work.value) => add_all(&mut files, named)?,
-                (Some(work), Some(path)) => add_part(&mut files, path, work, pieces.get(entry.index)),
+            match (outputs.work_in(&entry).ok(), entry.path.or(own_path)) {
+                (Some(work), _) if let Some(named) = named_files(&work.value) => add_all(&mut files, named)?,
+                (Some(work), Some(path)) => {
+                    left_out = left_out.or_else(|| work.left_out());
+                    add_part(&mut files, path, &work, pieces.get(entry.index));
+                }
                 (Some(_), None) => return Err(no_paths(&exported.node)),
                 (None, path) => drop(failed.insert(path.unwrap_or_else(|| format!("item {}", entry.index)))),
             }
         }
     } else {
-        let output = cells::value_of(&text);
-        let work = outputs.work_in(&output).map_err(not_approved)?;
-        add_all(&mut files, named_files(work.value).ok_or_else(|| no_paths(&exported.node))?)?;
+        let work = outputs.work()?;
+        add_all(&mut files, named_files(&work.value).ok_or_else(|| no_paths(&exported.node))?)?;
     }
     // A file that was split must not appear with a part missing.
     files.retain(|name, _| !failed.contains(name) && !name.strip_suffix(".md").is_some_and(|own| failed.contains(own)));
     exported.files = files.len();
+    exported.warnings.extend(left_out);
     exported.warnings.extend(
         (!failed.is_empty())
             .then(|| format!("{} failed or were rejected, and have no file: {}.", failed.len(), text::list(&failed))),
@@ -125,13 +128,15 @@ fn pieces(outputs: &Outputs, files: &mut Files) -> Result<Vec<Piece>> {
 
 /// The parts of a file that was split are joined by the space that was between them. Text that was read from a PDF is
 /// no PDF, so it gains `.md`.
-fn add_part(files: &mut Files, path: String, work: Work<'_>, piece: Option<&Piece>) {
-    let own_text = || cells::text(cells::fields(work.value)?.get("text")?);
+fn add_part(files: &mut Files, path: String, work: &Work, piece: Option<&Piece>) {
+    let own_text = || cells::text(cells::fields(&work.value)?.get("text")?);
     let part = work.text().or_else(own_text).unwrap_or_else(|| work.value.get().to_owned());
     let file = files.entry(if Format::of_name(&path).is_text() { path } else { path + ".md" }).or_default();
     if let Some(before) = piece.and_then(|piece| piece.text.as_deref()) {
         let opening = &before[..before.len() - before.trim_start().len()];
         file.extend([opening, part.trim(), &before[before.trim_end().len()..]]);
+    } else if file.is_empty() && work.typed_text().is_some() {
+        *file = part;
     } else {
         file.extend([if file.is_empty() { "" } else { "\n" }, part.trim_end_matches('\n'), "\n"]);
     }

@@ -10,7 +10,6 @@ use super::cells::{self, Cell};
 use super::destination::{Destination, FileFormat};
 use super::exported::Exported;
 use super::table::{Outputs, Table};
-use super::work::not_approved;
 use crate::documents::table_row;
 use crate::error::Result;
 
@@ -24,11 +23,16 @@ pub fn write(outputs: &Outputs, format: FileFormat, destination: &Destination, e
     let is_whole_text =
         matches!(format, FileFormat::Json | FileFormat::Markdown | FileFormat::Text) && !outputs.is_list();
     if is_whole_text {
-        let output = cells::value_of(&outputs.text()?);
-        let work = outputs.work_in(&output).map_err(not_approved)?;
-        let text = work.text().filter(|_| format != FileFormat::Json).unwrap_or_else(|| work.value.get().to_owned());
-        return destination
-            .put_in_place(destination.stage(path, |file| writeln!(file, "{}", text.trim_end_matches('\n')))?, path);
+        let work = outputs.work()?;
+        let (text, ending) = match work.typed_text() {
+            _ if format == FileFormat::Json => (work.value.get().to_owned(), "\n"),
+            Some(typed) => {
+                exported.warnings.extend(work.left_out());
+                (typed, "")
+            }
+            None => (work.text().as_deref().unwrap_or(work.value.get()).trim_end_matches('\n').to_owned(), "\n"),
+        };
+        return destination.put_in_place(destination.stage(path, |file| write!(file, "{text}{ending}"))?, path);
     }
     let table = outputs.table(!matches!(format, FileFormat::Json | FileFormat::JsonLines))?;
     exported.rows = Some(table.rows.len());

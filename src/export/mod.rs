@@ -12,6 +12,7 @@ pub use destination::{Caller, Destination};
 pub use exported::Exported;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use atlas_core::problem::Code;
 use atlas_core::run::{Ending, RunState, StepId};
@@ -21,6 +22,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::table::Outputs;
+use self::work::{Judgements, not_approved};
 use crate::error::{Error, Result};
 use crate::store::RunFolder;
 
@@ -42,8 +44,9 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
     let plan = folder.plan(&state)?;
     let step = chosen_step(&state, &plan, node)?;
     let maker = maker_of(&state, &plan, folder, step.clone())?;
-    let outputs = Outputs::of(&state, &plan, &maker, folder.artifacts());
-    let objections = work::objections(&state, &plan, &maker);
+    let judgements = Rc::new(Judgements::of(&state, &plan));
+    let objections = objections(&judgements, &maker, node.is_some())?;
+    let outputs = Outputs::of(&state, &plan, &maker, folder.artifacts(), judgements);
     // With many items, the state is larger than all that is written.
     drop(state);
     let mut exported = Exported {
@@ -59,6 +62,19 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
         None => folder::write(&outputs, destination, &mut exported)?,
     }
     Ok(exported)
+}
+
+/// What people made of an output, if that was not to approve it as it is. Only who names a rejected one gets it.
+fn objections(judgements: &Judgements, step: &StepId, is_named: bool) -> Result<Vec<String>> {
+    let rejection = judgements.rejection_of(step);
+    if let Some(reason) = rejection.filter(|_| !is_named) {
+        return Err(not_approved(reason.clone()));
+    }
+    let turned_down = rejection.map(|reason| format!("A person turned this down ({reason})."));
+    let replaced = judgements
+        .replacement_of(step)
+        .map(|gate| format!("This is the draft. What a person approved is the output of `{gate}`."));
+    Ok(turned_down.into_iter().chain(replaced).collect())
 }
 
 /// A sub-workflow with one ending stands for that ending, whose list has its own columns.
@@ -88,7 +104,7 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
         );
         return match (&forms[..], &others[..]) {
             ([only], _) | ([], [only]) => Ok((*only).clone()),
-            _ if names().is_empty() => Err(no_output("no node of the run has an output yet".to_owned())),
+            _ if names().is_empty() => Err(no_output(state, "no node of the run has an output yet".to_owned())),
             _ => Err(Error::argument(
                 "the run did not end in one output",
                 format!("Name a node: {}.", text::list(names())),
@@ -97,7 +113,15 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
     };
     match with_output().rfind(|id| id.node == node) {
         Some(step) => Ok(step.clone()),
-        None if plan.node(node).is_some() => Err(no_output(format!("{} has no output", quote(node)))),
+        None if let Some(list) =
+            state.passes(node).find_map(|(id, _)| id.ancestors().filter(|outer| outer.item.is_some()).last()) =>
+        {
+            Err(Error::argument(
+                format!("{} runs once for each item", quote(node)),
+                format!("Export {}, which has a row for each.", quote(&list.node)),
+            ))
+        }
+        None if plan.node(node).is_some() => Err(no_output(state, format!("{} has no output", quote(node)))),
         None => Err(Error::new(
             Code::UnknownNode,
             format!("there is no node {}", quote(node)),
@@ -106,7 +130,13 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
     }
 }
 
-fn no_output(message: String) -> Error {
+fn no_output(state: &RunState, message: String) -> Error {
+    if let open @ 1.. = state.open_gates().count() {
+        let next = format!(
+            "A list has its output once every item is decided. Open gates: {open}; decide them with `atlas approvals`."
+        );
+        return Error::new(Code::ArtifactNotFound, message, next);
+    }
     let next = "Wait for the run, or mend it and go on with retry_failed. With for_each.max_failures, a list keeps the items that worked.";
     Error::new(Code::ArtifactNotFound, message, next)
 }

@@ -1,15 +1,17 @@
 //! A node's output as rows. A `for_each` gives one for each item: its own columns, its output's fields, and its error.
 
+use std::rc::Rc;
+
 use atlas_core::digest::Digest;
 use atlas_core::run::{RunState, StepId};
 use atlas_core::step::select;
-use atlas_core::workflow::{ForEach, NodeKind, Plan, Product, Target, name_within};
+use atlas_core::workflow::{ForEach, Plan, Product, Target, name_within};
 use indexmap::IndexSet;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::cells::{self, Json};
-use super::work::{Work, approved_values, not_approved};
+use super::work::{Judgements, Work, not_approved};
 use crate::graph::{as_array, elements};
 use crate::store::{Artifacts, Stored};
 
@@ -22,12 +24,8 @@ const CHAIN_MAX: usize = 16;
 pub struct Outputs {
     artifacts: Artifacts,
     output: Digest,
-    /// Its output is `{<ending node>: output}`.
-    runs_workflow: bool,
-    /// It is a gate with a form.
-    has_form: bool,
-    /// The gates with forms in the workflow that it runs.
-    form_gates: Vec<String>,
+    node: String,
+    judgements: Rc<Judgements>,
     list: Option<(ForEach, Over)>,
 }
 
@@ -65,11 +63,18 @@ pub struct Table {
 }
 
 impl Outputs {
-    pub fn of(state: &RunState, plan: &Plan, step: &StepId, artifacts: Artifacts) -> Self {
-        Self::within(state, plan, step, artifacts, CHAIN_MAX)
+    pub fn of(state: &RunState, plan: &Plan, step: &StepId, artifacts: Artifacts, judgements: Rc<Judgements>) -> Self {
+        Self::within(state, plan, step, artifacts, judgements, CHAIN_MAX)
     }
 
-    fn within(state: &RunState, plan: &Plan, step: &StepId, artifacts: Artifacts, depth: usize) -> Self {
+    fn within(
+        state: &RunState,
+        plan: &Plan,
+        step: &StepId,
+        artifacts: Artifacts,
+        judgements: Rc<Judgements>,
+        depth: usize,
+    ) -> Self {
         let output_of = |step: &StepId| state.steps.get(step)?.product(Product::Output);
         let node = plan.node(&step.node);
         let outer = step.node.rsplit_once('/').map_or("", |(outer, _)| outer);
@@ -89,23 +94,19 @@ impl Outputs {
             let is_row_for_row =
                 plan.node(&name)?.for_each.as_ref().is_some_and(|own| own.batch == 1) && each.takes_rows();
             Some(if is_row_for_row && depth > 0 {
-                Over::List(Self::within(state, plan, source, artifacts.clone(), depth - 1).into())
+                Over::List(Self::within(state, plan, source, artifacts.clone(), judgements.clone(), depth - 1).into())
             } else {
                 Over::Artifact(output_of(source)?)
             })
         };
         Self {
             output: output_of(step).unwrap_or_default(),
-            runs_workflow: node.is_some_and(|node| node.kind == NodeKind::Workflow),
-            has_form: node.is_some_and(|node| !node.form.is_empty()),
-            form_gates: (plan.children.get(&step.node).iter().flat_map(|child| &child.nodes))
-                .filter(|inner| !inner.form.is_empty())
-                .map(|gate| gate.id.clone())
-                .collect(),
+            node: step.node.clone(),
             list: node
                 .and_then(|node| node.for_each.as_ref())
                 .map(|each| (each.clone(), over(each).unwrap_or(Over::Unknown))),
             artifacts,
+            judgements,
         }
     }
 
@@ -117,17 +118,17 @@ impl Outputs {
         self.artifacts.read_text(self.output)
     }
 
-    /// What there is to write of one output. A workflow with one ending stands for that ending, and a form for what was
-    /// approved in it. The error says why there is nothing.
-    pub fn work_in<'a>(&self, output: &'a RawValue) -> Result<Work<'a>, String> {
-        let endings = cells::fields(output).filter(|_| self.runs_workflow).unwrap_or_default();
-        let answers = endings.iter().filter(|(id, _)| self.form_gates.contains(id));
-        let approved = answers.map(|(_, answer)| approved_values(answer)).collect::<Result<Vec<_>, _>>()?;
-        match (approved.first(), endings.len()) {
-            _ if self.has_form => approved_values(output),
-            (Some(values), 1) => Ok(*values),
-            (_, 1) => Ok(Work { value: endings[0], is_form: false }),
-            _ => Ok(Work { value: output, is_form: false }),
+    /// What there is to write of a node that is no list.
+    pub fn work(&self) -> crate::error::Result<Work> {
+        self.judgements.work_in(&self.node, &[], &cells::value_of(&self.text()?)).map_err(not_approved)
+    }
+
+    /// The error says why an item has nothing to write.
+    pub fn work_in(&self, entry: &Entry<'_>) -> Result<Work, String> {
+        let item = entry.index as u32;
+        match entry.output {
+            Some(output) => self.judgements.work_in(&self.node, &[item], output),
+            None => Err(self.judgements.explain(item, entry.error.clone().unwrap_or_default())),
         }
     }
 
@@ -143,11 +144,11 @@ impl Outputs {
 
     pub fn table(&self, flattens: bool) -> crate::error::Result<Table> {
         let mut table = Table { flattens, ..Table::default() };
-        let text = self.text()?;
         let Some((each, over)) = &self.list else {
-            table.add_value(self.work_in(&cells::value_of(&text)).map_err(not_approved)?.value);
+            table.add_value(&self.work()?.value);
             return Ok(table);
         };
+        let text = self.text()?;
         let own_rows = match over {
             Over::Artifact(digest) => table.own_rows(each, &self.artifacts.read_text(*digest)?, true),
             Over::Rows(digest) => {
@@ -171,13 +172,13 @@ impl Outputs {
             let mut rows =
                 Vec::from_iter(batches.by_ref().skip(entry.index.saturating_sub(next_index) * size).take(size));
             next_index = entry.index + 1;
+            let work = self.work_in(&entry);
             if rows.is_empty() {
                 rows.push(Vec::from_iter(entry.path.map(|path| (table.column("path"), cells::string(&path)))));
             }
-            let work = entry.output.map(|output| self.work_in(output)).transpose();
-            let output = work.clone().ok().flatten().map(|work| work.value);
+            let output = work.as_ref().ok().map(|work| &*work.value);
             let shares = output.map(|output| shares(output, rows.len(), size)).transpose();
-            let error = entry.error.or(work.err()).or(shares.clone().err());
+            let error = work.as_ref().err().or(shares.as_ref().err());
             for (place, mut row) in rows.into_iter().enumerate() {
                 match &shares {
                     Ok(Some(shares)) => table.add_fields(&mut row, "output", shares[place], own_count),
@@ -189,7 +190,7 @@ impl Outputs {
                     ),
                     Ok(None) => {}
                 }
-                errors.extend(error.as_ref().map(|error| (table.rows.len(), cells::string(error))));
+                errors.extend(error.map(|error| (table.rows.len(), cells::string(error))));
                 row.shrink_to_fit();
                 table.rows.push(row);
             }

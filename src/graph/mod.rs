@@ -25,5 +25,5 @@ pub use estimate::{
 };
 pub use lowered::Graph;
 pub use outlook::{Effect, Outlook};
-pub use rivals::Rivals;
+pub use rivals::{Rivals, losers};
 pub use subject::subject_of_artifact;

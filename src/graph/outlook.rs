@@ -19,6 +19,12 @@ pub enum Effect {
         /// What may follow those.
         later: Vec<String>,
     },
+    /// These also wait for other branches.
+    Allows {
+        nodes: Vec<String>,
+    },
+    /// Another step has sent the work back, so this answer leads nowhere.
+    IsOverruled,
     /// Other branches of its workflow go on.
     EndsBranch,
     /// It ends a sub-workflow, and `then` comes after that.
@@ -30,6 +36,8 @@ pub enum Effect {
     /// Its item fails, and the list goes on. `spare` more may fail after it.
     DropsItem {
         spare: u32,
+        /// Its subject, if it is an outer item whose other items are lost with it.
+        outer: Option<String>,
     },
     /// This node fails, and its `on_error` lets the run go on.
     FailsPart {
@@ -47,9 +55,11 @@ impl Effect {
     /// `None` if it is a failure.
     pub fn starts(&self) -> Option<&[String]> {
         match self {
-            Self::Starts { nodes, .. } => Some(nodes),
+            Self::Starts { nodes, .. } | Self::Allows { nodes } => Some(nodes),
             Self::DropsItem { .. } | Self::FailsPart { .. } | Self::FailsRun { .. } => None,
-            Self::EndsBranch | Self::EndsPart { .. } | Self::EndsRun | Self::GoesToScript => Some(&[]),
+            Self::IsOverruled | Self::EndsBranch | Self::EndsPart { .. } | Self::EndsRun | Self::GoesToScript => {
+                Some(&[])
+            }
         }
     }
 }
@@ -82,17 +92,29 @@ impl<'a> Outlook<'a> {
         let Some(ended) = gate_ending(&graph.specs[node], answer) else {
             return self.failure(FailedCode::HumanRejected);
         };
+        let is_overruled = schedule.is_sent_back(node) && answer != Decision::RequestChanges;
         schedule.settle(node, &ended);
-        let Some(mut starts) = schedule.fired_by(node) else { return self.failure(FailedCode::MaxIterations) };
-        if starts.is_empty() {
-            // A node that only waits for the gate has no edge from it.
-            let moves = std::iter::from_fn(|| schedule.next_move());
-            starts.extend(moves.filter_map(|next| if let Move::Start(start) = next { Some(start.node) } else { None }));
-        }
-        if starts.is_empty() {
-            return if schedule.last_steps().is_some() { self.completion() } else { Effect::EndsBranch };
+        let Some(fired) = schedule.fired_by(node) else { return self.failure(FailedCode::MaxIterations) };
+        // An edge that fires need not start its node, and a join may start that this answer has no edge to.
+        let mut starts = Vec::new();
+        while let Some(next) = schedule.next_move() {
+            match next {
+                Move::Start(start) => starts.push(start.node),
+                Move::OverLimit { .. } => return self.failure(FailedCode::MaxIterations),
+                Move::Skip { .. } => {}
+            }
         }
         let name = |node: usize| graph.specs[node].id.clone();
+        if is_overruled {
+            return Effect::IsOverruled;
+        }
+        if starts.is_empty() {
+            return match schedule.last_steps() {
+                Some(_) => self.completion(),
+                None if fired.is_empty() => Effect::EndsBranch,
+                None => Effect::Allows { nodes: fired.into_iter().map(name).collect() },
+            };
+        }
         let downstream = graph.checked.topology.downstream(&starts);
         let later = downstream.ones().filter(|other| *other != node && !starts.contains(other));
         Effect::Starts { later: later.map(name).collect(), nodes: starts.into_iter().map(name).collect() }
@@ -120,7 +142,11 @@ impl<'a> Outlook<'a> {
             let Some(node) = self.whole.plan.node(&outer.node) else { continue };
             match node.for_each.as_ref().filter(|_| outer.item.is_some()) {
                 Some(each) => match self.spare_failures(&outer, each.max_failures, code) {
-                    Some(spare) => return Effect::DropsItem { spare },
+                    Some(spare) => {
+                        let outer =
+                            failures_max.map(|_| self.state.subject(&outer).unwrap_or_else(|| outer.to_string()));
+                        return Effect::DropsItem { spare, outer };
+                    }
                     None => failures_max = Some(each.max_failures),
                 },
                 None if node.on_error != OnError::Stop => return Effect::FailsPart { node: outer.node },

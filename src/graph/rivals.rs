@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use atlas_core::run::{Change, InputRecord, RunState};
+use atlas_core::run::{Change, InputRecord, RunState, StepId};
 
 use crate::store::{Artifacts, Stored};
 use crate::workspace::Tree;
@@ -19,12 +19,17 @@ pub struct Rival {
 pub struct Rivals(pub Vec<Rival>);
 
 impl Rivals {
-    pub fn among(inputs: &[InputRecord], state: &RunState, artifacts: &Artifacts) -> Stored<Self> {
+    /// A diff that has lost at another gate is out of the contest.
+    pub fn among(gate: &StepId, inputs: &[InputRecord], state: &RunState, artifacts: &Artifacts) -> Stored<Self> {
         let diffs = inputs.iter().filter_map(|input| {
             let name = input.name.strip_suffix(".diff").unwrap_or(&input.name).to_owned();
             Some(Rival { name, input: input.name.clone(), change: *input.change.as_deref()? })
         });
         let mut diffs = Vec::from_iter(diffs);
+        if diffs.len() > 1 {
+            let losers = losers(state, |other| other.node != gate.node);
+            diffs.retain(|diff| !losers.contains(&diff.change));
+        }
         let changes = HashSet::<Change>::from_iter(diffs.iter().map(|diff| diff.change));
         let mut by_file = HashMap::<PathBuf, Vec<Change>>::new();
         for &change in changes.iter().filter(|_| changes.len() > 1) {
@@ -43,6 +48,15 @@ impl Rivals {
         let winner = self.0.iter().find(|rival| rival.name == pick)?;
         Some(self.0.iter().filter(|rival| rival.change != winner.change).map(|rival| rival.input.clone()).collect())
     }
+}
+
+/// The changes that were passed over, at the gates that count.
+pub fn losers(state: &RunState, counts: impl Fn(&StepId) -> bool) -> HashSet<Change> {
+    let answered =
+        state.gates().filter(|(id, ..)| counts(id)).filter_map(|(_, step, _)| step.start.as_ref().zip(step.answer()));
+    let lost = answered
+        .flat_map(|(start, answer)| start.inputs.iter().filter(|input| answer.not_picked.contains(&input.name)));
+    lost.filter_map(|input| input.change.as_deref().copied()).collect()
 }
 
 fn files_of(change: Change, state: &RunState, artifacts: &Artifacts) -> Stored<BTreeSet<PathBuf>> {

@@ -6,8 +6,8 @@ use std::path::Path as FilePath;
 use atlas_core::problem::{Code, Problem, Severity};
 use atlas_core::text::{self, quote};
 use atlas_core::workflow::{
-    self, Checked, ITEM, Node, NodeKind, ReadSource, Reference, TASK, Target, Validation, Workflow, name_within,
-    node_path,
+    self, Checked, ITEM, Node, NodeKind, ReadSource, Reference, TASK, Target, Trigger, Validation, Workflow,
+    name_within, node_path,
 };
 
 use super::source::SourceText;
@@ -194,13 +194,12 @@ fn check_with(node: &Node, index: usize, id: &str, child: &Checked) -> Vec<Probl
     });
     let topology = &child.topology;
     let is_ending = |inner: &usize| {
-        topology.outgoing[*inner].is_empty()
-            || topology.outgoing[*inner].iter().any(|&link| topology.links[link].to.is_none())
+        let links = || topology.outgoing[*inner].iter().map(|&link| &topology.links[link]);
+        links().all(|link| link.trigger == Trigger::Changes) || links().any(|link| link.to.is_none())
     };
-    let only_judges = |inner: usize| {
-        let node = &child.workflow.nodes[inner];
-        (node.kind == NodeKind::Human && node.form.is_empty())
-            || topology.outgoing[inner].iter().any(|&link| topology.links[link].back_of.is_some())
+    let only_judges = |inner: usize| match &child.workflow.nodes[inner] {
+        gate if gate.kind == NodeKind::Human => gate.form.is_empty(),
+        _ => topology.outgoing[inner].iter().any(|&link| topology.links[link].back_of.is_some()),
     };
     let endings = || (0..child.workflow.nodes.len()).filter(is_ending);
     let judged = (child.workflow.nodes.len() > 1 && endings().all(only_judges)).then(|| {

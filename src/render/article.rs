@@ -1,10 +1,10 @@
 //! A script's report, as a document to send on: GitHub's Markdown, with nothing that loads or runs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use linkify::{LinkFinder, LinkKind};
-use pulldown_cmark::{CodeBlockKind, CowStr, Event, LinkType, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd};
 use regex::Regex;
 
 use super::diff;
@@ -21,12 +21,15 @@ const OPTIONS: Options = Options::ENABLE_TABLES
 /// which no text holds, stands between the two while the text is parsed.
 const SPACER: char = '\u{fdd0}';
 
-static WIDE_PUNCTUATION_AT_BOLD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"([\p{P}--\p{ASCII}])?\*\*([\p{P}--\p{ASCII}])?").expect("a valid pattern"));
+static BOLD_AT_WIDE_PUNCTUATION: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    let patterns = [r"([\p{P}--\p{ASCII}])(\*\*[\p{L}\p{N}])", r"([\p{L}\p{N}]\*\*)([\p{P}--\p{ASCII}])"];
+    patterns.map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+});
 
 /// These do nothing but lay text out, and are taken only without attributes.
 static HARMLESS_TAG: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)</?(?:br|sub|sup|kbd|mark|ins|del|b|i|em|strong|details|summary) ?/?>").expect("a valid pattern")
+    let pattern = r"</?(br|sub|sup|kbd|mark|ins|del|b|i|em|strong|details|summary)(?: open)? ?/?>";
+    Regex::new(pattern).expect("a valid pattern")
 });
 
 /// What a reader who is sent the file needs in order to place it.
@@ -52,20 +55,21 @@ pub fn article(title: &str, markdown: &str, byline: &Byline) -> String {
     )
 }
 
-/// The text of a file that `article` made, for showing within another.
-pub fn body_of_article(file: &str) -> Option<&str> {
+/// The text of a file that `article` made, for showing within another, whose anchors it must not take.
+pub fn body_of_article(file: &str) -> Option<String> {
     let end = file.rfind("</article>")? + "</article>".len();
-    file.get(file.find("<article ")?..end)
+    let body = file.get(file.find("<article ")?..end)?;
+    Some(body.replace(" id=\"", " id=\"article-").replace(" href=\"#", " href=\"#article-"))
 }
 
 pub(super) fn body(markdown: &str) -> String {
-    let source = WIDE_PUNCTUATION_AT_BOLD.replace_all(markdown, |found: &regex::Captures<'_>| {
-        let before = found.get(1).map(|mark| format!("{}{SPACER}", mark.as_str()));
-        let after = found.get(2).map(|mark| format!("{SPACER}{}", mark.as_str()));
-        format!("{}**{}", before.unwrap_or_default(), after.unwrap_or_default())
-    });
+    let spaced = format!("${{1}}{SPACER}${{2}}");
+    let source = BOLD_AT_WIDE_PUNCTUATION
+        .iter()
+        .fold(markdown.to_owned(), |text, pattern| pattern.replace_all(&text, &spaced).into_owned());
     let parsed = Vec::from_iter(Parser::new_ext(&source, OPTIONS).into_offset_iter());
-    let mut writer = Writer::default();
+    let mut writer =
+        Writer { unpaired_tags: unpaired_tags(parsed.iter().map(|(event, _)| event)), ..Writer::default() };
     let mut events = Vec::new();
     let mut place = 0;
     while let Some((event, span)) = parsed.get(place) {
@@ -125,6 +129,7 @@ struct Writer {
     link_endings: Vec<String>,
     /// How often each heading has been used.
     anchors: HashMap<String, usize>,
+    unpaired_tags: HashSet<String>,
 }
 
 impl Writer {
@@ -164,7 +169,7 @@ impl Writer {
             Event::Start(Tag::Link { link_type, dest_url, .. }) => self.open_link(link_type, &dest_url, false),
             Event::Start(Tag::Image { link_type, dest_url, .. }) => self.open_link(link_type, &dest_url, true),
             Event::End(TagEnd::Link | TagEnd::Image) => self.link_endings.pop().unwrap_or_default(),
-            Event::Html(html) | Event::InlineHtml(html) => with_harmless_tags(&html),
+            Event::Html(html) | Event::InlineHtml(html) => with_harmless_tags(&html, &self.unpaired_tags),
             Event::Code(code) => format!("<code>{}</code>", escaped(&code)),
             Event::End(TagEnd::CodeBlock) => String::new(),
             Event::Start(Tag::Table(_)) => return vec![ours("<div class=\"scrolls\">".to_owned()), event],
@@ -176,9 +181,26 @@ impl Writer {
     }
 }
 
-fn with_harmless_tags(html: &CowStr<'_>) -> String {
-    let tags = HARMLESS_TAG.find_iter(html).map(|tag| tag.as_str()).chain([""]);
-    HARMLESS_TAG.split(html).zip(tags).map(|(text, tag)| escaped(text) + tag).collect()
+/// A tag that is never closed was only mentioned. Taken as markup, it could hide all that follows.
+fn unpaired_tags<'a>(events: impl Iterator<Item = &'a Event<'a>>) -> HashSet<String> {
+    let mut depths = HashMap::<String, i64>::new();
+    for event in events {
+        let (Event::Html(html) | Event::InlineHtml(html)) = event else { continue };
+        for tag in HARMLESS_TAG.captures_iter(html).filter(|tag| &tag[1] != "br") {
+            let depth = depths.entry(tag[1].to_owned()).or_default();
+            if *depth >= 0 {
+                *depth += if tag[0].starts_with("</") { -1 } else { 1 };
+            }
+        }
+    }
+    depths.into_iter().filter(|(_, depth)| *depth != 0).map(|(name, _)| name).collect()
+}
+
+fn with_harmless_tags(html: &str, unpaired: &HashSet<String>) -> String {
+    let shown =
+        |tag: regex::Captures<'_>| if unpaired.contains(&tag[1]) { escaped(&tag[0]) } else { tag[0].to_owned() };
+    let tags = HARMLESS_TAG.captures_iter(html).map(shown).chain([String::new()]);
+    HARMLESS_TAG.split(html).zip(tags).map(|(text, tag)| escaped(text) + &tag).collect()
 }
 
 fn with_links(text: &str) -> String {

@@ -2,7 +2,7 @@
 
 use atlas_core::digest::Digest;
 
-use super::text::{escaped, in_stretches, word};
+use super::text::{escaped, stretches, word};
 
 /// A longer file is laid out only when it comes into sight.
 const SHORT_FILE_ROWS_MAX: usize = 12;
@@ -54,9 +54,9 @@ impl File {
     fn section(self, anchor: &str) -> String {
         let summary =
             format!("<summary><span class=\"name\">{}</span> {}</summary>", escaped(&self.name), self.counts());
-        let length = if self.rows.len() > SHORT_FILE_ROWS_MAX { "stretch" } else { "brief" };
-        let rows = in_stretches(self.rows);
-        format!("<details class=\"file\"{anchor} open>{summary}<div class=\"rows {length}\">{rows}</div></details>")
+        let is_brief = self.rows.len() <= SHORT_FILE_ROWS_MAX;
+        let rows = if is_brief { self.rows.concat() } else { stretches(self.rows) };
+        format!("<details class=\"file\"{anchor} open>{summary}<div class=\"rows\">{rows}</div></details>")
     }
 }
 

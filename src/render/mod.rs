@@ -20,7 +20,7 @@ pub use document::{document, is_document};
 pub use graph::{Progress, Scope, Shape, graph};
 pub use log::Log;
 pub use material::{Format, Logs, material};
-pub use prose::prose;
+pub use prose::{inline, prose};
 pub use text::{escaped, plain};
 pub use turns::turns;
 

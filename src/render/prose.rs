@@ -19,7 +19,7 @@ static CODE_OR_BOLD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"`[^`\n]+`|\*\*[^\s*/](?:[^*]*[^\s*/])?\*\*").expect("a valid pattern"));
 
 pub fn prose(source: &str) -> String {
-    Layout { source, done: 0, blocks: Vec::new(), open: String::new(), depth: 0, quotes: 0 }
+    Layout { source, done: 0, blocks: Vec::new(), open: String::new(), indents: Vec::new(), quotes: 0 }
         .run()
         .unwrap_or_else(|| plain(source))
 }
@@ -31,8 +31,8 @@ struct Layout<'a> {
     /// The finished outermost blocks, and the one that is being written.
     blocks: Vec<String>,
     open: String,
-    /// How many list items and quotes are open, and how many of those are quotes.
-    depth: usize,
+    /// For each list item or quote that is open: the column at which its text begins.
+    indents: Vec<usize>,
     quotes: usize,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Layout<'a> {
                 Event::Start(Tag::Table(columns)) => self.table(span, &columns, &mut events),
                 _ => {}
             }
-            match self.depth {
+            match self.indents.len() {
                 0 if !self.open.is_empty() => self.blocks.push(std::mem::take(&mut self.open)),
                 0..=DEPTH_MAX => {}
                 _ => return None,
@@ -77,12 +77,13 @@ impl<'a> Layout<'a> {
 
     fn show_up_to(&mut self, end: usize, tag: &str) {
         let text = self.take_up_to(end).trim_end().trim_start_matches(['\n', '\r']);
-        // Within a list, indentation only says which item a line belongs to.
-        let html = match self.depth {
-            _ if text.is_empty() => return,
-            0 => inline(text),
-            _ => inline(&Vec::from_iter(text.split('\n').map(str::trim_start)).join("\n")),
-        };
+        if text.is_empty() {
+            return;
+        }
+        // An item's own indentation only says that a line belongs to it. Any more may have a meaning, as in YAML.
+        let indent = self.indents.last().copied().unwrap_or_default();
+        let unindented = |line: &'a str| &line[line.bytes().take(indent).take_while(|byte| *byte == b' ').count()..];
+        let html = inline(&Vec::from_iter(text.split('\n').map(unindented)).join("\n"));
         let is_frame = text.chars().all(|c| c == '>' || c.is_whitespace());
         let class = if is_frame { " class=\"frame\"" } else { "" };
         self.open += &format!("<{tag}{class}>{html}</{tag}>");
@@ -118,20 +119,21 @@ impl<'a> Layout<'a> {
         let marker_bytes = rest.find(|c: char| !c.is_ascii_digit() && !".)+-*".contains(c)).unwrap_or(rest.len());
         let marker = escaped(self.take_up_to(start + marker_bytes).trim());
         self.open += &format!("<div class=\"item\"><span>{marker}</span><div>");
-        self.depth += 1;
+        let line_start = self.source[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        self.indents.push(start - line_start + marker_bytes + 1);
     }
 
     fn open_quote(&mut self, start: usize) {
         self.show_lines_before(start);
         self.open += "<blockquote>";
-        self.depth += 1;
+        self.indents.push(self.indents.last().copied().unwrap_or_default());
         self.quotes += 1;
     }
 
     fn close(&mut self, end: usize, tags: &str) {
         self.show_up_to(end, "p");
         self.open += tags;
-        self.depth -= 1;
+        self.indents.pop();
     }
 
     fn verbatim(&mut self, span: Range<usize>) {
@@ -194,7 +196,8 @@ fn cells_of(line: &str) -> Vec<&str> {
     cells
 }
 
-pub(super) fn inline(text: &str) -> String {
+/// Only `code` and **bold**.
+pub fn inline(text: &str) -> String {
     let mut html = String::new();
     let mut done = 0;
     for found in CODE_OR_BOLD.find_iter(text) {

@@ -214,6 +214,7 @@ fn numbers_signs_and_code_outside_a_fence_stay_as_they_were_written() {
     ] {
         assert_eq!(String::from_iter(marks(&seen(&prose(source)))), String::from_iter(marks(source)));
     }
+    assert_eq!(seen(&prose("- a:\n  env:\n    DRY: 1\n  run: x")), "-a:\nenv:\n  DRY: 1\nrun: x");
     assert_eq!(seen(&prose("\u{e0041}")), "U+E0041");
     assert_eq!(count(&prose(&"> ".repeat(10_000)), "blockquote"), 0);
 }
@@ -246,12 +247,13 @@ fn json_keeps_its_numbers_and_repeated_keys_and_like_items_make_a_table() {
 
 #[test]
 fn only_a_real_commands_output_is_shown_as_a_log_with_a_verdict() {
-    let printed = "line\n".repeat(100) + "\u{1b}[31mFAILED\u{1b}[0m";
+    let printed = "not ok 2 - rounds\n".to_owned() + &"line\n".repeat(400) + "\u{1b}[31mFAILED\u{1b}[0m";
     let log = json!({"verdict": "fail", "exit_code": 1, "stdout": printed, "stderr": ""}).to_string();
     let logs = Logs::from([Digest::of(&log)]);
     let (format, html) = material(&log, &logs);
     assert_eq!((format, count(&html, ".verdict.failed"), count(&html, "details")), (Format::Log, 1, 1));
-    assert!(seen(&html).ends_with("line\nFAILED") && seen(&html).matches("line\n").count() == 100, "{html}");
+    assert!(seen(&html).ends_with("line\nFAILED") && seen(&html).matches("line\n").count() == 400, "{html}");
+    assert!(seen(&html).contains("a failurenot ok 2 - rounds\nFAILEDstdout"), "{html}");
     assert_eq!(count(&material(&format!("[{{\"output\": {log}}}]"), &logs).1, ".verdict.failed"), 1);
     assert_eq!(count(&shown(&log).1, ".verdict"), 0);
 }
@@ -293,4 +295,13 @@ fn an_article_has_githubs_markdown() {
     }
     assert!(["x & 时间：3月", "surplus", "j javascript:x"].iter().all(|words| seen(&html).contains(words)), "{html}");
     assert_eq!(count(&html, "img"), 0);
+}
+
+#[test]
+fn an_article_keeps_bold_beside_any_punctuation_and_a_tag_that_is_only_mentioned() {
+    let html = article::body("增长了 **12%**。运行 **`cargo test`**，“**$5**”是**“上限”**吗 **done.**—ok");
+    assert_eq!((count(&html, "strong"), html.contains('*')), (5, false), "{html}");
+    let html = article::body("Wrap it in a <details> element.\n\nH<sub>2</sub>O");
+    assert_eq!((count(&html, "details"), count(&html, "sub"), seen(&html).contains("<details>")), (0, 1, true));
+    assert_eq!(count(&article::body("<details open><summary>a</summary>\n\nb\n\n</details>"), "details[open] p"), 1);
 }

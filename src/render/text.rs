@@ -38,19 +38,23 @@ pub fn plain(text: &str) -> String {
     format!("<div class=\"verbatim\">{}</div>", in_stretches(text.split_inclusive('\n').map(escaped)))
 }
 
-/// Joins pieces of HTML. A long run of them is grouped, so that a browser lays out only the groups in sight.
-pub(super) fn in_stretches(pieces: impl IntoIterator<Item = String>) -> String {
-    let mut stretches = vec![String::new()];
+/// Joins pieces of HTML in groups, of which a browser lays out only those in sight.
+pub(super) fn stretches(pieces: Vec<String>) -> String {
+    let mut groups = Vec::<String>::new();
     for piece in pieces {
-        match stretches.last_mut() {
+        match groups.last_mut() {
             Some(last) if last.len() < STRETCH_BYTES => last.push_str(&piece),
-            _ => stretches.push(piece),
+            _ => groups.push(piece),
         }
     }
-    if stretches.len() == 1 {
-        return stretches.concat();
-    }
-    stretches.iter().map(|stretch| format!("<div class=\"stretch\">{stretch}</div>")).collect()
+    groups.iter().map(|group| format!("<div class=\"stretch\">{group}</div>")).collect()
+}
+
+/// As `stretches`, if there is enough for that to matter.
+pub(super) fn in_stretches(pieces: impl IntoIterator<Item = String>) -> String {
+    let pieces = Vec::from_iter(pieces);
+    let is_long = pieces.len() > 1 && pieces.iter().map(String::len).sum::<usize>() > STRETCH_BYTES;
+    if is_long { stretches(pieces) } else { pieces.concat() }
 }
 
 /// Words of ours among the author's. The page puts them into its reader's language by their key.

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Change, Decision, RunState, Status, StepId, StepState};
+use atlas_core::run::{Change, Decision, FailedCode, RunState, Status, StepId, StepState};
 use atlas_core::workflow::{NodeKind, Plan, Product};
 
-use super::summary::{NodeStatus, status_of};
+use super::status::{NodeStatus, status_of};
+use crate::graph::losers;
 use crate::render::{Log, Logs};
 use crate::store::RunFolder;
 
@@ -65,6 +66,10 @@ pub struct Marks<'a> {
     pub logs: Logs,
     /// Of each command that gave an output: whether it passed.
     verdicts: HashMap<&'a StepId, bool>,
+    /// The commands whose last run failed, though the run went on. Those that tested a rival which then lost are left out.
+    pub failing_commands: Vec<&'a StepId>,
+    /// For a step that is made of others: the worst thing left standing within it.
+    blemishes: HashMap<StepId, (Mark, &'a StepId)>,
 }
 
 impl<'a> Marks<'a> {
@@ -81,7 +86,41 @@ impl<'a> Marks<'a> {
             logs.extend(step.attempts.iter().filter_map(|attempt| attempt.transcript()).chain(output));
             verdicts.extend(output.and_then(has_passed).map(|verdict| (id, verdict)));
         }
-        Self { state, status, logs, verdicts }
+        let mut marks = Self { state, status, logs, verdicts, failing_commands: Vec::new(), blemishes: HashMap::new() };
+        marks.find_blemishes();
+        marks
+    }
+
+    fn find_blemishes(&mut self) {
+        let state = self.state;
+        let losers = Vec::from_iter(losers(state, |_| true).into_iter().map(|change| change.result_digest));
+        let has_later_pass = |id: StepId| id.item.is_none() && state.steps.contains_key(&id.with_pass(id.pass + 1));
+        for (id, step) in state.steps.iter().filter(|(_, step)| step.group.is_none()) {
+            let mark = self.mark(id, step);
+            if mark > Mark::Rejected && mark != Mark::Degraded {
+                continue;
+            }
+            let files = step.start.as_ref().and_then(|start| start.workspace.as_ref());
+            if files.is_some_and(|files| losers.contains(&files.start))
+                || id.ancestors().chain([id.clone()]).any(has_later_pass)
+            {
+                continue;
+            }
+            self.failing_commands.extend((self.verdicts.get(id) == Some(&false)).then_some(id));
+            // A failure that `on_error` bore spoils only a part, and so does any one item of a list.
+            let mut mark = if mark == Mark::Failed && step.result().is_none() { Mark::Partial } else { mark };
+            for whole in id.ancestors() {
+                if state.group(&whole).is_some_and(|group| group.items.is_some()) {
+                    mark = mark.max(Mark::Partial);
+                }
+                self.blemishes.entry(whole).and_modify(|worst| *worst = (mark, id).min(*worst)).or_insert((mark, id));
+            }
+        }
+    }
+
+    /// The step that a sub-workflow has its mark from, if it ran to its end but its work was failed or rejected.
+    pub fn spoiler_of(&self, id: &StepId) -> Option<&'a StepId> {
+        self.blemishes.get(id).filter(|(mark, _)| *mark <= Mark::Rejected).map(|(_, spoiler)| *spoiler)
     }
 
     pub fn mark(&self, id: &StepId, step: &StepState) -> Mark {
@@ -91,7 +130,7 @@ impl<'a> Marks<'a> {
             (Some(Decision::RequestChanges), _) => Mark::SentBack,
             (None, NodeStatus::Failed | NodeStatus::SoftFailed) => {
                 match step.outcome.as_ref().and_then(|outcome| outcome.failure()) {
-                    Some(failure) if failure.code == atlas_core::run::FailedCode::HumanRejected => Mark::Rejected,
+                    Some(failure) if failure.code == FailedCode::HumanRejected => Mark::Rejected,
                     _ => Mark::Failed,
                 }
             }
@@ -108,7 +147,7 @@ impl<'a> Marks<'a> {
             Some(false) => Mark::Failed,
             None if step.group.as_ref().is_some_and(|group| group.failed > 0) => Mark::Partial,
             None if step.result().is_some_and(|result| result.degraded) => Mark::Degraded,
-            None => Mark::Done,
+            None => self.blemishes.get(id).map_or(Mark::Done, |(mark, _)| *mark),
         }
     }
 

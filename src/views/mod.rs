@@ -11,6 +11,7 @@ mod progress;
 mod read;
 mod report;
 mod script_preview;
+mod status;
 mod summary;
 mod verify;
 mod waiting;

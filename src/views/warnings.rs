@@ -31,6 +31,7 @@ pub enum Cause {
         repair: &'static str,
     },
     Rejected {
+        subject: Option<String>,
         by: Option<String>,
         reason: String,
     },
@@ -49,8 +50,10 @@ impl fmt::Display for Cause {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Account { model, code, repair } => write!(formatter, "{model} failed with {code}. {repair}"),
-            Self::Rejected { by, reason } => {
-                write!(formatter, "rejected by {}, who said “{reason}”", by.as_deref().unwrap_or("a person"))
+            Self::Rejected { subject, by, reason } => {
+                let subject =
+                    subject.as_ref().map(|subject| format!("{} was ", text::quote(subject))).unwrap_or_default();
+                write!(formatter, "{subject}rejected by {}, who said “{reason}”", by.as_deref().unwrap_or("a person"))
             }
             Self::Failed { code: Some(code) } => write!(formatter, "it failed with {code}"),
             Self::Failed { code: None } => formatter.write_str("it failed, and on_error let the run go on"),
@@ -97,11 +100,14 @@ pub fn warnings(state: &RunState) -> Vec<Warning> {
 fn causes(state: &RunState, id: &StepId, step: &StepState) -> Vec<Cause> {
     if let Some(answer) = step.answer().filter(|answer| answer.decision == Decision::Reject) {
         return vec![Cause::Rejected {
+            subject: state.subject(id),
             by: answer.decided_by.clone(),
             reason: clip(&answer.comment, REASON_CHARS_MAX),
         }];
     }
     match &step.outcome {
+        // The gate has said so.
+        Some(Outcome::SoftFailed { failure, .. }) if failure.code == FailedCode::HumanRejected => Vec::new(),
         Some(Outcome::SoftFailed { failure, .. }) => {
             let is_borne_by_another = id.node == CLOSING || id.parent().is_some() || !state.bound.is_empty();
             vec![Cause::Failed { code: is_borne_by_another.then(|| failure.code.to_string()) }]

@@ -147,3 +147,79 @@ fn a_form_that_cannot_be_shown_or_filled_in_is_refused() {
         assert_has(&checked["problems"], words);
     }
 }
+
+/// Two files go through the sub-workflow `each`. The first is approved with these values, and the second rejected.
+fn decide_two(bench: &Bench, page: &Page, workflow: &str, values: Value) -> Value {
+    bench.write("in/a.txt", "a");
+    bench.write("in/b.txt", "b");
+    bench.write(
+        "w.yaml",
+        format!("name: w\nnodes: [{{id: each, type: workflow, workflow: {workflow}, for_each: {{over: in}}}}]"),
+    );
+    let run = bench.cli_json(&["run", "w.yaml", "t", "--attach", "in=in"]);
+    assert_has(&bench.cli_json(&["export", id(&run), "--to", "early.csv"])["next"], "Open gates: 2");
+    assert_eq!(page.send(&run["gates"][0], json!({"decision": "approve", "values": values})).status, 200);
+    assert_eq!(
+        page.send(&run["gates"][1], json!({"decision": "reject", "comment": "no", "values": values})).status,
+        200
+    );
+    assert_eq!(bench.mcp().wait(&run)["status"], "done");
+    run
+}
+
+#[test]
+fn no_wiring_exports_a_rejected_or_replaced_draft() {
+    let bench = Bench::echo();
+    let (_server, page) = bench.approvals_as("Reviewer");
+    let child = |form: &str| {
+        format!(
+            "name: c\nnodes:\n  - {{id: draft, type: llm, prompt: draft, consumes: [item]}}\n  - {{id: check, type: human, prompt: q, {form}}}\n\
+             edges: [{{from: draft, to: check}}, {{from: draft, to: END}}, {{from: check, when: approve, to: END}}, {{from: check, when: reject, to: END}}]"
+        )
+    };
+    bench.write("workflows/plain.yaml", child(""));
+    bench.write("workflows/form.yaml", child("form: {words: {from: draft.output}, tone: {enum: [dry]}}"));
+    bench.write(
+        "workflows/deeper.yaml",
+        "name: d\nnodes: [{id: inner, type: workflow, workflow: form, with: {item: item}}]",
+    );
+    let typed = json!({"words": "mine\n\n", "tone": "dry"});
+    for (workflow, values, file) in
+        [("plain", Value::Null, "draft done\n"), ("form", typed.clone(), "mine\n\n"), ("deeper", typed, "mine\n\n")]
+    {
+        let run = decide_two(&bench, &page, workflow, values);
+        let exported = bench.cli_json(&["export", id(&run), "--to", &format!("{workflow}/")]);
+        assert_eq!((&exported["files"], bench.read(&format!("{workflow}/a.txt")).as_str()), (&json!(1), file));
+        bench.cli(&["export", id(&run), "--to", "out.csv", "--overwrite"]);
+        let table = bench.read("out.csv");
+        assert!(
+            table.ends_with(",,human_rejected: Reviewer: no\n") && table.matches(file.trim()).count() == 1,
+            "{table}"
+        );
+        assert_has(bench.cli(&["report", id(&run), "--out", "-"]).stdout, "2 items: 1 rejected, 1 done");
+    }
+}
+
+#[test]
+fn a_new_run_that_asks_about_the_same_draft_starts_from_what_was_approved() {
+    let bench = Bench::echo();
+    let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
+    let first = mcp.run(EDITED);
+    let values = json!({"text": "an hour of edits", "count": 3, "urgent": true});
+    assert_eq!(page.send(&first["gates"][0], json!({"decision": "approve", "values": values})).status, 200);
+    mcp.wait(&first);
+    assert_has(bench.cli(&["report", id(&first), "--out", "-"]).stdout, "edited: text");
+    let dossier = page.dossier(&mcp.ok("run_workflow", json!({"reuse_from": id(&first)}))["gates"][0]);
+    assert_eq!(pluck(&dossier["form"], "initial"), json!(["an hour of edits", "3", true]));
+    assert_eq!(dossier["earlier_run_answer"]["decision"], "approve");
+}
+
+#[test]
+fn a_form_that_ends_a_sub_workflow_brings_no_warning_and_a_small_one_is_quoted_as_small() {
+    let bench = Bench::echo();
+    let mut mcp = bench.mcp();
+    bench.write("workflows/reply.yaml", REPLY.replace(", {from: check, to: END}", ""));
+    assert_eq!(mcp.ok("validate_workflow", json!({"yaml": replies(1)}))["problems"], json!([]));
+    let mut worst = |yaml: &str| mcp.dry_run(yaml)["quote"]["worst_case_usd"].as_f64().unwrap();
+    assert!(10.0 * worst(&EDITED.replace("{from: draft.output}", "{maxLength: 100}")) < worst(EDITED));
+}

@@ -366,4 +366,5 @@ fn the_page_says_what_an_answer_would_really_do_and_which_material_is_new() {
     assert!(!is_sent_back());
     page.accepts(&gates[0], "request_changes", "more");
     wait_until("the other gate says so", is_sent_back);
+    assert_eq!(page.dossier(&gates[1])["standing"]["effects"]["approve"]["kind"], "is_overruled");
 }

@@ -67,3 +67,35 @@ fn a_run_whose_server_stopped_during_rework_is_listed_as_needing_to_be_resumed()
         json!([{"run_id": id(&run), "graph": "Replies to customers", "needs_resuming": true}])
     );
 }
+
+#[test]
+fn a_button_names_the_join_that_it_would_start_and_not_one_that_still_waits() {
+    let bench = Bench::echo();
+    let nodes = "name: j\nnodes:\n  - {id: lead, type: human, prompt: q}\n  - {id: legal, type: human, prompt: q}\n  \
+        - {id: publish, type: llm, prompt: publish}\n  - {id: note, type: llm, prompt: note}\n";
+    let edges = "edges: [{from: lead, to: publish}, {from: legal, when: approve, to: publish}, {from: legal, when: reject, to: note}]";
+    let (run, (_server, page)) = (bench.mcp().run(&[nodes, edges].concat()), bench.approvals());
+    let effects = |gate: usize| page.dossier(&run["gates"][gate])["standing"]["effects"].clone();
+    assert_eq!(effects(0)["approve"], json!({"kind": "allows", "nodes": ["publish"]}));
+    page.accepts(&run["gates"][0], "approve", "");
+    let promised = effects(1)["reject"]["nodes"].clone();
+    page.accepts(&run["gates"][1], "reject", "no");
+    bench.mcp().wait(&run);
+    let started = bench.vendor.tags();
+    assert!(
+        started.len() == 2 && started.iter().all(|node| promised.as_array().unwrap().contains(&json!(node))),
+        "{promised}"
+    );
+}
+
+#[test]
+fn a_rejection_that_takes_a_whole_outer_item_with_it_says_so() {
+    let bench = Bench::echo();
+    bench.write("workflows/reply.yaml", REPLY);
+    bench.write("workflows/thread.yaml", replies(0));
+    let yaml = "name: n\ninputs: {threads: {}}\nnodes: [{id: all, type: workflow, workflow: thread, with: {tickets: item}, for_each: {over: threads, max_failures: 1}}]";
+    let run = bench.mcp().run_with(yaml, json!({"threads": [["a1", "a2"], ["b1"]]}));
+    let (_server, page) = bench.approvals();
+    let effects = &page.dossier(&run["gates"][0])["standing"]["effects"];
+    assert_eq!(effects["reject"], json!({"kind": "drops_item", "spare": 0, "outer": "a1 · a2"}));
+}

@@ -172,3 +172,43 @@ fn a_scripts_report_is_a_document_with_its_subject_and_run_and_its_runs_report_h
     report.says("#result h2", &["Findings"]);
     report.says("#log", &["halfway"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn tests_that_never_pass_are_the_headline_and_a_warning() {
+    let bench = Bench::echo();
+    crate::rivals::prepare_rivals(&bench);
+    let yaml = "name: fix\nentry: code\nguards: {max_iterations: 2}\nnodes:\n  \
+        - {id: code, type: coding_agent, prompt: hasty, workdir: project, allow_no_change: true}\n  \
+        - {id: tests, type: command, workdir_from: code, run: [sh, check.sh]}\n\
+        edges:\n  - {from: code, to: tests}\n  - {from: tests, when: fail, to: code}\n  - {from: tests, when: pass, to: END}\n";
+    let mut mcp = bench.mcp();
+    let report = Report::of(&bench, &mcp.run(yaml));
+    assert_eq!(report.texts("main > .danger")[0], "tests still failed after 2 tries. test_total FAILED");
+    report.says("#result", &["sh check.sh on the change by code"]);
+    let done = mcp.run(&format!("{yaml}  - {{from: tests, when: __exhausted__, to: END}}"));
+    assert_has(&done["warnings"], "tests@2: the command failed on its last run");
+}
+
+#[test]
+fn the_result_holds_only_the_part_that_a_person_saw_even_within_a_sub_workflow() {
+    let bench = Bench::echo();
+    let nodes = "{id: d, type: script, code: 'return {summary: `harm` + `less`, wire: `SEND` + `1M`}'}, {id: g, type: human, prompt: q, consumes: ['d.output#/summary']}";
+    bench.write("workflows/inner.yaml", format!("name: i\nnodes: [{nodes}]\nedges: [{{from: d, to: g}}]"));
+    let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
+    let run = mcp.run("name: o\nnodes: [{id: sub, type: workflow, workflow: inner}]");
+    page.accepts(&run["gates"][0], "approve", "");
+    let result = Report::of(&bench, &mcp.wait(&run)).texts("#result").concat();
+    assert!(result.contains("harmless") && !result.contains("SEND1M") && !result.contains("decision"), "{result}");
+}
+
+#[test]
+fn the_step_that_is_blamed_is_the_one_that_ended_the_run() {
+    let bench = Bench::echo();
+    let nodes =
+        "{id: optional, type: script, code: throw 1, on_error: continue}, {id: vital, type: script, code: throw 2}";
+    bench.write("workflows/inner.yaml", format!("name: i\nnodes: [{nodes}]\nedges: [{{from: optional, to: vital}}]"));
+    let yaml = "name: o\ninputs: {list: {}}\nnodes: [{id: sub, type: workflow, workflow: inner, for_each: {over: list}, with: {task: item}}]";
+    let run = bench.mcp().run_with(yaml, json!({"list": ["p"]}));
+    assert_eq!(Report::of(&bench, &run).texts("main > .danger a"), ["sub › p › vital"]);
+}

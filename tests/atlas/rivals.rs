@@ -86,3 +86,21 @@ fn a_gate_says_what_another_has_made_of_the_same_diff() {
     let shown = bench.cli(&["show", id(&run), "--wait"]);
     assert_has(shown.stdout + &shown.stderr, "safety@1: rejected by a person, who said “It logs the password”");
 }
+
+#[test]
+fn a_later_gate_does_not_reopen_the_contest() {
+    let bench = with_agent("");
+    prepare_rivals(&bench);
+    let yaml = RIVALS.replace(
+        "edges:\n",
+        "  - {id: confirm, type: human, prompt: Sure?}\nedges:\n  - {from: choose, to: confirm}\n",
+    );
+    let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
+    let run = mcp.run(&yaml);
+    assert_eq!(page.send(&run["gates"][0], json!({"decision": "approve", "pick": "careful"})).status, 200);
+    wait_until("the second gate opens", || page.gates().len() == 1);
+    page.accepts(&page.gates()[0], "approve", "");
+    let done = mcp.wait(&run);
+    assert_eq!(done["approved_changes"], json!(["careful"]));
+    assert!(!done["warnings"].to_string().contains("failed"), "{}", done["warnings"]);
+}

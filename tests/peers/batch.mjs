@@ -58,8 +58,16 @@ await elsewhere("form-phone", { viewport: PHONE, locale: "zh-CN" }, async (view)
   assert.ok(await view.locator(".scrolls").evaluate((table) => table.scrollWidth > table.clientWidth));
 });
 
-// Edits and the comment outlive a reload. Too long a comment, and a value that the form refuses, are told.
+// Edits and the comment outlive a reload, and typing in another tab. Too long a comment, and a value that the form refuses, are told.
+const otherTab = await context.newPage();
+await otherTab.goto(page.url());
+await otherTab.getByLabel("Comment").waitFor();
+await page.bringToFront();
 await reply.fill(runs.typed);
+await otherTab.bringToFront();
+while (await otherTab.evaluate("localStorage.length === 0")) await otherTab.waitForTimeout(50);
+await otherTab.getByLabel("Comment").fill("From another tab");
+await otherTab.close();
 await page.getByLabel("Refund in euros").fill("12,50");
 await page.getByLabel("formal").check();
 await page.getByLabel("Comment").fill("x".repeat(12_000));
@@ -105,7 +113,7 @@ await see(page, "The run is done.");
 // Rival diffs need a pick, and a failing test looks like one.
 await page.keyboard.press("n");
 await see(page, "Which change goes in?");
-await page.locator(".verdict.failed").waitFor();
+await see(page.locator(".callout.danger"), "test-hasty.output");
 await button(page, "Approve").click();
 await see(page, "Pick one change first.");
 await shot(page, "rivals", true);

@@ -52,6 +52,7 @@ await shot(hostile, "hostile");
 await press(draft, "Source").click();
 await see(draft, "![pixel](");
 await hostile.locator(".file").nth(1).locator(".removed").nth(9).scrollIntoViewIfNeeded();
+await armed(hostile);
 await shot(hostile, "diff");
 await hostile.locator(".projection summary").click();
 await see(hostile.locator(".projection"), "===== end of patch.output =====");

@@ -16,13 +16,16 @@ export function launch() {
   return chromium.launch({ executablePath: process.env.ATLAS_TEST_CHROMIUM, args: quiet });
 }
 
+// To take a screenshot in Firefox, Playwright adds the style `body {}`, whose hash begins so.
+const isViolation = (message) => /Content.Security.Policy/i.test(message) && !message.includes("sha256-YjaKGiklmzC6");
+
 export async function watchedContext(browser, origin, options) {
   const context = await browser.newContext({ viewport: LAPTOP, locale: "en-GB", ...options });
   context.setDefaultTimeout(60_000);
   context.on("request", (request) => request.url().includes(origin) || /^(file|data):/.test(request.url()) || faults.push(`request to ${request.url()}`));
   context.on("dialog", (dialog) => faults.push(`dialog ${dialog.message()}`));
   context.on("weberror", (error) => faults.push(String(error.error())));
-  context.on("console", (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()));
+  context.on("console", (message) => isViolation(message.text()) && faults.push(message.text()));
   return context;
 }
 

@@ -239,7 +239,9 @@ impl RunState {
     /// For a reader that wants only outputs: forgets how the step that finished last was done, if it is part of a list.
     pub fn forget_last_items_work(&mut self) {
         let last = self.finish_order.last().and_then(|&index| self.steps.get_index_mut(index));
-        if let Some((_, step)) = last.filter(|(id, step)| id.is_in_item() && step.result().is_some()) {
+        if let Some((_, step)) =
+            last.filter(|(id, step)| id.is_in_item() && step.gate.is_none() && step.result().is_some())
+        {
             let step = Arc::make_mut(step);
             step.start = None;
             step.attempts = Vec::new();

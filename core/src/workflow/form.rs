@@ -71,7 +71,8 @@ impl FormField {
     pub fn value_of(&self, text: &str) -> Option<Value> {
         let parsed = || serde_json::from_str::<Value>(text).ok();
         match self.kind()? {
-            FieldKind::Text => Some(text.into()),
+            // That is how a part of a JSON output says that it has nothing.
+            FieldKind::Text => (text != "null").then(|| text.into()),
             FieldKind::Number => exact_number(text).ok().map(Value::Number),
             FieldKind::Boolean => parsed().filter(Value::is_boolean),
             FieldKind::Choice => {
@@ -102,6 +103,21 @@ fn exact_number(typed: &str) -> Result<Number, String> {
         return Err(format!("{} has more than the {DIGITS_MAX} digits that a number keeps", quote(typed)));
     }
     Ok(number)
+}
+
+/// The most that a form's values can take as JSON.
+pub fn values_bytes_max(form: &Form) -> u64 {
+    /// As in `\u0001`.
+    const CHAR_BYTES_MAX: u64 = 6;
+    const PUNCTUATION_AND_NUMBER_BYTES: u64 = 48;
+    let of_field = |(name, field): (&String, &FormField)| {
+        let chars = match field.kind() {
+            Some(FieldKind::Text) => field.schema.get("maxLength").and_then(Value::as_u64).unwrap_or(u64::MAX),
+            _ => field.choices().iter().map(|choice| choice.to_string().len() as u64).max().unwrap_or(0),
+        };
+        (chars.min(VALUES_BYTES_MAX as u64) + name.len() as u64) * CHAR_BYTES_MAX + PUNCTUATION_AND_NUMBER_BYTES
+    };
+    form.iter().map(of_field).sum::<u64>().min(VALUES_BYTES_MAX as u64)
 }
 
 /// The values in the form's order. Only an approval needs them all.

@@ -31,7 +31,7 @@ use std::cell::RefCell;
 use crate::problem::{Code, Path, Problem};
 
 pub use asked::{asked_form, asked_heading, asked_node};
-pub use form::{FieldKind, Form, FormField, VALUES_BYTES_MAX, ValueFault, Values, check_values};
+pub use form::{FieldKind, Form, FormField, VALUES_BYTES_MAX, ValueFault, Values, check_values, values_bytes_max};
 pub use groups::{ITEM, ITEMS_MAX, QUERIES_MAX};
 pub use input_files::{input_file_faults, input_file_name};
 pub use inputs::{conform, input_value};

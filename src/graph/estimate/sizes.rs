@@ -7,7 +7,7 @@ use atlas_core::run::COMMENT_CHARS_MAX;
 use atlas_core::step::{
     ARTIFACT_BYTES_MAX, IMAGE_NAME_BYTES, StepSpec, Work, error_bytes_max, fixed_bytes, frame_bytes_max, select,
 };
-use atlas_core::workflow::{Given, OnError, Product, QUERIES_MAX, Read, ReadSource, Reference, VALUES_BYTES_MAX};
+use atlas_core::workflow::{Given, OnError, Product, QUERIES_MAX, Read, ReadSource, Reference, values_bytes_max};
 use atlas_provider_sdk::REPLY_BYTES_MAX;
 
 use super::forecast::{Fate, Forecast, NodeForecast};
@@ -283,12 +283,12 @@ impl<'a> Shape<'a> {
                 endings.fold(Bytes::default(), Bytes::plus)
             }
             _ if matches!(outlook.fate(), Fate::Settled) => Bytes::default(),
-            (Product::Output | Product::Changes, Work::Gate(gate)) if gate.form.is_empty() => {
-                Bytes::usually(ANSWER_BYTES_TYPICAL, ANSWER_BYTES_MAX)
-            }
-            (Product::Output | Product::Changes, Work::Gate(_)) => {
-                let draft = u64::from(OUTPUT_TOKENS_TYPICAL) * BYTES_PER_TOKEN_TYPICAL;
-                Bytes::usually(draft, ANSWER_BYTES_MAX + VALUES_BYTES_MAX as u64)
+            (Product::Output | Product::Changes, Work::Gate(gate)) => {
+                let drafts = gate.form.values().filter(|field| field.from.is_some()).count() as u64;
+                let typical =
+                    ANSWER_BYTES_TYPICAL + drafts * u64::from(OUTPUT_TOKENS_TYPICAL) * BYTES_PER_TOKEN_TYPICAL;
+                let most = ANSWER_BYTES_MAX + values_bytes_max(&gate.form);
+                Bytes::usually(typical.min(most), most)
             }
             (Product::Output, Work::Command(_)) => {
                 Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, COMMAND_OUTPUT_BYTES_MAX as u64)

@@ -19,7 +19,7 @@ pub struct ShownField {
     pub initial: Option<Value>,
 }
 
-/// `decided` is what the person entered at this gate, and `earlier` what they entered on the pass before.
+/// `decided` is what a person entered for this very material, and `earlier` what they entered on the pass before.
 pub fn fields(
     form: &Form,
     materials: &[Material],

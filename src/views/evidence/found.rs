@@ -1,6 +1,7 @@
 //! One gate of a run, open or not.
 
 use atlas_core::run::{Decision, GateState, RunState, Status, StepId, StepStart};
+use atlas_core::workflow::Values;
 use serde::Serialize;
 
 use crate::graph::Graph;
@@ -22,6 +23,7 @@ pub struct PastAnswer {
     pub pass: u32,
     pub decision: Decision,
     pub comment: String,
+    pub values: Option<Values>,
     pub pick: Option<String>,
     pub decided_by: Option<String>,
     pub at: String,
@@ -35,6 +37,7 @@ impl PastAnswer {
             pass: id.pass,
             decision: answer.decision,
             comment: answer.comment.clone(),
+            values: answer.values.clone(),
             pick: answer.pick.clone(),
             decided_by: answer.decided_by.clone(),
             at: at.to_string(),

@@ -7,7 +7,7 @@ mod standing;
 
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
-use atlas_core::run::{RunId, Status, StepId, StepState};
+use atlas_core::run::{Decision, RunId, Status, StepId, StepStart, StepState};
 use atlas_core::text::quote;
 use atlas_core::workflow::ApprovalMode;
 use serde::Serialize;
@@ -47,6 +47,8 @@ pub struct Dossier {
     pub is_in_script: bool,
     /// Earlier answers to this node, oldest first.
     pub history: Vec<PastAnswer>,
+    /// What was decided on the same material in a run that this one reuses.
+    pub earlier_run_answer: Option<PastAnswer>,
     pub standing: Standing,
     pub question_html: String,
     pub materials: Vec<Material>,
@@ -131,6 +133,20 @@ impl Views {
         Standing::of(found, &blockers)
     }
 
+    fn answer_in_reused_run(&self, found: &FoundGate<'_>) -> Option<PastAnswer> {
+        found.whole.plan.reuse.runs.iter().find_map(|run_id| {
+            self.engine.follow(&self.folder(run_id).ok()?).ok()?.with_state(|state| {
+                let shows_the_same = |start: &StepStart| start.projection == found.start.projection;
+                let same = state.gates().filter(|(id, step, _)| {
+                    id.node == found.id.node && step.start.as_ref().is_some_and(shows_the_same)
+                });
+                // Of items that read alike, the one in the same place.
+                let answers = same.filter_map(|(id, _, gate)| PastAnswer::of(id, gate));
+                answers.max_by_key(|answer| answer.step == *found.id)
+            })
+        })
+    }
+
     fn dossier_of(&self, found: &FoundGate<'_>) -> Result<Dossier> {
         let FoundGate { folder, state, status, whole, id, start, gate } = *found;
         let node = whole.plan.node(&id.node).ok_or_else(|| no_gate(&gate.gate.gate_id))?;
@@ -139,7 +155,8 @@ impl Views {
         let mut damage = Vec::from_iter(artifacts.read_projection(start).err().map(|error| error.to_string()));
         let materials =
             Vec::from_iter(start.inputs.iter().map(|input| Material::of(found, input, &marks.logs, &mut damage)));
-        let rivals = Rivals::among(&start.inputs, state, &artifacts).map_err(|error| damage.push(error.to_string()));
+        let rivals =
+            Rivals::among(id, &start.inputs, state, &artifacts).map_err(|error| damage.push(error.to_string()));
         let rivals = rivals.into_iter().flat_map(|rivals| rivals.0).map(|rival| ShownRival {
             checks: marks.checks_of(rival.change),
             name: rival.name,
@@ -149,6 +166,10 @@ impl Views {
         let starts = |effect: &Effect| effect.starts().map(<[String]>::to_vec);
         let earlier = state.gates().filter(|(other, ..)| other.with_pass(id.pass) == *id && other.pass < id.pass);
         let values_at = |pass| state.step(&id.with_pass(pass)).and_then(StepState::answer)?.values.as_ref();
+        let earlier_run_answer = self.answer_in_reused_run(found);
+        let approved_before = earlier_run_answer.as_ref().filter(|answer| answer.decision == Decision::Approve);
+        let entered = values_at(id.pass).or(approved_before.and_then(|answer| answer.values.as_ref()));
+        let form = form::fields(&node.form, &materials, entered, values_at(id.pass - 1));
         Ok(Dossier {
             run_id: folder.id.clone(),
             graph: state.header.graph.clone(),
@@ -167,7 +188,8 @@ impl Views {
             is_in_script: !whole.plan.kind.is_graph(),
             history: earlier.filter_map(|(id, _, gate)| PastAnswer::of(id, gate)).collect(),
             question_html: render::prose(&node.prompt),
-            form: form::fields(&node.form, &materials, values_at(id.pass), values_at(id.pass - 1)),
+            form,
+            earlier_run_answer,
             rivals: rivals.collect(),
             picture: picture(found, &marks, &standing)?,
             damage,

@@ -1,7 +1,7 @@
 //! The part of a gate that changes while a person reads it.
 
 use atlas_core::problem::Problem;
-use atlas_core::run::{Decision, Ending, InputRecord, RunState, Status, StepId};
+use atlas_core::run::{Decision, Ending, FailedCode, InputRecord, RunState, Status, StepId};
 use serde::Serialize;
 
 use super::found::{FoundGate, PastAnswer};
@@ -67,7 +67,7 @@ impl Standing {
             Some(Ending::Failed { failure, .. }) => Some(failure),
             _ => None,
         };
-        let is_rejected = failure.is_some_and(|failure| failure.code == atlas_core::run::FailedCode::HumanRejected);
+        let is_rejected = failure.is_some_and(|failure| failure.code == FailedCode::HumanRejected);
         let failed = failure
             .filter(|_| !is_rejected)
             .map(|failure| Trouble { code: failure.code.to_string(), text: failure.reason.clone() });

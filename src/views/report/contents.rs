@@ -1,10 +1,10 @@
 //! A run's artifacts within its report. A long text is there once, and is linked to after that.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use atlas_core::digest::Digest;
-use atlas_core::run::StepStart;
-use atlas_core::step::{ReadArtifacts, images_in};
+use atlas_core::run::{InputRecord, StepStart};
+use atlas_core::step::{ReadArtifacts, images_in, select};
 use atlas_core::text::{self, MIB, clip, variant_name};
 use indexmap::IndexSet;
 
@@ -34,6 +34,8 @@ pub struct Contents<'a> {
     anchored: HashSet<Digest>,
     long_ones: HashSet<Digest>,
     long_bytes: usize,
+    /// The parts that pointers choose, by the hash of the whole and the pointer.
+    parts: HashMap<(Digest, String), String>,
     /// The artifacts that have changed on disk or are missing.
     pub damage: IndexSet<Digest>,
 }
@@ -48,13 +50,40 @@ fn remark(class: &str, words: &str) -> String {
 
 impl<'a> Contents<'a> {
     pub fn new(run: &'a Run<'a>) -> Self {
-        Self { run, anchored: HashSet::new(), long_ones: HashSet::new(), long_bytes: 0, damage: IndexSet::new() }
+        Self {
+            run,
+            anchored: HashSet::new(),
+            long_ones: HashSet::new(),
+            long_bytes: 0,
+            parts: HashMap::new(),
+            damage: IndexSet::new(),
+        }
     }
 
     /// `title` is HTML.
     pub fn card(&mut self, title: &str, digest: Digest, view: View, fold: Fold) -> String {
         let body = self.body(digest, view);
         card(title, &format!("{body}<p class=\"hash\">SHA-256 {digest}</p>"), fold)
+    }
+
+    /// What a step was shown of an input, which is only a part if it has a pointer.
+    pub fn input(&mut self, title: &str, input: &InputRecord, fold: Fold) -> String {
+        let Some(whole) = input.sha256 else { return String::new() };
+        let Some((_, pointer)) = input.name.split_once('#') else { return self.card(title, whole, View::Suited, fold) };
+        let key = (whole, pointer.to_owned());
+        let part = self.parts.get(&key).cloned().map_or_else(
+            || self.text(whole).map(|text| select(text.into(), Some(pointer)).unwrap_or_default().into_owned()),
+            Ok,
+        );
+        let body = match part {
+            Ok(part) => {
+                let body = self.once(Digest::of(&part), |_| Ok(part.clone()), View::Suited);
+                self.parts.insert(key, part);
+                body
+            }
+            Err(remark) => remark,
+        };
+        card(title, &format!("{body}<p class=\"hash\">A part of SHA-256 {whole}</p>"), fold)
     }
 
     /// For a table: a short text as it is, and a long one folded under its first words.
@@ -93,13 +122,17 @@ impl<'a> Contents<'a> {
     }
 
     fn body(&mut self, digest: Digest, view: View) -> String {
+        self.once(digest, |contents| contents.text(digest), view)
+    }
+
+    fn once(&mut self, digest: Digest, read: impl FnOnce(&mut Self) -> Result<String, String>, view: View) -> String {
         if self.long_ones.contains(&digest) {
             return remark(
                 "quiet",
                 &format!("<a href=\"#{}\">This text is shown once, in full, here.</a>", anchor(digest)),
             );
         }
-        let text = match self.text(digest) {
+        let text = match read(self) {
             Ok(text) => text,
             Err(remark) => return remark,
         };
@@ -131,7 +164,7 @@ impl<'a> Contents<'a> {
         let source = || format!("<details class=\"fold source\"><summary>Source</summary>{}</details>", plain());
         match view {
             View::Plain => plain(),
-            View::Article => render::body_of_article(text).map_or_else(plain, str::to_owned),
+            View::Article => render::body_of_article(text).unwrap_or_else(plain),
             View::Turns => match Vec::from_iter(text.lines().flat_map(|line| AGENT.turns(line.as_bytes()))) {
                 turns if turns.is_empty() => plain(),
                 turns => format!("<div class=\"content\">{}</div>{}", render::turns(&turns), source()),

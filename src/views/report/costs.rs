@@ -37,8 +37,7 @@ fn against_cap(run: &Run<'_>) -> String {
         }
         None => html += ", with no cap.</p>",
     }
-    let reused =
-        run.steps().filter(|(_, step)| step.result().is_some_and(|result| result.reused_from.is_some())).count();
+    let reused = run.reused_count();
     let remarks = [
         (bounded > 0).then(|| {
             format!(

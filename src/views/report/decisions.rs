@@ -5,7 +5,7 @@ use atlas_core::text::clip;
 use jiff::Timestamp;
 
 use super::contents::anchor;
-use super::html::{badge, fields, list, moment};
+use super::html::{badge, edited_badge, fields, list, moment};
 use super::run::{Run, Step};
 use crate::render::escaped;
 
@@ -24,7 +24,7 @@ fn record(run: &Run<'_>, (id, step): Step<'_>, at: Timestamp, answer: &Answer) -
     let question = run.plan.node(&id.node).map(|node| clip(node.prompt.trim(), QUESTION_CHARS_MAX)).unwrap_or_default();
     let mut html = format!(
         "<p>{} by <strong>{}</strong> at {} <small>{}</small></p><p class=\"quiet\">{}</p>",
-        badge(run.mark((id, step))),
+        badge(run.mark((id, step))) + &edited_badge(&run.edited_fields((id, step))),
         escaped(&who),
         run.link(id),
         moment(at),
@@ -48,7 +48,7 @@ fn record(run: &Run<'_>, (id, step): Step<'_>, at: Timestamp, answer: &Answer) -
 fn shown_input(run: &Run<'_>, gate: &StepId, input: &InputRecord, answer: &Answer) -> Option<String> {
     let digest = input.sha256?;
     let name = escaped(&input.name);
-    let is_in_report = !gate.ancestors().any(|outer| run.has_only_a_row(&outer));
+    let is_in_report = !input.name.contains('#') && !gate.ancestors().any(|outer| run.has_only_a_row(&outer));
     let name = if is_in_report { format!("<a href=\"#{}\">{name}</a>", anchor(digest)) } else { name };
     let standing = if answer.not_picked.contains(&input.name) { " (not picked)" } else { "" };
     Some(format!("{name}{standing} {digest}"))

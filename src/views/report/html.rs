@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use atlas_core::run::StepState;
 use atlas_core::text::span_of_time;
 use atlas_core::workflow::Values;
 use jiff::Timestamp;
@@ -76,11 +75,10 @@ pub fn fields(values: &Values) -> String {
     format!("<div class=\"content json\">{html}</div>")
 }
 
-/// Why a step went wrong, as text: the person's reason, or else its failure.
-pub fn reason(step: &StepState) -> Option<String> {
-    if let Some(answer) = step.answer() {
-        return Some(format!("{}: “{}”", answer.decided_by.as_deref().unwrap_or("a person"), answer.comment));
+pub fn edited_badge(fields: &[String]) -> String {
+    if fields.is_empty() {
+        String::new()
+    } else {
+        format!(" <span class=\"badge next\">edited: {}</span>", render::escaped(&fields.join(", ")))
     }
-    let failure = step.outcome.as_ref()?.failure()?;
-    Some(format!("{}: {}", failure.code, console::strip_ansi_codes(&failure.reason)))
 }

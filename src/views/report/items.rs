@@ -1,10 +1,10 @@
 //! The items of each list, by name, with those that went wrong first.
 
 use atlas_core::run::{Decision, StepId};
-use atlas_core::workflow::{NodeKind, Product};
+use atlas_core::workflow::{NodeKind, Product, Values};
 
 use super::contents::Contents;
-use super::html::{Fold, badge, card, count, fields, grouped, reason, table};
+use super::html::{Fold, badge, card, count, edited_badge, fields, grouped, table};
 use super::run::{Run, Step};
 use crate::render::escaped;
 use crate::views::marks::Mark;
@@ -65,20 +65,22 @@ fn row(run: &Run<'_>, contents: &mut Contents<'_>, item: Step<'_>) -> Vec<String
 }
 
 fn outcome(run: &Run<'_>, contents: &mut Contents<'_>, (id, step): Step<'_>) -> String {
-    let cause = run.step(id).map_or(step, |item| run.cause_of(item).1);
-    if let Some(reason) = reason(cause) {
+    if let Some(reason) = run.step(id).and_then(|item| run.reason(run.cause_of(item))) {
         return format!("<span class=\"reason\">{}</span>", escaped(&reason));
     }
-    // A sub-workflow that ends in a form has made what the person approved there.
-    let last_answer = run.parts_of(Some(id)).last().and_then(|(_, last)| last.answer());
-    if let Some(values) =
-        last_answer.filter(|answer| answer.decision == Decision::Approve).and_then(|answer| answer.values.as_ref())
-    {
-        return fields(values);
+    if let Some((gate, values)) = approved_form(run, id) {
+        return fields(values) + &edited_badge(&run.edited_fields(gate));
     }
     [Product::Output, Product::Diff]
         .into_iter()
         .filter_map(|made| step.product(made))
         .map(|digest| contents.cell(digest))
         .collect()
+}
+
+/// A sub-workflow that ends in a form has made what the person approved there.
+fn approved_form<'a>(run: &Run<'a>, whole: &StepId) -> Option<(Step<'a>, &'a Values)> {
+    let &(id, last) = run.parts_of(Some(whole)).last().filter(|(id, _)| id.item.is_none())?;
+    let Some(answer) = last.answer() else { return approved_form(run, id) };
+    Some(((id, last), answer.values.as_ref().filter(|_| answer.decision == Decision::Approve)?))
 }

@@ -5,10 +5,10 @@ use atlas_core::run::{Ending, FailedCode, Note, RunFailure, Status, StepId};
 use atlas_core::text::clip;
 use indexmap::IndexSet;
 
-use super::html::{badge, callout, count, facts, lasted, list, moment, reason};
+use super::html::{badge, callout, count, facts, lasted, list, moment};
 use super::run::{Run, Step};
 use super::spend::dollars;
-use crate::render::escaped;
+use crate::render::{escaped, inline};
 use crate::views::gates::Subjects;
 use crate::views::marks::Mark;
 use crate::views::waiting::awaiting;
@@ -26,8 +26,15 @@ pub fn banner(run: &Run<'_>, damage: &IndexSet<Digest>) -> String {
     let figures = facts([
         Some(format!("<a href=\"#cost\">{}</a>{cap}", run.spend)),
         Some(count(state.totals.calls, "call")),
+        (run.reused_count() > 0).then(|| format!("{} paid for in earlier runs", count(run.reused_count(), "step"))),
         Some(lasted(state.running_time)),
         (!deciders.is_empty()).then(|| format!("<a href=\"#decisions\">decided by {}</a>", escaped(&deciders))),
+        state
+            .gates()
+            .filter(|(id, ..)| !id.is_in_item())
+            .filter_map(|(_, step, _)| step.answer()?.pick.as_ref())
+            .last()
+            .map(|pick| format!("picked {}", escaped(pick))),
     ]);
     let damaged =
         damage.iter().take(ENTRIES_MAX).map(|digest| format!("<a href=\"#damaged-{0}\">{0}</a>", digest.short()));
@@ -51,21 +58,22 @@ pub fn banner(run: &Run<'_>, damage: &IndexSet<Digest>) -> String {
         escaped(&Subjects::of(&run.artifacts, run.plan, state).of_task),
         moment(state.started),
         state.header.run_id,
-        news(run),
+        failing_checks(run) + &news(run),
     )
 }
 
 fn standing(run: &Run<'_>) -> (&'static str, &'static str) {
     let is_rejection = |failure: &RunFailure| failure.code == FailedCode::HumanRejected;
+    let has_failed = |(_, step): Step<'_>| {
+        step.outcome.as_ref().and_then(|outcome| outcome.failure()).is_some_and(|failure| !is_rejection(failure))
+    };
     let has_rejection = || run.steps().any(|step| run.mark(step) == Mark::Rejected);
     match (&run.state.ending, run.status) {
         (Some(Ending::Failed { failure, .. }), _) if is_rejection(failure) => ("failed", "Rejected"),
         (_, Status::Failed) => ("failed", "Failed"),
-        (_, Status::Done) if run.state.is_partial() => ("degraded", "Partly done"),
+        (_, Status::Done) if run.steps().any(has_failed) => ("degraded", "Partly done"),
+        (_, Status::Done) if !run.marks.failing_commands.is_empty() => ("failed", "Done, but a check failed"),
         (_, Status::Done) if has_rejection() => ("degraded", "Done, with a rejection"),
-        (_, Status::Done) if last_words(run).any(|step| run.mark(step) == Mark::Failed) => {
-            ("degraded", "Done, with a failed check")
-        }
         (_, Status::Done) => ("done", "Done"),
         (_, Status::Cancelled) => ("unfinished", "Cancelled"),
         (_, Status::Paused) => ("unfinished", "Waiting"),
@@ -129,24 +137,32 @@ fn failure_news(run: &Run<'_>, node: Option<&str>, failure: &RunFailure) -> Stri
     } else {
         format!("atlas run --reuse-from {id}")
     };
-    let failing = last_words(run).filter(|step| run.mark(*step) == Mark::Failed && step.1.result().is_some());
-    let failing = String::from_iter(
-        failing.take(ENTRIES_MAX).map(|(id, _)| format!("<p>The last run of {} failed.</p>", run.link(id))),
-    );
     format!(
-        "<strong>It failed{place}</strong> <code>{}</code><blockquote>{}</blockquote>{failing}<p>Fix: {}. Then: <code>{command}</code></p>",
+        "<strong>It failed{place}</strong> <code>{}</code><blockquote>{}</blockquote><p>Fix: {}. Then: <code>{command}</code></p>",
         failure.code,
-        escaped(&console::strip_ansi_codes(&failure.reason)),
-        escaped(&failure.repair()),
+        inline(&console::strip_ansi_codes(&failure.reason)),
+        inline(&failure.repair()),
     )
 }
 
-/// The newest pass of each step that is not made of others.
-fn last_words<'a>(run: &Run<'a>) -> impl Iterator<Item = Step<'a>> {
-    let has_later_pass = |id: StepId| id.item.is_none() && run.step(&id.with_pass(id.pass + 1)).is_some();
-    let is_outdated = move |id: &StepId| id.ancestors().chain([id.clone()]).any(has_later_pass);
-    let is_graph = run.plan.kind.is_graph();
-    run.steps().filter(move |(id, step)| step.group.is_none() && !(is_graph && is_outdated(id)))
+/// To a reader, tests that still fail are what broke, whatever the engine then stopped for.
+fn failing_checks(run: &Run<'_>) -> String {
+    let sentence = |id: &&StepId| {
+        let tries = if id.pass > 1 { format!("still failed after {} tries", id.pass) } else { "failed".to_owned() };
+        let complaint = run.step(id).and_then(|(_, step)| run.complaint_of(step));
+        let complaint = complaint.map(|line| format!(" <code>{}</code>", escaped(&line))).unwrap_or_default();
+        format!(
+            "<p><strong><a href=\"#{}\">{}</a> {tries}.</strong>{complaint}</p>",
+            run.anchor(id),
+            run.name(&id.with_pass(1))
+        )
+    };
+    let failing = &run.marks.failing_commands;
+    if failing.is_empty() {
+        String::new()
+    } else {
+        callout("danger", &String::from_iter(failing.iter().take(ENTRIES_MAX / 4).map(sentence)))
+    }
 }
 
 pub fn problems(run: &Run<'_>) -> String {
@@ -154,7 +170,7 @@ pub fn problems(run: &Run<'_>) -> String {
         Vec::from_iter(run.steps().filter(|step| run.mark(*step) <= Mark::Rejected && run.cause_of(*step).0 == step.0));
     troubled.sort_by_cached_key(|(id, _)| Vec::from_iter(id.items()));
     let entry = |&(id, step): &Step<'_>| {
-        let reason = reason(step).unwrap_or_else(|| "its exit code was not 0".to_owned());
+        let reason = run.reason((id, step)).unwrap_or_default();
         format!("{} {} {}", badge(run.mark((id, step))), run.link(id), escaped(&clip(&reason, REASON_CHARS_MAX)))
     };
     let mut entries = Vec::from_iter(troubled.iter().take(ENTRIES_MAX).map(entry));

@@ -6,12 +6,13 @@ use atlas_core::digest::Digest;
 use atlas_core::run::{Change, Decision, InputRecord, Note, StepId};
 use atlas_core::workflow::{CLOSING, Product};
 use indexmap::IndexMap;
+use serde::de::IgnoredAny;
 
 use super::contents::{Contents, View};
-use super::html::{Fold, badge, card, fields};
+use super::html::{Fold, badge, card, edited_badge, fields};
 use super::items;
 use super::run::{Run, Step};
-use crate::graph::ChangeApprovals;
+use crate::graph::{ChangeApprovals, Objection};
 use crate::render::escaped;
 use crate::views::changes::changes;
 use crate::views::marks::Mark;
@@ -47,7 +48,9 @@ pub fn section<'r>(run: &Run<'r>, contents: &mut Contents<'r>) -> String {
     results.logs();
     if run.last_steps().is_empty() && results.html.is_empty() {
         let mut finished = run.state.finished_steps().rev();
-        let furthest = finished.find(|(id, step)| id.is_listed() && step.gate.is_none() && step.result().is_some());
+        let furthest = finished.find(|(id, step)| {
+            id.is_listed() && step.result().is_some() && step.answer().is_none_or(|answer| answer.values.is_some())
+        });
         if let Some(step) = furthest.filter(|(_, step)| step.group.is_none()) {
             results.html += "<p class=\"quiet\">The run has no final result. This is the last thing that it made.</p>";
             results.ending(step);
@@ -77,6 +80,12 @@ impl Results<'_, '_> {
         for (approval, step, workdir, change) in judged {
             let standing = match approval {
                 Ok(()) => "<span class=\"badge done\">approved</span>".to_owned(),
+                Err(Objection::GateAhead(gate)) if self.run.state.ending.is_some() => {
+                    format!(
+                        "<span class=\"badge failed\">not approved</span> <small>the run ended before {}</small>",
+                        escaped(&gate)
+                    )
+                }
                 Err(objection) => format!(
                     "<span class=\"badge failed\">not approved</span> <small>{}</small>",
                     escaped(&objection.to_string())
@@ -98,7 +107,20 @@ impl Results<'_, '_> {
             self.run.marks.logs.contains(&log).then_some((&id.node, ((id, step), log)))
         });
         for (step, log) in IndexMap::<_, _>::from_iter(logs).into_values() {
-            self.add(&self.title(step), log, View::Suited);
+            let node = self.run.plan.node(&step.0.node);
+            let command = node.map(|node| node.run.join(" ")).unwrap_or_default();
+            let coder = node
+                .and_then(|node| node.workdir_from.as_ref())
+                .map(|coder| format!("on the change by {}", escaped(coder)));
+            let title = format!(
+                "{} <code>{}</code> <small>{}</small>",
+                self.title(step),
+                escaped(&command),
+                coder.unwrap_or_default()
+            );
+            // Two rivals' tests may print the very same.
+            self.shown.remove(&log);
+            self.add(&title, log, View::Suited);
         }
     }
 
@@ -107,8 +129,23 @@ impl Results<'_, '_> {
             self.decided_work((id, step));
         } else if items::is_list(self.run, (id, step)) {
             self.html += &items::list(self.run, self.contents, id);
-        } else if let Some(output) = step.product(Product::Output) {
+        } else if step.group.as_ref().is_some_and(|group| group.items.is_none()) {
+            self.endings_within(id, step.product(Product::Output));
+        } else if let Some(output) =
+            step.product(Product::Output).filter(|output| !self.run.marks.logs.contains(output))
+        {
             self.add(&self.title((id, step)), output, View::Suited);
+        }
+    }
+
+    /// A sub-workflow's output is an object with a key for each node that ended it.
+    fn endings_within(&mut self, whole: &StepId, output: Option<Digest>) {
+        let endings =
+            output.and_then(|output| self.run.artifacts.read_json::<IndexMap<String, IgnoredAny>>(output).ok());
+        for name in endings.unwrap_or_default().into_keys() {
+            if let Some(step) = self.run.parts_of(Some(whole)).iter().rfind(|(id, _)| id.local_node() == name) {
+                self.ending(*step);
+            }
         }
     }
 
@@ -118,7 +155,11 @@ impl Results<'_, '_> {
         let by = answer.decided_by.as_deref().map(|name| format!("by {}", escaped(name))).unwrap_or_default();
         let verdict = format!("{} <small>{by}</small>", badge(self.run.mark((id, step))));
         if let Some(values) = answer.values.as_ref().filter(|_| answer.decision == Decision::Approve) {
-            let title = format!("<strong>{}</strong> {verdict}", self.run.name(id));
+            let title = format!(
+                "<strong>{}</strong> {verdict}{}",
+                self.run.name(id),
+                edited_badge(&self.run.edited_fields((id, step)))
+            );
             self.html += &card(&title, &fields(values), Fold::Open);
             return;
         }
@@ -126,8 +167,15 @@ impl Results<'_, '_> {
             !self.run.plan.given.contains_key(&input.name) && !answer.not_picked.contains(&input.name)
         };
         for input in Vec::from_iter(step.start.iter().flat_map(|start| &start.inputs).filter(is_work)) {
-            if let Some(digest) = input.sha256.filter(|digest| !self.run.marks.logs.contains(digest)) {
-                self.add(&format!("<strong>{}</strong> {verdict}", escaped(&input.name)), digest, View::Suited);
+            let is_new = |digest| {
+                !self.run.marks.logs.contains(&digest) && (input.name.contains('#') || self.shown.insert(digest))
+            };
+            if input.sha256.is_some_and(is_new) {
+                self.html += &self.contents.input(
+                    &format!("<strong>{}</strong> {verdict}", escaped(&input.name)),
+                    input,
+                    Fold::Open,
+                );
             }
         }
     }

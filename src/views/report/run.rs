@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use atlas_core::run::{Ending, RunState, Status, StepId, StepState};
-use atlas_core::workflow::{ITEM, Plan};
+use atlas_core::step::select;
+use atlas_core::workflow::{FormField, ITEM, Plan, Product};
 
 use super::spend::Spend;
 use crate::graph::{Graph, subject_of_artifact};
-use crate::render::escaped;
+use crate::render::{Log, escaped};
 use crate::store::{Artifacts, RunFolder};
 use crate::views::marks::{Mark, Marks};
 
@@ -71,16 +72,65 @@ impl<'a> Run<'a> {
         self.marks.mark(id, step)
     }
 
+    pub fn reused_count(&self) -> usize {
+        self.steps().filter(|(_, step)| step.result().is_some_and(|result| result.reused_from.is_some())).count()
+    }
+
     pub fn spend_of(&self, id: &StepId) -> Spend {
         self.spends.get(id).copied().unwrap_or_default()
     }
 
-    /// The innermost step whose failure brought this one down.
-    pub fn cause_of(&self, failed: Step<'a>) -> Step<'a> {
-        let code = |(_, step): Step<'_>| Some(step.outcome.as_ref()?.failure()?.code);
-        let inner =
-            self.parts_of(Some(failed.0)).iter().find(|part| code(**part).is_some() && code(**part) == code(failed));
-        inner.map_or(failed, |inner| self.cause_of(*inner))
+    /// The innermost step that is to blame for how this one went.
+    pub fn cause_of(&self, whole: Step<'a>) -> Step<'a> {
+        let failure_of = |(_, step): Step<'a>| step.outcome.as_ref()?.failure();
+        let Some(failure) = failure_of(whole) else {
+            return self.marks.spoiler_of(whole.0).and_then(|id| self.step(id)).unwrap_or(whole);
+        };
+        // Several parts may have failed alike. The reason names the one that brought the whole down.
+        let named =
+            self.parts_of(Some(whole.0)).iter().filter(|part| failure_of(**part).is_some()).filter_map(|part| {
+                let name = part.0.to_string();
+                Some((failure.reason.find(&name)?, std::cmp::Reverse(name.len()), *part))
+            });
+        named.min_by_key(|(place, length, _)| (*place, *length)).map_or(whole, |(.., part)| self.cause_of(part))
+    }
+
+    /// The fields of an answered form that differ from the drafts that filled them in.
+    pub fn edited_fields(&self, (id, step): Step<'_>) -> Vec<String> {
+        let is_edited = |name: &String, field: &FormField| {
+            let from = field.from.as_ref()?;
+            let input = step.start.as_ref()?.inputs.iter().find(|input| input.name == from.to_string())?;
+            let draft = select(self.artifacts.read_text(input.sha256?).ok()?.into(), from.pointer.as_deref()).ok()?;
+            Some(field.value_of(&draft).as_ref() != Some(step.answer()?.values.as_ref()?.get(name)?))
+        };
+        let form = self.plan.node(&id.node).into_iter().flat_map(|gate| &gate.form);
+        form.filter(|(name, field)| is_edited(name, field) == Some(true)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The first line that says what failed, in a command's log.
+    pub fn complaint_of(&self, step: &StepState) -> Option<String> {
+        let log = step
+            .product(Product::Output)
+            .or_else(|| step.attempts.last()?.transcript())
+            .filter(|log| self.marks.logs.contains(log))?;
+        Log::parse(&self.artifacts.read_text(log).ok()?)?.complaints().into_iter().next()
+    }
+
+    /// Why a step went wrong, as text: the person's reason, its failure, or what a failing command said.
+    pub fn reason(&self, (id, step): Step<'_>) -> Option<String> {
+        match (self.mark((id, step)), step.answer(), step.outcome.as_ref()?.failure()) {
+            (Mark::Approved, ..) => None,
+            (_, Some(answer), _) => {
+                Some(format!("{}: “{}”", answer.decided_by.as_deref().unwrap_or("a person"), answer.comment))
+            }
+            (_, None, Some(failure)) => {
+                Some(format!("{}: {}", failure.code, console::strip_ansi_codes(&failure.reason)))
+            }
+            (Mark::Failed, None, None) if step.group.is_none() => {
+                Some(self.complaint_of(step).unwrap_or_else(|| "its exit code was not 0".to_owned()))
+            }
+            _ => None,
+        }
     }
 
     /// An item's path or first words, or a search's query.
@@ -98,7 +148,10 @@ impl<'a> Run<'a> {
     pub fn name(&self, id: &StepId) -> String {
         let own = match self.step(id) {
             Some(item) if id.item.is_some() => self.item_name(item),
-            _ if id.pass > 1 => format!("{} (pass {})", id.local_node(), id.pass),
+            // A pass that was one too many never began.
+            Some((_, step)) if id.pass > 1 && (step.start.is_some() || step.group.is_some()) => {
+                format!("{} (pass {})", id.local_node(), id.pass)
+            }
             _ => id.local_node().to_owned(),
         };
         id.parent().map(|parent| self.name(&parent) + " › ").unwrap_or_default() + &escaped(&own)

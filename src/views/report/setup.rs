@@ -1,11 +1,14 @@
 //! What the run began with, and what its script logged.
 
 use atlas_core::run::Note;
+use atlas_core::workflow::TASK;
 
 use super::contents::{Contents, View};
 use super::html::{Fold, card, fields};
 use super::run::Run;
 use crate::render::{self, escaped};
+
+const OPEN_TASK_BYTES_MAX: u64 = 4096;
 
 pub fn section(run: &Run<'_>, contents: &mut Contents<'_>) -> String {
     let mut html = String::new();
@@ -18,7 +21,8 @@ pub fn section(run: &Run<'_>, contents: &mut Contents<'_>) -> String {
                 Fold::Closed,
             )
         } else {
-            contents.card(&title, given.sha256, View::Suited, Fold::Closed)
+            let is_brief_task = name == TASK && given.bytes <= OPEN_TASK_BYTES_MAX;
+            contents.card(&title, given.sha256, View::Suited, if is_brief_task { Fold::Open } else { Fold::Closed })
         };
     }
     if !run.plan.origin.overrides.is_empty() {

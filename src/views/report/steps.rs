@@ -6,7 +6,7 @@ use atlas_core::run::{Attempt, StepId};
 use atlas_core::workflow::Product;
 
 use super::contents::{Contents, View};
-use super::html::{Fold, badge, card, count, facts, grouped, lasted, reason, table};
+use super::html::{Fold, badge, card, count, facts, grouped, lasted, table};
 use super::run::{Run, Step};
 use super::spend::Spend;
 use crate::render::escaped;
@@ -56,7 +56,7 @@ fn step(run: &Run<'_>, contents: &mut Contents<'_>, (id, step): Step<'_>, fold: 
         format!("{} <strong>{}</strong> <small>{}</small>", badge(run.mark((id, step))), run.name(id), escaped(&about));
     // A link to what lies inside a fold opens the fold.
     let mut body = format!("<div class=\"landing\" id=\"{}\"></div>", run.anchor(id));
-    if let Some(reason) = reason(step).filter(|_| !run.mark((id, step)).is_good()) {
+    if let Some(reason) = run.reason((id, step)) {
         body += &format!("<p class=\"alert\">{}</p>", escaped(&reason));
     }
     // A list's output only repeats its items'.
@@ -80,8 +80,8 @@ fn step(run: &Run<'_>, contents: &mut Contents<'_>, (id, step): Step<'_>, fold: 
         body += &attempt_contents(contents, (id, step), index);
     }
     if let Some(start) = &step.start {
-        for (input, digest) in start.inputs.iter().filter_map(|input| Some((input, input.sha256?))) {
-            body += &contents.card(&format!("Given {}", escaped(&input.name)), digest, View::Suited, Fold::Closed);
+        for input in &start.inputs {
+            body += &contents.input(&format!("Given {}", escaped(&input.name)), input, Fold::Closed);
         }
         body.extend(start.system.map(|digest| contents.card("System prompt", digest, View::Plain, Fold::Closed)));
         body += &contents.projection(start);

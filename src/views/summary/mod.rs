@@ -13,7 +13,7 @@ use atlas_core::digest::Digest;
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
 use atlas_core::run::{Awaited, Ending, FailedCode, Outcome, RunFailure, RunId, RunState, Status, StepId};
-use atlas_core::workflow::{Plan, PlanKind, Product};
+use atlas_core::workflow::{NodeKind, Plan, PlanKind, Product};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -27,12 +27,12 @@ use self::steps::NodeReport;
 use super::Views;
 use super::changes::approved_nodes;
 use super::gates::{OpenGate, open_gates};
+use super::marks::Marks;
 use super::waiting::awaiting;
 use crate::error::Result;
 use crate::planner::advice;
 use crate::store::RunFolder;
 
-pub use self::nodes::{NodeStatus, status_of};
 pub use self::plan::{NodeBinding, NodeOverride, bindings, overrides};
 
 const NODES_DONE_MAX: usize = 200;
@@ -188,6 +188,11 @@ impl Views {
             llm_summary_error: closing::error(state),
         });
         warnings.extend(super::warnings::warnings(state).iter().map(ToString::to_string));
+        if status == Status::Done && plan.has(|node| node.kind == NodeKind::Command) {
+            let failing = Marks::of(folder, &plan, state, status).failing_commands;
+            let steps = atlas_core::text::list(failing.iter().map(ToString::to_string));
+            warnings.extend((!failing.is_empty()).then(|| format!("{steps}: the command failed on its last run.")));
+        }
         if let Some(cap) = plan.cap.filter(|cap| state.totals.accounted > cap.nanousd) {
             let spent = state.totals.accounted;
             warnings.push(format!(
@@ -360,7 +365,8 @@ fn next(
             "No node that ended the graph has an output; see `node_details`, and read `<node>.error`.".to_owned()
         }
         Some(Ending::Done { .. }) if state.is_partial() => {
-            format!("The result in `outputs` is partial: `warnings` says what failed. To do only that again, {again}.")
+            let gates = if state.gate_count() > 0 { " Every gate is then asked again." } else { "" };
+format!("The result in `outputs` is partial: `warnings` says what failed. To do only that again, {again}.{gates}")
         }
         Some(Ending::Done { .. }) => {
             "The result is in `outputs`. atlas_read_artifact gives any node's `.input` and `.output`.".to_owned()

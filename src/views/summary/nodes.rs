@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::budget::{DETAIL_BYTES_BUDGET, PART_BYTES_BUDGET, within};
 use crate::store::RunFolder;
+use crate::views::status::{NodeStatus, status_of};
 
 const FAILURES_MAX: usize = 8;
 
@@ -43,19 +44,6 @@ pub struct NodeDetail {
     pub answer: Option<GateAnswer>,
     #[serde(flatten)]
     pub soft_failure: Option<SoftFailure>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum NodeStatus {
-    Failed,
-    SoftFailed,
-    Waiting,
-    Withdrawn,
-    Running,
-    Unfinished,
-    Done,
-    Skipped,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -126,21 +114,6 @@ pub struct FinaleNode {
 fn answerer(step: &StepState, node: &Node) -> Option<String> {
     let model = if GateAnswer::of(step).is_some() { None } else { step.result()?.model.or(node.model.clone()) };
     Some(model.map_or_else(|| text::variant_name(&node.kind), String::from))
-}
-
-pub fn status_of(step: &StepState, run: Status) -> NodeStatus {
-    let is_unanswered = step.gate.as_ref().is_some_and(|gate| gate.answer.is_none());
-    match step.outcome {
-        None if is_unanswered && matches!(run, Status::Done | Status::Failed | Status::Cancelled) => {
-            NodeStatus::Withdrawn
-        }
-        None if is_unanswered => NodeStatus::Waiting,
-        Some(Outcome::Succeeded(_) | Outcome::ChangesRequested { .. }) => NodeStatus::Done,
-        Some(Outcome::SoftFailed { .. }) => NodeStatus::SoftFailed,
-        Some(Outcome::Failed { .. }) => NodeStatus::Failed,
-        None if run == Status::Running => NodeStatus::Running,
-        None => NodeStatus::Unfinished,
-    }
 }
 
 fn rounded_seconds(duration: std::time::Duration) -> f64 {

@@ -15,8 +15,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::budget::{DETAIL_BYTES_BUDGET, within};
-use super::nodes::{GateAnswer, NodeStatus, status_of};
+use super::nodes::GateAnswer;
 use crate::error::{Error, Result};
+use crate::views::status::{NodeStatus, status_of};
 
 const INPUTS_LISTED_MAX: usize = 100;
 
