@@ -47,6 +47,7 @@ impl Masked {
     fn failure(&self, mut failure: Failure) -> Failure {
         self.mask(&mut failure.reason);
         self.mask(&mut failure.partial_text);
+        failure.body.iter_mut().for_each(|body| self.mask(body));
         failure
     }
 }

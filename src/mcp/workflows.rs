@@ -30,7 +30,7 @@ edges:
   - {from: check, when: redo, to: draft}
   - {from: check, when: pass, to: final}
 guards: {max_iterations: 3, max_cost_usd: 1}
-Edges order nodes; only `consumes` passes data (default [task]), and there is no templating. Without `entry`, nodes that no edge leads to start in parallel. Other types: human (with a `form`, to edit a draft), script (JavaScript `code`, for exact work), search, coding_agent, research, command, workflow. `for_each: {over: <array, folder or table>}` maps a node. The resources atlas://skill/* have every field.";
+Edges order nodes; only `consumes` passes data (default [task]), and there is no templating. Without `entry`, nodes that no edge leads to start in parallel. Other types: human, script (JavaScript `code`, for exact work), search, coding_agent, research, command, workflow. `for_each: {over: <array, folder or table>}` maps a node. The resources atlas://skill/* have every field.";
 
 const SCRIPT: &str = "Use when the calls to make depend on earlier answers, so that no graph fits. It can cost money: pass dry_run: true first. Then it behaves as atlas_run_workflow does. Example:
 export const meta = {name: 'survey', deliverable: true}

@@ -38,7 +38,7 @@ fn each_button_says_what_will_really_happen() {
     let effects = |gate: &Value| page.dossier(gate)["standing"]["effects"].clone();
     assert_eq!(effects(&gates[0])["approve"], json!({"kind": "ends_part", "is_item": true, "then": ["digest"]}));
     for (gate, spare) in gates.iter().zip([1, 0]) {
-        assert_eq!(effects(gate)["reject"], json!({"kind": "drops_item", "spare": spare}));
+        assert_eq!(effects(gate)["reject"], json!({"kind": "drops_item", "spare": spare, "outer": null}));
         page.accepts(gate, "reject", "too blunt");
     }
     assert_eq!(effects(&gates[2])["reject"], json!({"kind": "fails_run", "failures_max": 2}));

@@ -97,7 +97,8 @@ fn a_table_is_fetched_from_an_address() {
     std::thread::spawn(move || {
         for (mut socket, status) in listener.incoming().flatten().zip([404, 200]) {
             BufReader::new(&socket).lines().map_while(Result::ok).find(String::is_empty);
-            write!(socket, "HTTP/1.1 {status} X\r\n\r\n{}", table()).unwrap();
+            // A client that has seen the 404 need not stay for the rest.
+            let _ = write!(socket, "HTTP/1.1 {status} X\r\n\r\n{}", table());
         }
     });
     let fetch = || bench.cli(&["models", "--update", "--from", &url]);

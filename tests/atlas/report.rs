@@ -136,7 +136,7 @@ fn items_are_listed_by_name_with_failures_first_and_a_shared_input_is_there_once
 fn a_failure_deep_in_a_large_graph_is_drawn_linked_and_shown_with_what_came() {
     let bench = Bench::new(|seen| match seen.tag.as_str() {
         "n29" if seen.model == "m" => Reply::text("").reasoning("I only thought"),
-        "n29" => Reply::raw(200, "", "<html>Sign in to the proxy</html>"),
+        "n29" => Reply::raw(200, "", format!("<html>Sign in to the proxy, {KEY}</html>")),
         _ => seen.done().usage(Value::Null),
     });
     let name = |index| format!("a-node-with-a-long-name-{index}");
@@ -154,7 +154,7 @@ fn a_failure_deep_in_a_large_graph_is_drawn_linked_and_shown_with_what_came() {
     assert_eq!((report.texts(".node").len(), report.texts(".node.failed .name")), (40, vec![name(29)]));
     report.says("main > .danger a", &[&name(29)]);
     report.says("main > .danger", &["bad_response", "Fix: "]);
-    report.says("#steps > details[open]", &["I only thought", "Sign in to the proxy"]);
+    report.says("#steps > details[open]", &["I only thought", "Sign in to the proxy, [key]"]);
     report.says("#cost", &["at most $", "cap of $5.00", "upper bound"]);
     report.says("#setup", &["temperature0.25"]);
 }

@@ -17,15 +17,15 @@ export function launch() {
 }
 
 // To take a screenshot in Firefox, Playwright adds the style `body {}`, whose hash begins so.
-const isViolation = (message) => /Content.Security.Policy/i.test(message) && !message.includes("sha256-YjaKGiklmzC6");
+const noteFault = (message) => message.includes("sha256-YjaKGiklmzC6") || faults.push(message);
 
 export async function watchedContext(browser, origin, options) {
   const context = await browser.newContext({ viewport: LAPTOP, locale: "en-GB", ...options });
   context.setDefaultTimeout(60_000);
   context.on("request", (request) => request.url().includes(origin) || /^(file|data):/.test(request.url()) || faults.push(`request to ${request.url()}`));
   context.on("dialog", (dialog) => faults.push(`dialog ${dialog.message()}`));
-  context.on("weberror", (error) => faults.push(String(error.error())));
-  context.on("console", (message) => isViolation(message.text()) && faults.push(message.text()));
+  context.on("weberror", (error) => noteFault(String(error.error())));
+  context.on("console", (message) => /Content.Security.Policy/i.test(message.text()) && noteFault(message.text()));
   return context;
 }
 

@@ -35,7 +35,11 @@ pub fn judge_call<E>(
 ) -> Result<CallEnd, E> {
     let keep = |text: &str| (!text.is_empty()).then(|| put(text)).transpose();
     let (verdict, billing, reply, reasoning) = match &report.result {
-        Err(failure) => (Verdict::of_failure(failure), failure.billing, keep(&failure.partial_text)?, None),
+        Err(failure) => {
+            let came =
+                failure.body.as_deref().filter(|_| failure.partial_text.is_empty()).unwrap_or(&failure.partial_text);
+            (Verdict::of_failure(failure), failure.billing, keep(came)?, None)
+        }
         Ok(reply) => {
             let whole = keep(&reply.text)?;
             let verdict = match &task.prompt {

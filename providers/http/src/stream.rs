@@ -44,8 +44,8 @@ pub(crate) async fn read_whole(body: &[u8], take: Take, observer: Observer<'_>) 
 
 /// Keeps the start of a response that made no sense, so that a person can see what came.
 fn with_body(mut failure: Failure, body: &str) -> Failure {
-    if failure.code == FailureCode::BadResponse && failure.partial_text.is_empty() {
-        failure.partial_text = body[..body.floor_char_boundary(BAD_BODY_BYTES_KEPT)].to_owned();
+    if failure.code == FailureCode::BadResponse {
+        failure.body = Some(body[..body.floor_char_boundary(BAD_BODY_BYTES_KEPT)].to_owned().into());
     }
     failure
 }
@@ -243,7 +243,7 @@ impl Gathered {
             if failure.billing != Billing::Free {
                 failure.billing = self.usage.filter(|_| self.finish_reason.is_some()).into();
             }
-            if (1..=REPLY_BYTES_MAX).contains(&self.text.len()) {
+            if self.text.len() <= REPLY_BYTES_MAX {
                 failure.partial_text = self.text;
             }
             return Err(failure);

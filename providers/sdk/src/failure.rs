@@ -20,6 +20,9 @@ pub struct Failure {
     /// Whatever text arrived before the failure, kept as evidence.
     #[serde(default)]
     pub partial_text: String,
+    /// For `bad_response`: the start of what came, so that a person can see it. Boxed, since few failures have one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<Box<String>>,
     /// For `rate_limited`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Box<LimitMet>>,
@@ -36,6 +39,7 @@ impl Failure {
             billing,
             retry_after_ms: None,
             partial_text: String::new(),
+            body: None,
             limit: None,
             refused_setting: None,
         }

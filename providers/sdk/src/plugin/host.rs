@@ -190,6 +190,9 @@ unsafe extern "C" fn answer(context: *mut c_void, json: *const u8, length: usize
         Answer::Failure(failure) if failure.partial_text.len() > REPLY_BYTES_MAX => {
             Err(malformed("`partial_text` is too large"))
         }
+        Answer::Failure(failure) if failure.body.as_ref().is_some_and(|body| body.len() > REPLY_BYTES_MAX) => {
+            Err(malformed("`body` is too large"))
+        }
         _ => Ok(answer),
     });
     // SAFETY: the ABI's rule on contexts. The first answer stands.
