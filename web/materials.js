@@ -57,6 +57,8 @@ function followFileLink(event) {
   event.preventDefault();
   const file = link.closest(".content")?.querySelector(link.getAttribute("href") ?? "");
   file?.scrollIntoView();
+  // Long lines above it may wrap as they are laid out, and push it down.
+  requestAnimationFrame(() => requestAnimationFrame(() => file?.scrollIntoView()));
   file?.querySelector("summary")?.focus({ preventScroll: true });
 }
 

@@ -49,8 +49,9 @@ pub fn write(outputs: &Outputs, destination: &Destination, exported: &mut Export
     exported.files = files.len();
     exported.warnings.extend(left_out);
     exported.warnings.extend(
-        (!failed.is_empty())
-            .then(|| format!("{} failed or were rejected, and have no file: {}.", failed.len(), text::list(&failed))),
+        (!failed.is_empty()).then(|| {
+            format!("{} failed or were not approved, and have no file: {}.", failed.len(), text::list(&failed))
+        }),
     );
 
     // Every path is checked, and every file is on disk, before the first one appears.

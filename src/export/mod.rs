@@ -6,6 +6,7 @@ mod exported;
 mod folder;
 mod formats;
 mod table;
+mod unfinished;
 mod work;
 
 pub use destination::{Caller, Destination};
@@ -42,7 +43,9 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
     reader.catch_up_then(RunState::forget_last_items_work)?;
     let state = reader.state;
     let plan = folder.plan(&state)?;
-    let step = chosen_step(&state, &plan, node)?;
+    let batch = chosen_batch(&state, node);
+    let is_unfinished = batch.is_some();
+    let step = batch.map_or_else(|| chosen_step(&state, &plan, node), Ok)?;
     let maker = maker_of(&state, &plan, folder, step.clone())?;
     let judgements = Rc::new(Judgements::of(&state, &plan));
     let objections = objections(&judgements, &maker, node.is_some())?;
@@ -57,6 +60,9 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
         warnings: objections,
     };
     exported.warnings.extend(plan.sample.map(|size| format!("The run was a sample of {size} items.")));
+    exported.warnings.extend(
+        is_unfinished.then(|| "The list has not finished, so this is what has been approved so far.".to_owned()),
+    );
     match destination.format {
         Some(format) => formats::write(&outputs, format, destination, &mut exported)?,
         None => folder::write(&outputs, destination, &mut exported)?,
@@ -89,6 +95,13 @@ fn maker_of(state: &RunState, plan: &Plan, folder: &RunFolder, step: StepId) -> 
     ending.map_or(Ok(step), |ending| maker_of(state, plan, folder, ending))
 }
 
+/// A person's edits are not held up by the gates that remain, nor lost with a run that failed.
+fn chosen_batch(state: &RunState, node: Option<&str>) -> Option<StepId> {
+    let is_done = matches!(state.ending, Some(Ending::Done { .. }));
+    let is_meant = |list: &StepId| node.map_or(!is_done, |node| node.trim().trim_end_matches(".output") == list.node);
+    unfinished::batches(state).into_iter().rfind(is_meant)
+}
+
 fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<StepId> {
     let has_output = |id: &&StepId| {
         !id.is_in_item() && state.steps.get(*id).is_some_and(|step| step.product(Product::Output).is_some())
@@ -104,7 +117,7 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
         );
         return match (&forms[..], &others[..]) {
             ([only], _) | ([], [only]) => Ok((*only).clone()),
-            _ if names().is_empty() => Err(no_output(state, "no node of the run has an output yet".to_owned())),
+            _ if names().is_empty() => Err(no_output("no node of the run has an output yet".to_owned())),
             _ => Err(Error::argument(
                 "the run did not end in one output",
                 format!("Name a node: {}.", text::list(names())),
@@ -121,7 +134,7 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
                 format!("Export {}, which has a row for each.", quote(&list.node)),
             ))
         }
-        None if plan.node(node).is_some() => Err(no_output(state, format!("{} has no output", quote(node)))),
+        None if plan.node(node).is_some() => Err(no_output(format!("{} has no output", quote(node)))),
         None => Err(Error::new(
             Code::UnknownNode,
             format!("there is no node {}", quote(node)),
@@ -130,13 +143,7 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
     }
 }
 
-fn no_output(state: &RunState, message: String) -> Error {
-    if let open @ 1.. = state.open_gates().count() {
-        let next = format!(
-            "A list has its output once every item is decided. Open gates: {open}; decide them with `atlas approvals`."
-        );
-        return Error::new(Code::ArtifactNotFound, message, next);
-    }
+fn no_output(message: String) -> Error {
     let next = "Wait for the run, or mend it and go on with retry_failed. With for_each.max_failures, a list keeps the items that worked.";
     Error::new(Code::ArtifactNotFound, message, next)
 }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::cells::{self, Json};
+use super::unfinished::ItemsSoFar;
 use super::work::{Judgements, Work, not_approved};
 use crate::graph::{as_array, elements};
 use crate::store::{Artifacts, Stored};
@@ -23,10 +24,15 @@ const CHAIN_MAX: usize = 16;
 /// Where a step's output is, and what it was made from.
 pub struct Outputs {
     artifacts: Artifacts,
-    output: Digest,
+    output: Output,
     node: String,
     judgements: Rc<Judgements>,
     list: Option<(ForEach, Over)>,
+}
+
+enum Output {
+    Whole(Digest),
+    SoFar(ItemsSoFar),
 }
 
 enum Over {
@@ -100,7 +106,7 @@ impl Outputs {
             })
         };
         Self {
-            output: output_of(step).unwrap_or_default(),
+            output: output_of(step).map_or_else(|| Output::SoFar(ItemsSoFar::of(state, step)), Output::Whole),
             node: step.node.clone(),
             list: node
                 .and_then(|node| node.for_each.as_ref())
@@ -115,7 +121,10 @@ impl Outputs {
     }
 
     pub fn text(&self) -> Stored<String> {
-        self.artifacts.read_text(self.output)
+        match &self.output {
+            Output::Whole(digest) => self.artifacts.read_text(*digest),
+            Output::SoFar(items) => items.text(&self.artifacts),
+        }
     }
 
     /// What there is to write of a node that is no list.

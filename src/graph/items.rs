@@ -118,7 +118,9 @@ impl Items {
         let own = inputs.iter().find(|input| input.role == InputRole::OwnLastOutput && is_same_list);
         let earlier = own.map(|own| own_outputs(own, world)).transpose()?.unwrap_or_default();
 
-        let is_shown = |read: &Read| read.is_shown && (read.reference != each.over || spec.shows_list);
+        // In a sub-workflow the list itself may be called `item`. Each step is still shown its own.
+        let is_the_list = |read: &Read| read.reference == each.over && !spec.is_item(&read.reference);
+        let is_shown = |read: &Read| read.is_shown && (!is_the_list(read) || spec.shows_list);
         let shown = inputs.into_iter().enumerate().filter(|(index, _)| reads.get(*index).is_none_or(is_shown));
         let inputs: Vec<Input> = shown.map(|(_, input)| input).collect();
         // What would fail every item fails the node, once.

@@ -2,10 +2,10 @@
 
 use atlas_core::digest::Digest;
 
-use super::text::{escaped, stretches, word};
+use super::text::{escaped, stretch, word};
 
-/// A longer file is laid out only when it comes into sight.
-const SHORT_FILE_ROWS_MAX: usize = 12;
+/// Rows are laid out in groups, as they come into sight. The style sheet knows a group's height, so a link lands on its file.
+const STRETCH_ROWS: usize = 24;
 
 pub(super) fn is_diff(text: &str) -> bool {
     let mut lines = text.lines();
@@ -54,8 +54,8 @@ impl File {
     fn section(self, anchor: &str) -> String {
         let summary =
             format!("<summary><span class=\"name\">{}</span> {}</summary>", escaped(&self.name), self.counts());
-        let is_brief = self.rows.len() <= SHORT_FILE_ROWS_MAX;
-        let rows = if is_brief { self.rows.concat() } else { stretches(self.rows) };
+        let group = |rows: &[String]| if rows.len() == STRETCH_ROWS { stretch(&rows.concat()) } else { rows.concat() };
+        let rows = String::from_iter(self.rows.chunks(STRETCH_ROWS).map(group));
         format!("<details class=\"file\"{anchor} open>{summary}<div class=\"rows\">{rows}</div></details>")
     }
 }

@@ -15,7 +15,7 @@ const COMPLAINT_CHARS_MAX: usize = 200;
 
 /// How the usual test runners and compilers begin or end a line about a failure.
 static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"^\s*(not ok\b|(--- )?FAIL(ED)?\b|ERROR\b|error(\[\w+\])?:|[✕✖✗●] |\w*(Error|Exception)\b.*:)|\bFAILED$|panicked at|: error\b";
+    let pattern = r"^\s*(not ok\b|(--- )?FAIL(ED)?\b|ERROR\b|error(\[\w+\])?:.*\w|[✕✖✗●] |\w*(Error|Exception)\b.*:)|\bFAILED$|panicked at|: error\b";
     Regex::new(pattern).expect("a valid pattern")
 });
 

@@ -38,8 +38,13 @@ pub fn plain(text: &str) -> String {
     format!("<div class=\"verbatim\">{}</div>", in_stretches(text.split_inclusive('\n').map(escaped)))
 }
 
-/// Joins pieces of HTML in groups, of which a browser lays out only those in sight.
-pub(super) fn stretches(pieces: Vec<String>) -> String {
+/// A browser lays this out only when it comes into sight.
+pub(super) fn stretch(html: &str) -> String {
+    format!("<div class=\"stretch\">{html}</div>")
+}
+
+/// Joins pieces of HTML, in stretches if there is enough for several.
+pub(super) fn in_stretches(pieces: impl IntoIterator<Item = String>) -> String {
     let mut groups = Vec::<String>::new();
     for piece in pieces {
         match groups.last_mut() {
@@ -47,14 +52,7 @@ pub(super) fn stretches(pieces: Vec<String>) -> String {
             _ => groups.push(piece),
         }
     }
-    groups.iter().map(|group| format!("<div class=\"stretch\">{group}</div>")).collect()
-}
-
-/// As `stretches`, if there is enough for that to matter.
-pub(super) fn in_stretches(pieces: impl IntoIterator<Item = String>) -> String {
-    let pieces = Vec::from_iter(pieces);
-    let is_long = pieces.len() > 1 && pieces.iter().map(String::len).sum::<usize>() > STRETCH_BYTES;
-    if is_long { stretches(pieces) } else { pieces.concat() }
+    if groups.len() > 1 { groups.iter().map(|group| stretch(group)).collect() } else { groups.concat() }
 }
 
 /// Words of ours among the author's. The page puts them into its reader's language by their key.

@@ -157,7 +157,7 @@ fn decide_two(bench: &Bench, page: &Page, workflow: &str, values: Value) -> Valu
         format!("name: w\nnodes: [{{id: each, type: workflow, workflow: {workflow}, for_each: {{over: in}}}}]"),
     );
     let run = bench.cli_json(&["run", "w.yaml", "t", "--attach", "in=in"]);
-    assert_has(&bench.cli_json(&["export", id(&run), "--to", "early.csv"])["next"], "Open gates: 2");
+
     assert_eq!(page.send(&run["gates"][0], json!({"decision": "approve", "values": values})).status, 200);
     assert_eq!(
         page.send(&run["gates"][1], json!({"decision": "reject", "comment": "no", "values": values})).status,
@@ -222,4 +222,27 @@ fn a_form_that_ends_a_sub_workflow_brings_no_warning_and_a_small_one_is_quoted_a
     assert_eq!(mcp.ok("validate_workflow", json!({"yaml": replies(1)}))["problems"], json!([]));
     let mut worst = |yaml: &str| mcp.dry_run(yaml)["quote"]["worst_case_usd"].as_f64().unwrap();
     assert!(10.0 * worst(&EDITED.replace("{from: draft.output}", "{maxLength: 100}")) < worst(EDITED));
+}
+
+#[test]
+fn what_is_approved_can_be_exported_while_gates_remain_and_after_a_rejection_ends_the_run() {
+    let bench = Bench::echo();
+    bench.write("workflows/reply.yaml", REPLY);
+    let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
+    let run = mcp.run_with(&replies(0), json!({"tickets": ["one", "two", "three"]}));
+    let values = json!({"text": "mine", "refund": 0, "tone": "formal"});
+    assert_eq!(page.send(&run["gates"][1], json!({"decision": "approve", "values": values})).status, 200);
+    let mut exported_when = |status: &str| {
+        wait_until("the run rests", || mcp.wait(&run)["status"] == status);
+        assert_has(&bench.cli_json(&["export", id(&run), "--to", "out.json", "--overwrite"])["warnings"], "so far");
+        let rows: Value = bench.read("out.json").parse().unwrap();
+        assert_eq!(
+            [pluck(&rows, "item"), pluck(&rows, "text")],
+            [json!(["one", "two", "three"]), json!([null, "mine", null])]
+        );
+        rows[0]["error"].clone()
+    };
+    assert_eq!(exported_when("paused"), "unfinished");
+    page.accepts(&run["gates"][0], "reject", "no");
+    assert_eq!(exported_when("failed"), "human_rejected: no");
 }

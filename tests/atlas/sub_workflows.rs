@@ -186,3 +186,20 @@ fn each_item_has_its_own_gate_and_one_answer_decides_only_that_one() {
     assert_eq!(page.gates(), Vec::<Value>::new());
     bench.assert_verified(id(&run));
 }
+
+#[test]
+fn a_list_may_go_over_the_item_of_an_outer_list() {
+    let bench = Bench::new(|seen| Reply::text(seen.input("item").trim()));
+    bench.write("workflows/leaf.yaml", single("consumes: [item]"));
+    for inner in ["type: llm, prompt: a", "type: workflow, workflow: leaf"] {
+        bench.write(
+            "workflows/inner.yaml",
+            format!("name: i\nnodes: [{{id: parts, {inner}, for_each: {{over: item}}}}]"),
+        );
+        let yaml = "name: o\ninputs: {lists: {}}\nnodes: [{id: each, type: workflow, workflow: inner, for_each: {over: lists}}]";
+        assert_eq!(bench.mcp().run_with(yaml, json!({"lists": [["p", "q"], ["r"]]}))["status"], "done");
+        let mut shown = Vec::from_iter(bench.vendor.take().iter().map(|seen| seen.input("item").trim().to_owned()));
+        shown.sort();
+        assert_eq!(shown, ["p", "q", "r"], "{inner}");
+    }
+}

@@ -25,7 +25,8 @@ fn parts(run: &Run<'_>, contents: &mut Contents<'_>, whole: Option<&StepId>) -> 
     let mut html = String::new();
     let mut opened = 0;
     for part in detailed {
-        let has_failed = matches!(run.mark(part), Mark::Failed | Mark::Partial);
+        let is_newest = run.step(&part.0.with_pass(part.0.pass + 1)).is_none();
+        let has_failed = is_newest && matches!(run.mark(part), Mark::Failed | Mark::Partial);
         opened += usize::from(has_failed);
         html +=
             &step(run, contents, part, if has_failed && opened <= OPEN_PARTS_MAX { Fold::Open } else { Fold::Closed });
