@@ -246,3 +246,20 @@ fn what_is_approved_can_be_exported_while_gates_remain_and_after_a_rejection_end
     page.accepts(&run["gates"][0], "reject", "no");
     assert_eq!(exported_when("failed"), "human_rejected: no");
 }
+
+#[test]
+fn values_outlive_a_crash_just_after_the_decision() {
+    let bench = Bench::echo();
+    let (mut mcp, (server, page)) = (bench.mcp(), bench.approvals());
+    let run = mcp.run(EDITED);
+    let values = json!({"text": "typed once", "count": 3, "urgent": true});
+    assert_eq!(page.send(&run["gates"][0], json!({"decision": "approve", "values": values})).status, 200);
+    mcp.wait(&run);
+    drop((mcp, server));
+    let decided = bench.events(id(&run)).iter().position(|event| event["type"] == "gate_decided").unwrap();
+    bench.cut_ledger(id(&run), decided + 1);
+    bench.vendor.take();
+    assert_eq!(bench.cli_json(&["resume", id(&run)])["status"], "done");
+    assert_has(&bench.vendor.prompts("send")[0], "typed once");
+    bench.assert_verified(id(&run));
+}
