@@ -106,7 +106,7 @@ fn check(run: &Follower, args: DecideArgs, decider: Decider) -> Result<Answer> {
     let plan = run.with_state(|state| folder.plan(state))?;
     let artifacts = folder.artifacts();
     for digest in start.inputs.iter().filter_map(|input| input.sha256) {
-        let text = String::from_utf8_lossy(&artifacts.read(digest)?).into_owned();
+        let text = artifacts.read_text(digest)?;
         images_in(&text, &plan).into_iter().try_for_each(|image| artifacts.read(image).map(drop))?;
     }
     for digest in trees {

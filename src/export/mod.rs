@@ -126,9 +126,7 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
     };
     match with_output().rfind(|id| id.node == node) {
         Some(step) => Ok(step.clone()),
-        None if let Some(list) =
-            state.passes(node).find_map(|(id, _)| id.ancestors().filter(|outer| outer.item.is_some()).last()) =>
-        {
+        None if let Some(list) = state.passes(node).find_map(|(id, _)| unfinished::outermost_list(id)) => {
             Err(Error::argument(
                 format!("{} runs once for each item", quote(node)),
                 format!("Export {}, which has a row for each.", quote(&list.node)),

@@ -11,11 +11,14 @@ use crate::store::{Artifacts, Stored};
 /// By index: an item's output, or why it has none.
 pub struct ItemsSoFar(Vec<(u32, Result<Digest, String>)>);
 
+pub fn outermost_list(step: &StepId) -> Option<StepId> {
+    step.ancestors().filter(|outer| outer.item.is_some()).last()?.parent()
+}
+
 /// The outermost lists that hold a gate and have no output, oldest first.
 pub fn batches(state: &RunState) -> IndexSet<StepId> {
-    let list_of = |gate: &StepId| gate.ancestors().filter(|outer| outer.item.is_some()).last()?.parent();
     let lacks_output = |list: &StepId| state.step(list).is_some_and(|list| list.product(Product::Output).is_none());
-    state.gates().filter_map(|(gate, ..)| list_of(gate)).filter(lacks_output).collect()
+    state.gates().filter_map(|(gate, ..)| outermost_list(gate)).filter(lacks_output).collect()
 }
 
 impl ItemsSoFar {

@@ -26,4 +26,4 @@ pub use estimate::{
 pub use lowered::Graph;
 pub use outlook::{Effect, Outlook};
 pub use rivals::{Rivals, losers};
-pub use subject::subject_of_artifact;
+pub use subject::{subject_of_artifact, subject_of_task};

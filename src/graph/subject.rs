@@ -2,6 +2,7 @@
 
 use atlas_core::digest::Digest;
 use atlas_core::text::{MIB, clip};
+use atlas_core::workflow::{Plan, TASK};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
@@ -25,6 +26,11 @@ pub fn subject_of(text: &str) -> String {
 pub fn subject_of_artifact(artifacts: &Artifacts, digest: Digest) -> Option<String> {
     let start = artifacts.read_start(digest, BYTES_READ).ok()?;
     Some(subject_of(&String::from_utf8_lossy(&start))).filter(|subject| !subject.is_empty())
+}
+
+/// Empty if there is none.
+pub fn subject_of_task(artifacts: &Artifacts, plan: &Plan) -> String {
+    plan.given.get(TASK).and_then(|task| subject_of_artifact(artifacts, task.sha256)).unwrap_or_default()
 }
 
 fn of_value(value: &RawValue, depth: usize) -> String {

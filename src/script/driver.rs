@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use atlas_core::run::{Accepted, Event, FailedCode, Note, Outcome, StepId};
 use atlas_core::step::{Catch, Supplied};
-use atlas_core::workflow::{Node, NodeKind, Plan, TASK};
+use atlas_core::workflow::{Node, NodeKind, Plan};
 
 use super::calls::{RESULT, SCRIPT, ScriptCall, earlier_result};
 use super::fault::ScriptFault;
 use super::running::{RunningScript, ScriptEvent, ScriptStart, diverged};
 use crate::blocking::OffThread;
-use crate::graph::subject_of_artifact;
+use crate::graph::subject_of_task;
 use crate::render::{self, Byline};
 use crate::step::{Breakdown, RunContext, RunningSteps, Scope, Step, StepEnd, StepEvent, StopReason, run_step};
 use crate::store::{AtPath, Journal, Stored};
@@ -82,10 +82,8 @@ fn interpreter_stopped(error: io::Error) -> Breakdown {
 /// It is dated by the run's start, so that a replay makes the same bytes.
 fn byline(journal: &Journal) -> Stored<Byline> {
     journal.with_state(|state| {
-        let task = journal.folder.plan(state)?.given.remove(TASK);
-        let subject = task.and_then(|task| subject_of_artifact(&journal.folder.artifacts(), task.sha256));
         Ok(Byline {
-            subject: subject.unwrap_or_default(),
+            subject: subject_of_task(&journal.folder.artifacts(), &journal.folder.plan(state)?),
             workflow: state.header.graph.clone(),
             date: state.started,
             run_id: state.header.run_id.to_string(),

@@ -6,14 +6,14 @@ use std::sync::Mutex;
 use atlas_core::digest::Digest;
 use atlas_core::run::{RunId, RunState, Status, StepId};
 use atlas_core::text::clip;
-use atlas_core::workflow::{NodeKind, Plan, PlanKind, TASK};
+use atlas_core::workflow::{NodeKind, Plan, PlanKind};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::blocking::locked;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::graph::subject_of_artifact;
+use crate::graph::{subject_of_artifact, subject_of_task};
 use crate::store::{Artifacts, RunFolder, Stored};
 
 const QUESTION_CHARS_MAX: usize = 300;
@@ -57,13 +57,12 @@ pub(super) struct Subjects<'a> {
     artifacts: &'a Artifacts,
     state: &'a RunState,
     is_script: bool,
-    pub of_task: String,
+    of_task: String,
 }
 
 impl<'a> Subjects<'a> {
     pub fn of(artifacts: &'a Artifacts, plan: &Plan, state: &'a RunState) -> Self {
-        let of_task = plan.given.get(TASK).and_then(|task| subject_of_artifact(artifacts, task.sha256));
-        Self { artifacts, state, is_script: !plan.kind.is_graph(), of_task: of_task.unwrap_or_default() }
+        Self { artifacts, state, is_script: !plan.kind.is_graph(), of_task: subject_of_task(artifacts, plan) }
     }
 
     pub fn at(&self, gate: &StepId) -> String {

@@ -151,6 +151,12 @@ impl<'a> Marks<'a> {
         }
     }
 
+    /// What a step last printed, if it is a command.
+    pub fn log_of(&self, step: &StepState) -> Option<Digest> {
+        let printed = step.product(Product::Output).or_else(|| step.attempts.last()?.transcript());
+        printed.filter(|digest| self.logs.contains(digest))
+    }
+
     /// The commands that ran on the files of a change, and whether each passed.
     pub fn checks_of(&self, change: Change) -> Vec<(String, bool)> {
         let checks = self.state.steps.iter().filter_map(|(id, step)| {

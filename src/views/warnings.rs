@@ -5,7 +5,7 @@ use std::fmt;
 
 use atlas_core::run::{Decision, FailedCode, Outcome, RunState, StepId, StepState, Verdict};
 use atlas_core::text::{self, clip};
-use atlas_core::workflow::CLOSING;
+use atlas_core::workflow::{CLOSING, Plan};
 use atlas_provider_sdk::FailureCode;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -133,4 +133,10 @@ fn account_warnings(state: &RunState) -> impl Iterator<Item = Warning> {
         steps: Vec::new(),
         cause: Cause::Account { model: model.to_string(), code: code.to_string(), repair: code.repair() },
     })
+}
+
+pub fn cap_overrun(plan: &Plan, state: &RunState) -> Option<String> {
+    let spent = state.totals.accounted;
+    let cap = plan.cap.map(|cap| cap.nanousd).filter(|cap| spent > *cap)?;
+    Some(format!("The cost, {spent}, passed the cap of {cap}: a vendor reported more than was reserved."))
 }

@@ -8,6 +8,7 @@ mod standing;
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
 use atlas_core::run::{Decision, RunId, Status, StepId, StepStart, StepState};
+use atlas_core::step::images_in;
 use atlas_core::text::quote;
 use atlas_core::workflow::ApprovalMode;
 use serde::Serialize;
@@ -21,7 +22,7 @@ use super::gates::Subjects;
 use super::marks::{Mark, Marks};
 use super::progress::GraphProgress;
 use crate::error::{Error, Result};
-use crate::graph::{Effect, Graph, Rivals};
+use crate::graph::{Effect, Graph, Outlook, Rivals};
 use crate::render::{self, Progress, Scope, Shape};
 
 #[derive(Serialize)]
@@ -84,35 +85,30 @@ impl Views {
 
     pub fn picture(&self, run_id: &str, gate_id: &str) -> Result<Picture> {
         self.with_gate(run_id, gate_id, |found| {
-            picture(
-                found,
-                &Marks::of(found.folder, &found.whole.plan, found.state, found.status),
-                &self.standing_of(found),
-            )
+            picture(found, &Marks::of(found.folder, &found.whole.plan, found.state, found.status))
         })
     }
 
     /// The bytes of a gate's projection, of one of its inputs or of an image in one, and of nothing else.
     pub fn evidence_bytes(&self, run_id: &str, gate_id: &str, sha256: &str) -> Result<Vec<u8>> {
-        self.with_gate(run_id, gate_id, |FoundGate { folder, whole, start, .. }| {
-            let artifacts = folder.artifacts();
-            let inputs = || start.inputs.iter().filter_map(|input| input.sha256);
-            let is_pictured = |image: &Digest| {
-                let texts = inputs().filter_map(|digest| artifacts.read_text(digest).ok());
-                texts.flat_map(|text| atlas_core::step::images_in(&text, &whole.plan)).any(|shown| shown == *image)
-            };
-            match sha256.parse::<Digest>() {
-                Ok(digest) if digest == start.projection => Ok(artifacts.read_projection(start)?),
-                Ok(digest) if inputs().any(|input| input == digest) || is_pictured(&digest) => {
-                    Ok(artifacts.read(digest)?)
-                }
-                _ => Err(Error::new(
-                    Code::ArtifactNotFound,
-                    "that artifact is not part of this gate's evidence",
-                    "Load the gate again.",
-                )),
-            }
-        })
+        // Files are read after the run's state is let go, which its writer may be waiting for.
+        let (artifacts, plan, start) = self.with_gate(run_id, gate_id, |found| {
+            Ok((found.folder.artifacts(), found.whole.plan.clone(), found.start.clone()))
+        })?;
+        let inputs = || start.inputs.iter().filter_map(|input| input.sha256);
+        let is_pictured = |image: &Digest| {
+            let texts = inputs().filter_map(|digest| artifacts.read_text(digest).ok());
+            texts.flat_map(|text| images_in(&text, &plan)).any(|shown| shown == *image)
+        };
+        match sha256.parse::<Digest>() {
+            Ok(digest) if digest == start.projection => Ok(artifacts.read_projection(&start)?),
+            Ok(digest) if inputs().any(|input| input == digest) || is_pictured(&digest) => Ok(artifacts.read(digest)?),
+            _ => Err(Error::new(
+                Code::ArtifactNotFound,
+                "that artifact is not part of this gate's evidence",
+                "Load the gate again.",
+            )),
+        }
     }
 
     fn with_gate<T>(&self, run_id: &str, gate_id: &str, look: impl FnOnce(&FoundGate<'_>) -> Result<T>) -> Result<T> {
@@ -191,7 +187,7 @@ impl Views {
             form,
             earlier_run_answer,
             rivals: rivals.collect(),
-            picture: picture(found, &marks, &standing)?,
+            picture: picture(found, &marks)?,
             damage,
             standing,
             materials,
@@ -200,7 +196,7 @@ impl Views {
 }
 
 /// The gate's own workflow, with the gate and what an approval would start picked out.
-fn picture(found: &FoundGate<'_>, marks: &Marks<'_>, standing: &Standing) -> Result<Picture> {
+fn picture(found: &FoundGate<'_>, marks: &Marks<'_>) -> Result<Picture> {
     struct AtGate<'a> {
         progress: GraphProgress<'a>,
         gate: usize,
@@ -223,7 +219,9 @@ fn picture(found: &FoundGate<'_>, marks: &Marks<'_>, standing: &Standing) -> Res
     let (graph, gate) = found.whole.find(&found.id.node).ok_or_else(|| no_gate(&found.gate.gate.gate_id))?;
     let parent = found.id.parent();
     let is_alongside = |id: &StepId| id.item.is_none() && id.items().eq(found.id.items()) && id.parent() == parent;
-    let next = standing.effects.approve.starts().filter(|_| standing.is_open).unwrap_or_default();
+    let approval = Outlook { whole: found.whole, state: found.state, gate: found.id }.effect(Decision::Approve);
+    let is_open = found.state.open_gate(&found.gate.gate.gate_id).is_some();
+    let next = approval.starts().filter(|_| is_open).unwrap_or_default();
     let at_gate = AtGate { progress: GraphProgress::of(graph, marks, is_alongside), gate, next };
     let (graph_svg, nodes_left_out) = render::graph(&graph.checked, Scope::Around(gate), &at_gate);
     Ok(Picture { graph_svg, nodes_left_out })

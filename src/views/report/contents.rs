@@ -1,10 +1,11 @@
 //! A run's artifacts within its report. A long text is there once, and is linked to after that.
 
-use std::collections::{HashMap, HashSet};
+use std::borrow::Cow;
+use std::collections::HashSet;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{InputRecord, StepStart};
-use atlas_core::step::{ReadArtifacts, images_in, select};
+use atlas_core::step::{ReadArtifacts, Selections, images_in};
 use atlas_core::text::{self, MIB, clip, variant_name};
 use indexmap::IndexSet;
 
@@ -34,8 +35,7 @@ pub struct Contents<'a> {
     anchored: HashSet<Digest>,
     long_ones: HashSet<Digest>,
     long_bytes: usize,
-    /// The parts that pointers choose, by the hash of the whole and the pointer.
-    parts: HashMap<(Digest, String), String>,
+    selections: Selections,
     /// The artifacts that have changed on disk or are missing.
     pub damage: IndexSet<Digest>,
 }
@@ -55,7 +55,7 @@ impl<'a> Contents<'a> {
             anchored: HashSet::new(),
             long_ones: HashSet::new(),
             long_bytes: 0,
-            parts: HashMap::new(),
+            selections: Selections::default(),
             damage: IndexSet::new(),
         }
     }
@@ -70,18 +70,11 @@ impl<'a> Contents<'a> {
     pub fn input(&mut self, title: &str, input: &InputRecord, fold: Fold) -> String {
         let Some(whole) = input.sha256 else { return String::new() };
         let Some((_, pointer)) = input.name.split_once('#') else { return self.card(title, whole, View::Suited, fold) };
-        let key = (whole, pointer.to_owned());
-        let part = self.parts.get(&key).cloned().map_or_else(
-            || self.text(whole).map(|text| select(text.into(), Some(pointer)).unwrap_or_default().into_owned()),
-            Ok,
-        );
-        let body = match part {
-            Ok(part) => {
-                let body = self.once(Digest::of(&part), |_| Ok(part.clone()), View::Suited);
-                self.parts.insert(key, part);
-                body
-            }
-            Err(remark) => remark,
+        let read = || self.run.artifacts.read_text(whole).map(Cow::from);
+        let body = match self.selections.select(whole, pointer, read) {
+            Ok(Ok(part)) => self.once(part.digest, |_| Ok(part.text.to_string()), View::Suited),
+            Ok(Err(_)) => String::new(),
+            Err(_) => self.note_damage(whole),
         };
         card(title, &format!("{body}<p class=\"hash\">A part of SHA-256 {whole}</p>"), fold)
     }
@@ -113,12 +106,14 @@ impl<'a> Contents<'a> {
 
     /// The error is what to show in its place.
     fn text(&mut self, digest: Digest) -> Result<String, String> {
-        let Ok(bytes) = self.run.artifacts.read(digest) else {
-            let id =
-                if self.damage.insert(digest) { format!(" id=\"damaged-{}\"", digest.short()) } else { String::new() };
-            return Err(format!("<p class=\"content alert\"{id}>This has changed on disk, or is missing.</p>"));
-        };
+        let bytes = self.run.artifacts.read(digest).map_err(|_| self.note_damage(digest))?;
         text::decode(&bytes).map(String::from).ok_or_else(|| remark("quiet", "This is not text."))
+    }
+
+    /// Gives what to show in the artifact's place.
+    fn note_damage(&mut self, digest: Digest) -> String {
+        let id = if self.damage.insert(digest) { format!(" id=\"damaged-{}\"", digest.short()) } else { String::new() };
+        format!("<p class=\"content alert\"{id}>This has changed on disk, or is missing.</p>")
     }
 
     fn body(&mut self, digest: Digest, view: View) -> String {
@@ -203,7 +198,7 @@ impl<'a> Contents<'a> {
                         anchor(digest)
                     );
                 }
-                Err(_) => html += &self.text(digest).err().unwrap_or_default(),
+                Err(_) => html += &self.note_damage(digest),
             }
         }
         html

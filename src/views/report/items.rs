@@ -46,26 +46,26 @@ pub fn list(run: &Run<'_>, contents: &mut Contents<'_>, id: &StepId) -> String {
     card(&title, &String::from_iter(tables), Fold::Open)
 }
 
-fn row(run: &Run<'_>, contents: &mut Contents<'_>, item: Step<'_>) -> Vec<String> {
+fn row<'a>(run: &Run<'a>, contents: &mut Contents<'_>, item: Step<'a>) -> Vec<String> {
     let id = item.0;
+    let cause = run.cause_of(item);
     let name = escaped(&run.item_name(item));
     let name = if run.has_only_a_row(id) {
         format!("<span id=\"{}\">{name}</span>", run.anchor(id))
     } else {
-        let telling = run.step(id).map_or(id, |item| run.cause_of(item).0);
-        format!("<a href=\"#{}\">{name}</a>", run.anchor(telling))
+        format!("<a href=\"#{}\">{name}</a>", run.anchor(cause.0))
     };
     let spend = Some(run.spend_of(id)).filter(|spend| spend.totals.calls > 0);
     vec![
         name,
         badge(run.mark(item)),
-        outcome(run, contents, item),
+        outcome(run, contents, item, cause),
         spend.map(|spend| spend.to_string()).unwrap_or_default(),
     ]
 }
 
-fn outcome(run: &Run<'_>, contents: &mut Contents<'_>, (id, step): Step<'_>) -> String {
-    if let Some(reason) = run.step(id).and_then(|item| run.reason(run.cause_of(item))) {
+fn outcome(run: &Run<'_>, contents: &mut Contents<'_>, (id, step): Step<'_>, cause: Step<'_>) -> String {
+    if let Some(reason) = run.reason(cause) {
         return format!("<span class=\"reason\">{}</span>", escaped(&reason));
     }
     if let Some((gate, values)) = approved_form(run, id) {

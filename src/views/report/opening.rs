@@ -8,11 +8,11 @@ use indexmap::IndexSet;
 use super::html::{badge, callout, count, facts, lasted, list, moment};
 use super::run::{Run, Step};
 use super::spend::dollars;
+use crate::graph::subject_of_task;
 use crate::render::{escaped, inline};
-use crate::views::gates::Subjects;
 use crate::views::marks::Mark;
 use crate::views::waiting::awaiting;
-use crate::views::warnings::{Cause, warnings};
+use crate::views::warnings::{Cause, cap_overrun, warnings};
 
 const ENTRIES_MAX: usize = 20;
 const REASON_CHARS_MAX: usize = 300;
@@ -23,10 +23,11 @@ pub fn banner(run: &Run<'_>, damage: &IndexSet<Digest>) -> String {
     let cap = run.plan.cap.map(|cap| format!(" (cap {})", dollars(cap.nanousd))).unwrap_or_default();
     let deciders = state.gates().filter_map(|(_, step, _)| step.answer()?.decided_by.as_deref());
     let deciders = atlas_core::text::list(IndexSet::<&str>::from_iter(deciders));
+    let reused = run.reused_count();
     let figures = facts([
         Some(format!("<a href=\"#cost\">{}</a>{cap}", run.spend)),
         Some(count(state.totals.calls, "call")),
-        (run.reused_count() > 0).then(|| format!("{} paid for in earlier runs", count(run.reused_count(), "step"))),
+        (reused > 0).then(|| format!("{} paid for in earlier runs", count(reused, "step"))),
         Some(lasted(state.running_time)),
         (!deciders.is_empty()).then(|| format!("<a href=\"#decisions\">decided by {}</a>", escaped(&deciders))),
         state
@@ -55,7 +56,7 @@ pub fn banner(run: &Run<'_>, damage: &IndexSet<Digest>) -> String {
         "<header class=\"masthead\"><h1>{}</h1><p class=\"subject\">{}</p><p><span class=\"badge {class}\">{standing}</span> {figures}</p>\
          <p><small>{} · run {}</small></p></header>{damaged}{}",
         escaped(&state.header.graph),
-        escaped(&Subjects::of(&run.artifacts, run.plan, state).of_task),
+        escaped(&subject_of_task(&run.artifacts, run.plan)),
         moment(state.started),
         state.header.run_id,
         failing_checks(run) + &news(run),
@@ -195,11 +196,7 @@ pub fn problems(run: &Run<'_>) -> String {
             entries.push(format!("<span class=\"badge degraded\">script</span> {}", escaped(text)));
         }
     }
-    if let Some(cap) = run.plan.cap.filter(|cap| run.state.totals.accounted > cap.nanousd) {
-        let words = format!(
-            "The cost, {}, passed the cap of {}: a vendor reported more than was reserved.",
-            run.state.totals.accounted, cap.nanousd
-        );
+    if let Some(words) = cap_overrun(run.plan, run.state) {
         entries.insert(0, format!("<span class=\"badge failed\">cost</span> {words}"));
     }
     if entries.is_empty() { String::new() } else { format!("<div class=\"panel problems\">{}</div>", list(entries)) }

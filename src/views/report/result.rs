@@ -102,10 +102,8 @@ impl Results<'_, '_> {
 
     /// What each command last printed.
     fn logs(&mut self) {
-        let logs = self.run.steps().filter(|(id, _)| id.is_listed()).filter_map(|(id, step)| {
-            let log = step.product(Product::Output).or_else(|| step.attempts.last()?.transcript())?;
-            self.run.marks.logs.contains(&log).then_some((&id.node, ((id, step), log)))
-        });
+        let listed = self.run.steps().filter(|(id, _)| id.is_listed());
+        let logs = listed.filter_map(|(id, step)| Some((&id.node, ((id, step), self.run.marks.log_of(step)?))));
         for (step, log) in IndexMap::<_, _>::from_iter(logs).into_values() {
             let node = self.run.plan.node(&step.0.node);
             let command = node.map(|node| node.run.join(" ")).unwrap_or_default();
@@ -118,9 +116,8 @@ impl Results<'_, '_> {
                 escaped(&command),
                 coder.unwrap_or_default()
             );
-            // Two rivals' tests may print the very same.
-            self.shown.remove(&log);
-            self.add(&title, log, View::Suited);
+            // Two rivals' tests may print the very same, and each is shown.
+            self.html += &self.contents.card(&title, log, View::Suited, Fold::Open);
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use atlas_core::run::{Ending, RunState, Status, StepId, StepState};
 use atlas_core::step::select;
-use atlas_core::workflow::{FormField, ITEM, Plan, Product};
+use atlas_core::workflow::{FormField, ITEM, Plan};
 
 use super::spend::Spend;
 use crate::graph::{Graph, subject_of_artifact};
@@ -109,10 +109,7 @@ impl<'a> Run<'a> {
 
     /// The first line that says what failed, in a command's log.
     pub fn complaint_of(&self, step: &StepState) -> Option<String> {
-        let log = step
-            .product(Product::Output)
-            .or_else(|| step.attempts.last()?.transcript())
-            .filter(|log| self.marks.logs.contains(log))?;
+        let log = self.marks.log_of(step)?;
         Log::parse(&self.artifacts.read_text(log).ok()?)?.complaints().into_iter().next()
     }
 

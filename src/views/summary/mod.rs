@@ -193,13 +193,7 @@ impl Views {
             let steps = atlas_core::text::list(failing.iter().map(ToString::to_string));
             warnings.extend((!failing.is_empty()).then(|| format!("{steps}: the command failed on its last run.")));
         }
-        if let Some(cap) = plan.cap.filter(|cap| state.totals.accounted > cap.nanousd) {
-            let spent = state.totals.accounted;
-            warnings.push(format!(
-                "The cost, {spent}, passed the cap of {}: a vendor reported more than was reserved.",
-                cap.nanousd
-            ));
-        }
+        warnings.extend(super::warnings::cap_overrun(&plan, state));
         if state.finished_steps().filter(|(id, _)| id.is_listed()).count() > NODES_DONE_MAX {
             omitted.push(format!("all but the last {NODES_DONE_MAX} of nodes_done"));
         }
@@ -366,7 +360,9 @@ fn next(
         }
         Some(Ending::Done { .. }) if state.is_partial() => {
             let gates = if state.gate_count() > 0 { " Every gate is then asked again." } else { "" };
-format!("The result in `outputs` is partial: `warnings` says what failed. To do only that again, {again}.{gates}")
+            format!(
+                "The result in `outputs` is partial: `warnings` says what failed. To do only that again, {again}.{gates}"
+            )
         }
         Some(Ending::Done { .. }) => {
             "The result is in `outputs`. atlas_read_artifact gives any node's `.input` and `.output`.".to_owned()
