@@ -137,7 +137,7 @@ impl Outputs {
         let item = entry.index as u32;
         match entry.output {
             Some(output) => self.judgements.work_in(&self.node, &[item], output),
-            None => Err(self.judgements.explain(item, entry.error.clone().unwrap_or_default())),
+            None => Err(self.judgements.explain(&self.node, item, entry.error.clone().unwrap_or_default())),
         }
     }
 

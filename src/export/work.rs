@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::cells::{self, Json};
+use super::unfinished::outermost_list;
 use crate::error::Error;
 
 #[derive(Clone)]
@@ -61,7 +62,8 @@ pub struct Judgements {
     lists: HashSet<String>,
     /// The gates whose last answer is a rejection, and the outputs that they showed; with the reason.
     rejected: HashMap<Place, String>,
-    rejected_items: HashMap<u32, String>,
+    /// By the outermost list's node, and the item's index there.
+    rejected_items: HashMap<(String, u32), String>,
     /// The drafts that filled in an approved form; with its gate.
     replaced: HashMap<Place, String>,
 }
@@ -104,7 +106,8 @@ impl Judgements {
             } else {
                 let shown = start.inputs.iter().filter_map(|input| maker(&input.name.parse().ok()?));
                 judgements.rejected.extend(shown.chain([place_of(id)]).map(|place| (place, reason_of(answer))));
-                judgements.rejected_items.extend(id.items().next().map(|item| (item, reason_of(answer))));
+                let item = outermost_list(id).map(|list| list.node).zip(id.items().next());
+                judgements.rejected_items.extend(item.map(|item| (item, reason_of(answer))));
             }
         }
         judgements
@@ -120,8 +123,9 @@ impl Judgements {
     }
 
     /// An item's error, in the person's words if it is their rejection.
-    pub fn explain(&self, item: u32, error: String) -> String {
-        self.rejected_items.get(&item).filter(|_| error.starts_with("human_rejected")).cloned().unwrap_or(error)
+    pub fn explain(&self, list: &str, item: u32, error: String) -> String {
+        let reason = self.rejected_items.get(&(list.to_owned(), item));
+        reason.filter(|_| error.starts_with("human_rejected")).cloned().unwrap_or(error)
     }
 
     /// What there is to write of one output, or of one item's. The error says why there is nothing.

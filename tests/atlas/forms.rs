@@ -263,3 +263,21 @@ fn values_outlive_a_crash_just_after_the_decision() {
     assert_has(&bench.vendor.prompts("send")[0], "typed once");
     bench.assert_verified(id(&run));
 }
+
+#[test]
+fn each_of_two_lists_exports_its_own_reason_for_a_rejection() {
+    let bench = Bench::echo();
+    bench.write("workflows/reply.yaml", REPLY);
+    let yaml =
+        replies(8) + "  - {id: other, type: workflow, workflow: reply, for_each: {over: tickets, max_failures: 8}}";
+    let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
+    let run = mcp.run_with(&yaml, json!({"tickets": vec!["one"; 8]}));
+    for gate in page.gates() {
+        page.accepts(&gate, "reject", text(&gate["node"]));
+    }
+    assert_eq!(mcp.wait(&run)["status"], "done");
+    for list in ["each", "other"] {
+        bench.cli(&["export", id(&run), list, "--to", "out.csv", "--overwrite"]);
+        assert_eq!(bench.read("out.csv").matches(&format!("human_rejected: {list}/check")).count(), 8);
+    }
+}

@@ -212,3 +212,12 @@ fn the_step_that_is_blamed_is_the_one_that_ended_the_run() {
     let run = bench.mcp().run_with(yaml, json!({"list": ["p"]}));
     assert_eq!(Report::of(&bench, &run).texts("main > .danger a"), ["sub › p › vital"]);
 }
+
+#[test]
+fn a_list_that_ends_a_sub_workflow_has_one_table() {
+    let bench = Bench::echo();
+    bench.write("workflows/inner.yaml", single("for_each: {over: list}"));
+    let yaml = "name: o\ninputs: {list: {}}\nnodes: [{id: sub, type: workflow, workflow: inner, with: {list: list}}]";
+    let report = Report::of(&bench, &bench.mcp().run_with(yaml, json!({"list": ["p"]})));
+    assert_eq!([report.texts("#result .items").len(), report.texts(".items").len()], [1, 1]);
+}

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{InputRecord, StepStart};
+use atlas_core::run::{InputRecord, StepId, StepStart};
 use atlas_core::step::{ReadArtifacts, Selections, images_in};
 use atlas_core::text::{self, MIB, clip, variant_name};
 use indexmap::IndexSet;
@@ -36,6 +36,8 @@ pub struct Contents<'a> {
     long_ones: HashSet<Digest>,
     long_bytes: usize,
     selections: Selections,
+    /// The lists whose table of items has been written.
+    pub tabled: HashSet<StepId>,
     /// The artifacts that have changed on disk or are missing.
     pub damage: IndexSet<Digest>,
 }
@@ -56,6 +58,7 @@ impl<'a> Contents<'a> {
             long_ones: HashSet::new(),
             long_bytes: 0,
             selections: Selections::default(),
+            tabled: HashSet::new(),
             damage: IndexSet::new(),
         }
     }

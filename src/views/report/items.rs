@@ -17,14 +17,16 @@ pub fn is_list(run: &Run<'_>, (id, step): Step<'_>) -> bool {
     has_items && run.plan.node(&id.node).is_some_and(|node| node.kind != NodeKind::Search)
 }
 
-/// A list that ended the run is its result, and is shown there.
+/// A list that is the run's result has its table there, and not again here.
 pub fn section<'r>(run: &Run<'r>, contents: &mut Contents<'r>) -> String {
-    let lists =
-        run.steps().filter(|step| is_list(run, *step) && !step.0.is_in_item() && !run.last_steps().contains(step.0));
+    let lists = run.steps().filter(|step| is_list(run, *step) && !step.0.is_in_item());
     lists.map(|(id, _)| list(run, contents, id)).collect()
 }
 
 pub fn list(run: &Run<'_>, contents: &mut Contents<'_>, id: &StepId) -> String {
+    if !contents.tabled.insert(id.clone()) {
+        return String::new();
+    }
     let items = run.parts_of(Some(id));
     let total = run.state.group(id).and_then(|group| group.items).unwrap_or_default();
     let mut tally = std::collections::BTreeMap::<Mark, u64>::new();
