@@ -156,7 +156,7 @@ fn patch(bytes: &[u8]) {
     }
     let ([baseline, result, now], untouched) = (trees, files(&outside, ""));
     let mut expected = now.0;
-    if workspace::apply(&folder, &baseline, &result, &artifacts, &[]).is_ok() {
+    if workspace::apply(&folder, &baseline, &result, &|digest| artifacts.read(digest), &[]).is_ok() {
         for difference in baseline.differences(&result) {
             expected.remove(difference.path);
             expected.extend(difference.new.map(|new| (difference.path.to_owned(), new)));

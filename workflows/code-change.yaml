@@ -1,7 +1,8 @@
-# An agent changes a copy of the project, the project's own tests judge it, a model reviews it, and you approve it.
-# Afterwards `atlas apply RUN` writes the approved change into the real folder.
+# An agent changes a copy of a project, the project's own tests judge it, a model reviews it, and you approve it.
+#   atlas run code-change "Fix the rounding." --set code.workdir=. --set tests.run="npm test"
+#   atlas apply RUN --branch fix/rounding
 #
-# It needs `atlas init --allow agents,commands`. For a project of your own, save a copy and change `workdir` and `run`.
+# It needs `atlas init --allow agents,commands`. With no --set, it works on the demo project.
 # Bind `review` to another vendor than `code`, so that they do not share blind spots.
 name: code-change
 description: Change code in a sandbox until the tests pass, have it reviewed, and ask for approval
@@ -15,16 +16,20 @@ meta:
   example_task: Make the tests pass without changing them.
   requires: { workdir: true, human_approval: true }
 
-entry: code
-
 nodes:
+  # This costs nothing, and stops the run if the copy cannot run the tests at all.
+  - id: before
+    type: command
+    baseline_of: tests
+
   - id: code
     type: coding_agent
     workdir: demo-project
-    max_turns: 20
+    consumes: [task, before.output]
     prompt: |
-      Make the change that the task asks for, and no other. If you are shown failing tests, a review or a comment,
-      your earlier work is already in place: put right what they name. End with a short account of what you changed.
+      Make the change that the task asks for, and no other. `before.output` is how the tests stood before any change.
+      If you are shown feedback, your earlier work is already in place: put right what it names.
+      End with a short account of what you changed.
 
   - id: tests
     type: command
@@ -49,6 +54,7 @@ nodes:
     consumes: [task, code.output, code.diff, tests.output, review.output]
 
 edges:
+  - { from: before, to: code }
   - { from: code, to: tests }
   - { from: tests, when: fail, to: code }
   - { from: tests, when: pass, to: review }

@@ -3,6 +3,7 @@
 //! This crate is internal to Atlas, and its items may change in any release.
 
 pub mod digest;
+pub mod globs;
 pub mod model;
 pub mod money;
 pub mod pace;

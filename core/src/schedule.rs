@@ -312,17 +312,10 @@ impl<'a> Schedule<'a> {
     fn supply(&self, source: ReadSource) -> Supply {
         let ReadSource::Node { producer, product, timing } = source else { return Supply::Outside };
         let history = &self.history[producer];
-        let newest = match product {
-            Product::Output | Product::Diff => history.newest_output,
-            Product::Error | Product::Changes => history.newest_other,
-        };
+        let newest = if product.principal() == Product::Output { history.newest_output } else { history.newest_other };
         let made = |pass, role| Supply::Made(Made { node: producer, pass, product, role });
         match (self.phases[producer], newest) {
-            (Phase::Produced(fresh), Some(pass))
-                if fresh == product || (fresh, product) == (Product::Output, Product::Diff) =>
-            {
-                made(pass, InputRole::Current)
-            }
+            (Phase::Produced(fresh), Some(pass)) if fresh == product.principal() => made(pass, InputRole::Current),
             (_, Some(pass)) if timing != Timing::Upstream => made(pass, InputRole::Earlier),
             (Phase::Skipped, _) => Supply::Absent(Absence::Skipped),
             (Phase::Produced(Product::Error), _) => Supply::Absent(Absence::Failed),

@@ -8,10 +8,12 @@
 #[cfg_attr(unix, path = "children_unix.rs")]
 #[cfg_attr(windows, path = "children_windows.rs")]
 mod children;
+mod limits;
 mod owner;
 mod supervisor;
 mod system;
 
+pub use limits::Limits;
 pub use owner::{BlockingSupervised, Pipes, Supervised, command};
 pub use supervisor::{Input, NOT_STARTED, STARVED, SUPERVISE, arguments, supervise};
 pub use system::{detach, is_exhaustion, is_out_of_files, own_program};

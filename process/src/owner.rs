@@ -19,7 +19,7 @@ const COMPLAINT_BYTES_MAX: u64 = 4096;
 /// `program` under a supervisor. The arguments, variables and folder that are then set on it are the program's.
 pub fn command(program: impl AsRef<OsStr>, input: &Input) -> io::Result<Command> {
     let mut command = Command::new(own_program()?);
-    command.args(arguments(input, None)).arg(program);
+    command.args(arguments(input, None, None)).arg(program);
     Ok(command)
 }
 

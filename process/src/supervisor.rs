@@ -8,6 +8,7 @@ use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc;
 
 use crate::children;
+use crate::limits::{self, Limits};
 use crate::system::{detach, is_exhaustion};
 
 /// The hidden command that runs a supervisor.
@@ -30,7 +31,7 @@ pub enum Input {
 }
 
 /// What follows Atlas's own path, up to the child's. Connections to the loopback port of `relay` go to its socket.
-pub fn arguments(input: &Input, relay: Option<(u16, &Path)>) -> Vec<OsString> {
+pub fn arguments(input: &Input, relay: Option<(u16, &Path)>, limits: Option<Limits>) -> Vec<OsString> {
     let mut arguments = vec![SUPERVISE.into()];
     match input {
         Input::Nothing => {}
@@ -40,13 +41,17 @@ pub fn arguments(input: &Input, relay: Option<(u16, &Path)>) -> Vec<OsString> {
     if let Some((port, socket)) = relay {
         arguments.extend(["--relay-port".into(), port.to_string().into(), "--relay".into(), socket.into()]);
     }
+    if let Some(Limits { memory_mib, processes }) = limits {
+        arguments.extend(["--limits".into(), memory_mib.to_string().into(), processes.to_string().into()]);
+    }
     arguments.push("--".into());
     arguments
 }
 
 /// Runs the child until it or the lifeline ends, and then kills all that it started.
-pub fn supervise(argv: &[OsString], input: &Input, relay: Option<(u16, &Path)>) -> ! {
+pub fn supervise(argv: &[OsString], input: &Input, relay: Option<(u16, &Path)>, limits: Option<Limits>) -> ! {
     say(READY);
+    limits.into_iter().for_each(limits::enforce);
     let mut child = start(argv, input, relay).unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "{}: {error}", argv.first().cloned().unwrap_or_default().display());
         say(if is_exhaustion(&error) { STARVED } else { NOT_STARTED });

@@ -146,6 +146,12 @@ pub enum Command {
         /// The coding node, if there are several
         #[arg(long)]
         node: Option<String>,
+        /// Commit it on a new branch, and leave the working tree alone
+        #[arg(long, value_name = "NAME")]
+        branch: Option<String>,
+        /// Merge it into files that have changed since. The result has not been tested
+        #[arg(long = "3way")]
+        three_way: bool,
     },
     /// Check a run's hash chain, every artifact, and that its money adds up
     Verify { run: String },
@@ -224,6 +230,8 @@ pub enum Command {
         relay_port: u16,
         #[arg(long)]
         pass_input: bool,
+        #[arg(long, num_args = 2, value_names = ["MIB", "PROCESSES"])]
+        limits: Vec<u64>,
         #[arg(last = true)]
         argv: Vec<std::ffi::OsString>,
     },
@@ -240,7 +248,7 @@ pub struct Run {
     /// Provider:model for every node that names none
     #[arg(long)]
     pub model: Option<String>,
-    /// Override a node's field. An empty value clears it; fallback takes a comma-separated list
+    /// Override a node's field. An empty value clears it; fallback and include take a comma-separated list, run a command line, and env NAME=VALUE
     #[arg(long, value_name = "NODE.FIELD=VALUE", value_parser = setting)]
     pub set: Vec<Setting>,
     /// Give a declared input. The value is text, or JSON where its schema wants something else

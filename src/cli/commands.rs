@@ -130,10 +130,10 @@ impl Front {
                     deleted.chain(kept).collect::<String>() + &format!("{verb} {} runs", pruned.deleted.len())
                 })?;
             }
-            Command::Apply { run, node } => {
+            Command::Apply { run, node, branch, three_way } => {
                 // With a handler in place, Ctrl-C cannot end the process between two files.
                 let _held_signal = crate::platform::stop_signal()?;
-                self.print(&service.apply(ApplyArgs { run_id: run, node }).await?, views::applied)?
+                self.print(&service.apply(ApplyArgs { run_id: run, node, branch, three_way }).await?, views::applied)?
             }
             Command::Init { allow, editor, tools } => self.init(&allow, editor, &tools)?,
             Command::Completions { shell } => {

@@ -75,10 +75,12 @@ pub fn main() -> ExitCode {
 }
 
 fn start(cli: Cli) -> Result<Exit> {
-    if let Command::Supervise { input, pass_input, relay, relay_port, argv } = &cli.command {
+    if let Command::Supervise { input, pass_input, relay, relay_port, limits, argv } = &cli.command {
         let otherwise = if *pass_input { atlas_process::Input::Lifeline } else { atlas_process::Input::Nothing };
         let input = input.clone().map_or(otherwise, atlas_process::Input::File);
-        atlas_process::supervise(argv, &input, relay.as_deref().map(|socket| (*relay_port, socket)));
+        let limits =
+            limits.first_chunk().map(|&[memory_mib, processes]| atlas_process::Limits { memory_mib, processes });
+        atlas_process::supervise(argv, &input, relay.as_deref().map(|socket| (*relay_port, socket)), limits);
     }
     if matches!(cli.command, Command::Interpret) {
         return Ok(crate::script::interpret().map(|()| Exit::Done)?);

@@ -8,6 +8,7 @@ use atlas_core::problem::Code;
 use atlas_core::run::{RunState, Status};
 use atlas_core::text;
 use atlas_core::workflow::{Overrides, SOURCE_BYTES_MAX};
+use serde_json::Value;
 
 use super::args::{Run, Setting};
 use super::progress::Progress;
@@ -289,17 +290,39 @@ fn plan_args(run: Run, named: Option<&Named>) -> Result<PlanArgs> {
 }
 
 /// Values stay text: the workflow reader gives each field its type.
+/// At each comma that is not within a pattern's `{a,b}`.
+fn split_globs(list: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    list.split(move |c| {
+        depth += i32::from(c == '{') - i32::from(c == '}');
+        c == ',' && depth == 0
+    })
+}
+
 fn overrides(settings: Vec<Setting>) -> Overrides {
     let mut overrides = Overrides::new();
     for Setting { node, field, value } in settings {
         let value = match field.as_str() {
-            _ if value.is_empty() => serde_json::Value::Null,
+            _ if value.is_empty() => Value::Null,
             "fallback" => value
                 .trim_matches(['[', ']'])
                 .split(',')
                 .map(|model| model.trim().trim_matches('"'))
                 .filter(|model| !model.is_empty())
                 .collect(),
+            "run" | "include" | "env" if let Ok(json @ (Value::Array(_) | Value::Object(_))) = value.parse() => json,
+            "include" => split_globs(&value).collect(),
+            "env" if let Some((name, text)) = value.split_once('=') => {
+                let earlier = overrides.get(&node).and_then(|fields| fields["env"].as_object());
+                Value::Object(
+                    earlier
+                        .into_iter()
+                        .flatten()
+                        .map(|(name, text)| (name.clone(), text.clone()))
+                        .chain([(name.to_owned(), text.into())])
+                        .collect(),
+                )
+            }
             _ => value.into(),
         };
         overrides.entry(node).or_insert_with(|| serde_json::json!({}))[field] = value;

@@ -94,9 +94,14 @@ pub fn diagnosis(diagnosis: &Diagnosis) -> String {
 }
 
 pub fn applied(applied: &Applied) -> String {
-    let verb = if applied.already_applied { "was already in" } else { "is now in" };
+    let verb = if applied.already_applied { "was already" } else { "is now" };
+    let place = match applied.branch.as_ref().zip(applied.commit.as_ref()) {
+        Some((branch, commit)) => format!("on the branch {}, as {commit:.12}", one_line(branch)),
+        None => format!("in {}", applied.workdir),
+    };
     labelled("File", applied.files.iter().map(|file| one_line(file)))
-        + &format!("The change of {}, to {} files, {verb} {}", applied.step, applied.file_count, applied.workdir)
+        + &labelled("Warning", applied.warnings.iter().map(|warning| one_line(warning)))
+        + &format!("The change of {}, to {} files, {verb} {place}", applied.step, applied.file_count)
 }
 
 fn status_in_words(status: Status, is_partial: bool) -> String {

@@ -1,10 +1,12 @@
 //! `agents.json`: what the owner lets a workflow run on this machine.
 
 use std::io::{self, Write};
+use std::num::NonZeroU64;
 use std::path::{Component, PathBuf};
 
 use atlas_core::problem::{Path, Problem};
-use atlas_core::workflow::CollectRule;
+use atlas_core::workflow::{AgentKind, CollectRule};
+use atlas_process::Limits;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,6 +16,7 @@ use super::{Home, Providers, Unavailable};
 
 const FILE: &str = "agents.json";
 const COLLECT_RULES_MAX: usize = 8;
+const PROCESSES_DEFAULT: u64 = 2048;
 
 /// What agents and commands may do. No tool call can change it.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -31,7 +34,12 @@ pub struct Agents {
     pub sandbox: SandboxPolicy,
     /// Further folders that the sandbox may read, such as a toolchain in an unusual place.
     pub readable_paths: Vec<PathBuf>,
+    /// The most memory that all the processes of one sandbox may use, in MiB. Default: three quarters of the machine's.
+    max_memory_mb: Option<NonZeroU64>,
+    /// The most processes in one sandbox. Default 2048.
+    max_processes: Option<NonZeroU64>,
     cli: Cli,
+    codex: Program,
     /// Files that become artifacts after an agent succeeds.
     pub collect: Vec<CollectRule>,
     /// Further folder names that `collect` does not look in.
@@ -65,6 +73,13 @@ struct Cli {
     extra_args: Vec<String>,
 }
 
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Program {
+    /// Its path, or its name on `PATH`.
+    command: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Permission {
     Agents,
@@ -86,7 +101,11 @@ impl Agents {
 
     fn fault(&self) -> Option<(Path, &'static str, &'static str)> {
         if self.cli.kind.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case(AGENT_PROVIDER)) {
-            return Some((Path::of("cli").key("kind"), "no such CLI is supported", "Remove `kind`."));
+            return Some((
+                Path::of("cli").key("kind"),
+                "`cli` is for the Claude CLI",
+                "Remove `kind`. A node chooses Codex with `agent: codex`.",
+            ));
         }
         if self.cli.extra_args.iter().any(|argument| argument != "--verbose") {
             return Some((
@@ -128,14 +147,28 @@ impl Agents {
         })
     }
 
-    /// The agents' program: the one named here, else that of its provider.
-    pub fn program(&self, home: &Home) -> Result<PathBuf, Unavailable> {
+    pub fn limits(&self) -> Limits {
+        let most_of_machine = || crate::platform::memory_mib().map_or(u64::MAX, |all| all / 4 * 3);
+        Limits {
+            memory_mib: self.max_memory_mb.map_or_else(most_of_machine, NonZeroU64::get),
+            processes: self.max_processes.map_or(PROCESSES_DEFAULT, NonZeroU64::get),
+        }
+    }
+
+    pub fn program(&self, kind: AgentKind, home: &Home) -> Result<PathBuf, Unavailable> {
+        let command = match kind {
+            AgentKind::Claude => self.cli_command(home),
+            AgentKind::Codex => self.codex.command.as_deref().map(|command| home.program(command)),
+        };
+        locate_agent(kind, command.as_deref()).map_err(|fault| Unavailable::not_ready("an agent", fault))
+    }
+
+    /// The one named here, else that of its provider.
+    fn cli_command(&self, home: &Home) -> Option<PathBuf> {
         let own =
             self.cli.command.as_deref().filter(|command| !command.as_os_str().eq_ignore_ascii_case(AGENT_PROVIDER));
-        let command = own
-            .map(|command| home.program(command))
-            .or_else(|| Providers::load(home).ok()?.entry(AGENT_PROVIDER, home).command);
-        locate_agent(command.as_deref()).map_err(|fault| Unavailable::not_ready("an agent", fault))
+        own.map(|command| home.program(command))
+            .or_else(|| Providers::load(home).ok()?.entry(AGENT_PROVIDER, home).command)
     }
 
     /// Turns opt-ins on, and leaves the rest of the file as it is.

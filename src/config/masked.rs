@@ -83,6 +83,13 @@ impl Provider for Masked {
         Ok(relayed)
     }
 
+    async fn relay_responses(&self, body: Vec<u8>, headers: &[(&str, &str)]) -> Result<Relayed, Failure> {
+        let relayed = self.provider.relay_responses(body, headers).await;
+        let mut relayed = relayed.map_err(|failure| self.failure(failure))?;
+        self.mask_answer(&mut relayed.body);
+        Ok(relayed)
+    }
+
     async fn embed(&self, model: &str, texts: &[String]) -> Result<Embedded, Failure> {
         self.provider.embed(model, texts).await.map_err(|failure| self.failure(failure))
     }

@@ -37,7 +37,7 @@ pub use keys::Keys;
 pub use masked::mask;
 pub use pricing::Pricing;
 pub use providers::Providers;
-pub use registry::{AGENT, Query, is_loopback, name_in_telemetry, vendor_in_variable};
+pub use registry::{Query, agent, is_loopback, name_in_telemetry, vendor_in_variable};
 pub use settings::Settings;
 pub use tool_servers::ToolServer;
 pub use updates::Updates;

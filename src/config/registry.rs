@@ -1,20 +1,18 @@
 //! The modules. This is the one file in the engine that uses a vendor's crate.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use atlas_core::model::ModuleName;
+use atlas_core::workflow::AgentKind;
 use atlas_provider_http::HttpModule;
 use atlas_provider_http::search::Search;
 use atlas_provider_http::vendors::{self, Chat};
+use atlas_provider_sdk::agent::Agent;
 use atlas_provider_sdk::{Description, Module, NotReady, Rates};
 
 use super::plugins;
 
-pub(super) use atlas_provider_claude_cli::locate as locate_agent;
-
-/// The program that `coding_agent` and `research` nodes run.
-pub const AGENT: &dyn atlas_provider_sdk::agent::Agent = &atlas_provider_claude_cli::ClaudeCli;
 pub use atlas_provider_http::is_loopback;
 pub use atlas_provider_http::search::Query;
 
@@ -38,6 +36,21 @@ pub const BUILT_IN: [(&str, ModuleName); 12] = [
 ];
 
 pub(super) const SEARCH_BACKENDS: [ModuleName; 2] = [ModuleName::Tavily, ModuleName::Searxng];
+
+/// The programs that `coding_agent` and `research` nodes run.
+pub fn agent(kind: AgentKind) -> &'static dyn Agent {
+    match kind {
+        AgentKind::Claude => &atlas_provider_claude_cli::ClaudeCli,
+        AgentKind::Codex => &atlas_provider_codex::Codex,
+    }
+}
+
+pub(super) fn locate_agent(kind: AgentKind, command: Option<&Path>) -> Result<PathBuf, NotReady> {
+    match kind {
+        AgentKind::Claude => atlas_provider_claude_cli::locate(command),
+        AgentKind::Codex => atlas_provider_codex::locate(command),
+    }
+}
 
 pub fn built_in(id: &str) -> Option<(&'static str, ModuleName)> {
     BUILT_IN.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(id))

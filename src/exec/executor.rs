@@ -45,8 +45,8 @@ pub trait Executor: Send + Sync {
 
     /// False if the owner does not let agents or commands run.
     fn runs_processes(&self) -> bool;
-    /// Takes the snapshot of a folder that every copy of it will be made from.
-    async fn freeze(&self, workdir: &str) -> Result<Baseline, WorkspaceError>;
+    /// Takes the snapshot of a folder that every copy of it will be made from, with the ignored files that `include` matches.
+    async fn freeze(&self, workdir: &str, include: Vec<String>) -> Result<Baseline, WorkspaceError>;
     /// Makes the copy. Nothing has run yet, so dropping the result leaves nothing behind.
     async fn prepare_process(&self, task: &ProcessTask) -> Result<Box<dyn PreparedProcess>, WorkspaceError>;
     /// Sends one of an agent's requests with the real key, and this cap on its output.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use atlas_core::run::{Confinement, FailedCode, RunFailure};
 use atlas_core::step::ARTIFACT_BYTES_MAX;
-use atlas_provider_sdk::FailureCode;
-use atlas_provider_sdk::agent::{self, Protocol};
+use atlas_provider_sdk::agent::{self, Api, Protocol};
+use atlas_provider_sdk::{Failure, FailureCode, Provider, Relayed};
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -41,7 +41,7 @@ pub(super) struct Terms {
 pub struct AgentRequest {
     protocol: &'static dyn Protocol,
     body: agent::Body,
-    pub(super) features: String,
+    features: String,
     time_limit: TimeLimit,
     answer: oneshot::Sender<Result<String, RunFailure>>,
 }
@@ -55,10 +55,17 @@ impl AgentRequest {
         self.protocol.output_cap(&self.body)
     }
 
-    pub(super) fn body_with_cap(&self, tokens: u32) -> Vec<u8> {
+    /// With this cap on its output.
+    pub(super) async fn send(&self, provider: &dyn Provider, tokens: u32) -> Result<Relayed, Failure> {
         let mut body = self.body.clone();
         self.protocol.limit_output(&mut body, tokens);
-        serde_json::to_vec(&body).unwrap_or_default()
+        let body = serde_json::to_vec(&body).unwrap_or_default();
+        match self.protocol.api() {
+            Api::Responses => {
+                provider.relay_responses(body, &[(self.protocol.features_header(), &self.features)]).await
+            }
+            _ => provider.relay(body, &self.features).await,
+        }
     }
 
     /// Time that it spends waiting for the vendor to take it does not count against the agent.
@@ -139,8 +146,9 @@ fn status_of(code: FailedCode) -> StatusCode {
 
 async fn check_token(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let protocol = shared.terms.protocol;
-    match request.headers().get(protocol.token_header()) {
-        Some(given) if bool::from(given.as_bytes().ct_eq(shared.token.as_bytes())) => next.run(request).await,
+    let (header, scheme) = protocol.token_header();
+    match request.headers().get(header).and_then(|given| given.as_bytes().strip_prefix(scheme.as_bytes())) {
+        Some(given) if bool::from(given.ct_eq(shared.token.as_bytes())) => next.run(request).await,
         _ => Refusal::new(protocol, StatusCode::UNAUTHORIZED, "that is not this step's token").into_response(),
     }
 }
@@ -173,7 +181,7 @@ async fn serve(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Byte
     let events = futures_util::stream::unfold(Some(reply), move |reply| async move {
         let mut reply = reply?;
         let (text, rest) = match tokio::time::timeout(PING_INTERVAL, &mut reply).await {
-            Ok(whole) => (whole.unwrap_or_else(|refusal| format!("event: error\ndata: {}\n\n", refusal.body)), None),
+            Ok(whole) => (whole.unwrap_or_else(|refusal| protocol.error_event(&refusal.body)), None),
             Err(_) => (protocol.ping().to_owned(), Some(reply)),
         };
         Some((Ok::<_, Infallible>(text), rest))

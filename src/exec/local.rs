@@ -17,7 +17,8 @@ use super::command::PreparedCommand;
 use super::executor::{AttemptReport, Executor, PreparedProcess, Toolbox, Watcher, offer_all};
 use super::gateway::AgentRequest;
 use super::lanes::RunLanes;
-use super::stage::{Stage, Workshop};
+use super::stage::Stage;
+use super::workshop::Workshop;
 use crate::blocking::{OffThread, blocking};
 use crate::config::Query;
 use crate::javascript::Evaluators;
@@ -113,10 +114,10 @@ impl Executor for LocalExecutor {
         self.workshop.is_some()
     }
 
-    async fn freeze(&self, workdir: &str) -> Result<Baseline, WorkspaceError> {
+    async fn freeze(&self, workdir: &str, include: Vec<String>) -> Result<Baseline, WorkspaceError> {
         let workshop = self.workshop()?;
         let workdir = PathBuf::from(workdir);
-        blocking(move || workshop.freeze(&workdir)).await
+        blocking(move || workshop.freeze(&workdir, &include)).await
     }
 
     async fn prepare_process(&self, task: &ProcessTask) -> Result<Box<dyn PreparedProcess>, WorkspaceError> {
@@ -126,7 +127,7 @@ impl Executor for LocalExecutor {
         blocking(move || {
             let stage = Stage::set(workshop, task.clone(), watcher)?;
             Ok::<Box<dyn PreparedProcess>, _>(match task.launch {
-                Launch::Command { argv, inputs } => Box::new(PreparedCommand::new(stage, argv, &inputs)?),
+                Launch::Command(launch) => Box::new(PreparedCommand::new(stage, launch)?),
                 Launch::Agent(launch) => Box::new(PreparedAgent::new(stage, *launch)?),
             })
         })
@@ -134,7 +135,7 @@ impl Executor for LocalExecutor {
     }
 
     async fn relay(&self, model: &ModelRef, request: &AgentRequest, output_tokens: u32) -> Result<Relayed, Failure> {
-        self.provider(model)?.relay(request.body_with_cap(output_tokens), &request.features).await
+        request.send(&*self.provider(model)?, output_tokens).await
     }
 
     /// Its calls and children die with the process that began them.

@@ -1,6 +1,7 @@
 //! Executors: they turn a step's tasks into reports. They may read and store artifacts, and never see the journal.
 
 mod agent;
+mod briefing;
 mod command;
 mod executor;
 mod gateway;
@@ -9,6 +10,7 @@ mod local;
 mod pace;
 mod permits;
 mod stage;
+mod workshop;
 
 pub use command::COMMAND_OUTPUT_BYTES_MAX;
 pub use executor::{AttemptReport, Executor, Funding, PreparedProcess, Toolbox, Watcher};
@@ -17,4 +19,4 @@ pub use lanes::{Lane, Lanes, Permits, RunLanes};
 pub use local::{LocalExecutor, request_of};
 pub use pace::{Caller, Closed};
 pub use permits::{Dispatcher, Pool};
-pub use stage::{Host, Workshop, clear_scratch};
+pub use workshop::{Host, Workshop, clear_scratch};

@@ -5,6 +5,7 @@ mod destination;
 mod exported;
 mod folder;
 mod formats;
+mod kept;
 mod table;
 mod unfinished;
 mod work;
@@ -31,7 +32,7 @@ use crate::store::RunFolder;
 pub struct ExportArgs {
     /// The run.
     pub run_id: String,
-    /// Whose output to write. Default: the node that ended the run.
+    /// Whose output to write. Default: the node that ended the run. `<node>.files` writes the files that a command kept.
     pub node: Option<String>,
     /// A new file that ends in .csv, .xlsx, .jsonl, .json, .md or .txt; or a folder, ending in `/`, which gets a file for each item's `path`.
     pub path: PathBuf,
@@ -43,6 +44,9 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
     reader.catch_up_then(RunState::forget_last_items_work)?;
     let state = reader.state;
     let plan = folder.plan(&state)?;
+    if let Some((step, list)) = node.and_then(|name| kept::list_named(&state, name)) {
+        return kept::write(&folder.artifacts(), step, list, destination);
+    }
     let batch = chosen_batch(&state, node);
     let is_unfinished = batch.is_some();
     let step = batch.map_or_else(|| chosen_step(&state, &plan, node), Ok)?;

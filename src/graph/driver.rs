@@ -136,11 +136,12 @@ async fn make_ready(graph: &Graph, context: &RunContext) -> Stored<Option<(Strin
     let executor = &context.equipment.executor;
     let journal = &context.journal;
     let is_new = journal.with_state(|state| state.steps.is_empty());
-    let is_unfrozen = |workdir: &&str| journal.with_state(|state| !state.baselines.contains_key(*workdir));
+    let is_unfrozen = |workdir: &&String| journal.with_state(|state| !state.baselines.contains_key(*workdir));
     let specs: Vec<&Arc<StepSpec>> = graph.all().into_iter().flat_map(|graph| &graph.specs).collect();
+    let mut includes = graph.plan.workdirs();
     for spec in specs {
-        if let Some(workdir) = spec.work.workdir().filter(is_unfrozen).filter(|_| executor.runs_processes()) {
-            match executor.freeze(workdir).await {
+        if let Some(workdir) = spec.copy.workdir.as_ref().filter(is_unfrozen).filter(|_| executor.runs_processes()) {
+            match executor.freeze(workdir, includes.remove(workdir).unwrap_or_default()).await {
                 Ok(baseline) => journal.append(Event::WorkspaceFrozen { workdir: workdir.to_owned(), baseline })?,
                 Err(error) => return Ok(Some((spec.name.clone(), error.into_failure()?))),
             }

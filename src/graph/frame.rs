@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Accepted, FailedCode, InputRole, RunState, StepId, Workspace};
+use atlas_core::run::{Accepted, FailedCode, InputRole, RunState, StepId};
 use atlas_core::schedule::{Absence, Made, Start, Supply};
-use atlas_core::step::{Content, HashedText, Input, StepSpec, Supplied, Work};
-use atlas_core::workflow::{Given, Product, Reference, Target, conform};
+use atlas_core::step::{Content, HashedText, Input, Log, StepSpec, Work};
+use atlas_core::workflow::{Given, Product, Read, Reference, Target, conform};
 
 use super::lowered::Graph;
+use super::start::{drop_superseded, left_by};
 use super::world::{GroupError, World};
 use crate::step::Step;
 
@@ -58,7 +59,7 @@ impl<'g> Frame<'g> {
                 reference.pointer.is_none() && declared.get(name).is_some_and(|schema| schema["type"] == "array");
             let as_rows = input.rows.filter(|_| wants_rows).map(|rows| input.holding(Content::Artifact(rows)));
             let input = as_rows.as_ref().unwrap_or(input);
-            let mut given = Input { role: InputRole::Current, ..input.clone() };
+            let mut given = Input { role: InputRole::Current, left: None, ..input.clone() };
             let identity = input.digest().map(|whole| (step.spec.name.clone(), name.clone(), whole));
             let is_checked = identity.as_ref().is_some_and(|identity| checked.0.contains(identity));
             let schema = declared.get(name).filter(|_| !is_checked);
@@ -109,9 +110,19 @@ impl<'g> Frame<'g> {
             let id = self.step_id(made.node, made.pass);
             let digest = state.steps.get(&id).and_then(|step| step.product(made.product));
             let change = (made.product == Product::Diff).then(|| Some(*accepted(state, &id)?.change?)).flatten();
-            let content = digest.map_or_else(|| Content::Absent("its step left nothing".to_owned()), Content::Artifact);
-            let is_untrusted = made.product == Product::Output && self.graph.yields_search_results(made.node);
-            Input { role: made.role, change, is_untrusted, ..Input::new(reference, content) }
+            let left = left_by(made.node, &id, made.product, state);
+            let content = match digest {
+                Some(digest) => Content::Artifact(digest),
+                // An agent that failed before it changed anything.
+                None if left.is_some() => Content::Inline(HashedText::new("")),
+                None => Content::Absent("its step left nothing".to_owned()),
+            };
+            let is_output = made.product == Product::Output;
+            let is_untrusted = is_output && self.graph.yields_search_results(made.node);
+            let maker = &self.graph.specs[made.node];
+            let is_command = is_output && matches!(maker.work, Work::Command(_)) && maker.for_each.is_none();
+            let log = is_command.then(|| if is_test(maker, made.role) { Log::OfTests } else { Log::IfFailed });
+            Input { role: made.role, change, left, log, is_untrusted, ..Input::new(reference, content) }
         };
         let reads = checked.wiring.reads[start.node].iter().zip(&start.supplies).map(|(read, supply)| {
             let reference = read.reference.clone();
@@ -127,6 +138,7 @@ impl<'g> Frame<'g> {
             Input { optional: read.optional, ..input }
         });
         let mut inputs: Vec<Input> = reads.collect();
+        drop_superseded(self.graph, &mut inputs);
 
         // What the head also asked for by name is shown once, as feedback.
         for made in &start.feedback {
@@ -155,8 +167,13 @@ impl<'g> Frame<'g> {
     }
 }
 
-/// A later pass of an agent goes on from its own last result, and a command from the result whose diff it reads.
-pub fn supplied(graph: &Graph, spec: &StepSpec, step: &StepId, mut inputs: Vec<Input>, state: &RunState) -> Supplied {
+/// Whether a command tests code, or sent work back. What another prints may be data that a later step needs whole.
+fn is_test(spec: &StepSpec, role: InputRole) -> bool {
+    !spec.copy.sources.is_empty() || spec.work.is_baseline() || role == InputRole::Feedback
+}
+
+/// What a step that is no group is given of its inputs. A command gets an attached document as the file that it was.
+pub fn shown(spec: &StepSpec, reads: &[Read], mut inputs: Vec<Input>) -> Vec<Input> {
     for input in
         inputs.iter_mut().filter(|input| matches!(spec.work, Work::Command(_)) && input.reference.pointer.is_none())
     {
@@ -164,27 +181,10 @@ pub fn supplied(graph: &Graph, spec: &StepSpec, step: &StepId, mut inputs: Vec<I
             input.content = Content::Summary { sha256, bytes };
         }
     }
-    let workspace = || {
-        let (workdir, change) = match spec.work.runs_on_result_of() {
-            Some(coder) => {
-                let diff = inputs.iter().find(|input| input.reference == Reference::product(coder, Product::Diff))?;
-                (graph.specs[*graph.checked.topology.index_of.get(coder)?].work.workdir()?, Some(diff.change?))
-            }
-            None => {
-                let earlier_passes = (1..step.pass).rev().filter(|_| spec.work.makes_diff());
-                let mut changes = earlier_passes.filter_map(|pass| accepted(state, &step.with_pass(pass))?.change);
-                (spec.work.workdir()?, changes.next().map(|change| *change))
-            }
-        };
-        let frozen = state.baselines.get(workdir)?;
-        Some(Workspace {
-            workdir: workdir.to_owned(),
-            baseline: frozen.tree,
-            dependencies: (!spec.work.is_agent()).then_some(frozen.dependencies_digest),
-            start: change.map_or(frozen.tree, |change| change.result_digest),
-        })
-    };
-    Supplied { workspace: workspace(), inputs, readable: Vec::new() }
+    for in_copy in reads.iter().filter(|read| read.is_workdir && !read.is_shown) {
+        inputs.retain(|input| input.reference != in_copy.reference);
+    }
+    inputs
 }
 
 fn explain(target: &Target, absence: Absence) -> String {

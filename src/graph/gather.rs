@@ -3,7 +3,7 @@
 use atlas_core::digest::Digest;
 use atlas_core::run::{Accepted, FailedCode, Outcome, RunFailure, StepId};
 use atlas_core::schedule::Schedule;
-use atlas_core::step::{SearchWork, StepSpec, lossy_text};
+use atlas_core::step::{SearchWork, StepSpec, Work, lossy_text, without_binary_data};
 use atlas_core::text::MIB;
 use atlas_core::workflow::{Product, QUERIES_MAX};
 use indexmap::IndexMap;
@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::frame::Frame;
 use super::world::{GroupError, World};
 use crate::store::ARRAY_BYTES_MAX;
+use crate::workspace::KeptFile;
 
 /// About what an entry takes besides its output.
 const ENTRY_BYTES: usize = 64;
@@ -40,7 +41,7 @@ struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     output: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    diff: Option<Box<RawValue>>,
+    diff: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
@@ -67,17 +68,18 @@ impl Labels {
         let mut failed = 0;
         for (index, labels) in (0..).zip(&self.by_step) {
             let outcome = self.outcome(step, index, world);
-            let made = |product, is_json| {
-                product_of(outcome.as_ref(), product).map(|digest| embed(digest, is_json, world)).transpose()
-            };
+            let output = product_of(outcome.as_ref(), Product::Output);
             let failure = outcome.as_ref().and_then(Outcome::failure);
             failed += usize::from(failure.is_some());
             let entry = Entry {
                 index: self.index_at(index),
                 path: labels.first().filter(|_| !is_batched),
                 paths: (is_batched && !labels.is_empty()).then_some(labels),
-                output: made(Product::Output, spec.gives_json())?,
-                diff: made(Product::Diff, false)?,
+                output: output.map(|digest| embed(digest, spec.gives_json(), world)).transpose()?,
+                diff: product_of(outcome.as_ref(), Product::Diff)
+                    .map(|diff| world.read(diff))
+                    .transpose()?
+                    .map(readable_diff),
                 error: failure.map(|failure| format!("{}: {}", failure.code, failure.reason)),
             };
             array.extend_from_slice(if index == 0 { b"\n" } else { b",\n" });
@@ -92,7 +94,23 @@ impl Labels {
         if self.by_step.is_empty() {
             notes.push("it had no items".to_owned());
         }
-        Ok(Accepted { output: world.put(array)?, notes, ..Accepted::default() })
+        let keeps_files = matches!(&spec.work, Work::Command(command) if !command.outputs.is_empty());
+        let files = keeps_files.then(|| self.gather_files(step, world)).transpose()?;
+        Ok(Accepted { output: world.put(array)?, notes, files: files.map(Box::new), ..Accepted::default() })
+    }
+
+    /// Each item's kept files, in a folder that is named by its index.
+    fn gather_files(&self, step: &StepId, world: &mut impl World) -> Result<Digest, GroupError> {
+        let mut all = Vec::new();
+        for place in 0..self.by_step.len() as u32 {
+            let Some(list) = product_of(self.outcome(step, place, world).as_ref(), Product::Files) else { continue };
+            let own: Vec<KeptFile> = serde_json::from_slice(&world.read(list)?).unwrap_or_default();
+            let index = self.index_at(place);
+            all.extend(own.into_iter().map(|file| KeptFile { path: format!("{index}/{}", file.path), ..file }));
+        }
+        let list = serde_json::to_vec(&all).unwrap_or_default();
+        check_size(list.len()).map_err(GroupError::Failure)?;
+        Ok(world.put(list)?)
     }
 
     pub fn gather_results(
@@ -125,6 +143,10 @@ impl Labels {
         }
         Ok(Accepted { output: world.put(output.to_string().into_bytes())?, notes, ..Accepted::default() })
     }
+}
+
+fn readable_diff(diff: Vec<u8>) -> String {
+    without_binary_data(&lossy_text(diff)).into_owned()
 }
 
 fn product_of(outcome: Option<&Outcome>, product: Product) -> Option<Digest> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use atlas_core::run::{Accepted, FailedCode, InputRole, Outcome, REASON_CHARS_MAX, RunFailure, StepId};
+use atlas_core::run::{Accepted, FailedCode, InputRole, Outcome, REASON_CHARS_MAX, RunFailure, StepId, Workspace};
 use atlas_core::step::{Content, HashedText, Input, SearchWork, StepSpec, Work};
 use atlas_core::text::clip;
 use atlas_core::workflow::{ForEach, Product, QUERIES_MAX, Read, Reference};
@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 
 use super::elements::{Provenance, as_array, elements, spread};
 use super::gather::{Labels, check_size};
+use super::merged::ListOfAgents;
 use super::world::{GroupError, World};
 use crate::config::Query;
 use crate::step::Step;
@@ -26,6 +27,8 @@ pub struct Items {
     unreadable: BTreeMap<u32, String>,
     /// How many steps there would be, if only a sample is run.
     pub sampled_from: Option<u32>,
+    /// The files that its agents or commands start with.
+    pub workspace: Option<Workspace>,
     /// What every step is shown, with a place for its item.
     inputs: Vec<Input>,
     /// At the head of a loop: what each step gave on the earlier pass.
@@ -260,11 +263,21 @@ impl Items {
         Some((id.item?, failure_within(&what, cause)))
     }
 
-    /// The node's output, once every step has ended.
-    pub fn gather(&self, spec: &StepSpec, step: &StepId, world: &mut impl World) -> Result<Accepted, GroupError> {
-        match &spec.work {
-            Work::Search(search) => self.labels.gather_results(search, step, world),
-            _ => self.labels.gather_array(spec, step, self.output_bytes as usize, world),
-        }
+    /// The node's result, once every step has ended or it has failed.
+    pub fn finish(
+        &self,
+        own: &Step,
+        failure: Option<RunFailure>,
+        world: &mut impl World,
+    ) -> Result<Accepted, GroupError> {
+        let Step { id, spec, .. } = own;
+        let gathered = match (failure, &spec.work) {
+            (Some(failure), _) => Err(GroupError::Failure(failure)),
+            (None, Work::Search(search)) => self.labels.gather_results(search, id, world),
+            (None, _) => self.labels.gather_array(spec, id, self.output_bytes as usize, world),
+        };
+        let Some(start) = self.workspace.as_ref().filter(|_| spec.work.makes_diff()) else { return gathered };
+        let items = (0..self.count()).map(|place| self.labels.index_at(place)).collect();
+        ListOfAgents { spec, id, start, items }.finish(gathered, world)
     }
 }

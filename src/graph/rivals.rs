@@ -61,10 +61,8 @@ pub fn losers(state: &RunState, counts: impl Fn(&StepId) -> bool) -> HashSet<Cha
 
 fn files_of(change: Change, state: &RunState, artifacts: &Artifacts) -> Stored<BTreeSet<PathBuf>> {
     let is_made_here = |result: atlas_core::run::StepResult| result.accepted.change.as_deref() == Some(&change);
-    let workdir = state.steps.values().find_map(|step| {
-        let workspace = step.start.as_ref()?.workspace.as_ref()?;
-        step.result().is_some_and(is_made_here).then_some(workspace.workdir.as_str())
-    });
+    let maker = state.steps.iter().find(|(_, step)| step.result().is_some_and(is_made_here));
+    let workdir = maker.and_then(|(id, _)| Some(state.workspace_of(id)?.workdir.as_str()));
     let baseline = Tree::load(artifacts, change.baseline_digest)?;
     let result = Tree::load(artifacts, change.result_digest)?;
     let folder = Path::new(workdir.unwrap_or_default());

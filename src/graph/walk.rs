@@ -13,10 +13,11 @@ use atlas_core::schedule::{Ended, Move, Schedule};
 use atlas_core::step::{Catch, Conclusion, Content, Input, Supplied};
 use atlas_core::workflow::OnError;
 
-use super::frame::{CheckedInputs, Frame, supplied};
+use super::frame::{CheckedInputs, Frame, shown};
 use super::gather::ending_outputs;
 use super::items::{Items, failure_within};
 use super::lowered::Graph;
+use super::start::{workspace, workspace_of_item};
 use super::subject::subject_of;
 use super::world::{GroupError, World};
 use crate::step::{Scope, Step};
@@ -327,8 +328,10 @@ impl<'g> Walk<'g> {
         let mut subject = None;
         let opened = if id.item.is_none() && (spec.for_each.is_some() || spec.work.is_search()) {
             let sample = graph.plan.sample.filter(|_| !id.is_in_item());
+            let files = world.with_state(|state| workspace(graph, ticket.node, id, &inputs, state));
             let items = Items::of(spec, &graph.checked.wiring.reads[ticket.node], inputs, sample, world);
-            items.map(|items| {
+            items.map(|mut items| {
+                items.workspace = files;
                 (Some(items.count()), scope.catching(Catch::AllButFatal), Members::List(graph, items.into()))
             })
         } else if let Some(child) = graph.children.get(&ticket.node) {
@@ -342,7 +345,15 @@ impl<'g> Walk<'g> {
             frame.map(|frame| (None, scope, Members::Workflow(frame, Schedule::new(&child.checked).into())))
         } else {
             self.count_busy(&ticket, 1);
-            let mut supplied = world.with_state(|state| supplied(graph, spec, id, inputs, state));
+            let workspace =
+                world.with_state(|state| match self.groups.get(&ticket.group).map(|group| &group.members) {
+                    Some(Members::List(_, items)) => {
+                        Some(workspace_of_item(spec, id, items.workspace.as_ref()?, state))
+                    }
+                    _ => workspace(graph, ticket.node, id, &inputs, state),
+                });
+            let inputs = shown(spec, &graph.checked.wiring.reads[ticket.node], inputs);
+            let mut supplied = Supplied { inputs, workspace, readable: Vec::new() };
             if spec.work.reads_artifacts() {
                 supplied.readable = self.frame_of(ticket.group).map(Frame::readable).unwrap_or_default();
             }
@@ -390,8 +401,8 @@ impl<'g> Walk<'g> {
         self.failing.remove(&key);
         let Some(Group { own: Some(own), members, failure, .. }) = self.groups.remove(&key) else { return Ok(()) };
         let result = match (failure, members) {
+            (failure, Members::List(_, items)) => items.finish(&own.step, failure.map(|(_, failure)| failure), world),
             (Some((_, failure)), _) => Err(GroupError::Failure(failure)),
-            (None, Members::List(_, items)) => items.gather(&own.step.spec, &own.step.id, world),
             (None, Members::Workflow(frame, schedule)) => ending_outputs(&frame, &schedule, world),
         };
         self.finish(&own, result, world)

@@ -1,7 +1,7 @@
 //! What a walk needs of a run, real or imagined.
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Event, FailedCode, Outcome, RunFailure, RunState, StepId};
+use atlas_core::run::{Change, Event, FailedCode, Outcome, RunFailure, RunState, StepId};
 use atlas_core::step::{Conclusion, Content, HashedText, Input, Selections};
 
 use crate::store::{StoreError, Stored};
@@ -15,6 +15,11 @@ pub trait World {
     fn selections(&self) -> &Selections;
     /// How many of a node's items to take.
     fn items_max(&self) -> usize;
+
+    /// What stands for any merged change, in a world whose agents have no files.
+    fn made_up_change(&self) -> Option<Change> {
+        None
+    }
 
     fn outcome(&self, step: &StepId) -> Option<Outcome> {
         self.with_state(|state| state.steps.get(step)?.outcome.clone())

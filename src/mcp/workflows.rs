@@ -153,7 +153,7 @@ pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         entry(
             "atlas_apply_patch",
             "Apply an approved change",
-            "Use after a person has approved a coding_agent's diff at a gate, when the user wants the change in their real folder. It writes exactly the approved bytes, all or nothing, and commits nothing. It refuses with not_approved if no gate approved that diff, and with patch_conflict if a file that it touches has changed since the run began.",
+            "Use after a person has approved a coding_agent's diff at a gate, when the user wants the change in their real folder. It writes exactly the approved bytes, all or nothing; with `branch` it commits them there instead, and leaves the working tree alone. It refuses with not_approved if no gate approved that diff, and with patch_conflict if a file that it touches has changed since the run began.",
             Destroys,
             of_result::<Applied>(),
             async |service, args: ApplyArgs, _| service.apply(args).await,

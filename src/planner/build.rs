@@ -131,6 +131,7 @@ impl Planner {
         plan.patience_s =
             plan.origin.patience_s.or(plan.workflow.guards.patience_s).or(config.settings.default_patience_s);
         bind_models(&mut plan, &config, |_| None);
+        super::agents::choose(&mut plan);
         let mut found = Vec::new();
         // The owner's default may go unused by a script, so only a model that the caller named must be ready.
         if let (PlanKind::Script { model }, Some(_)) = (&plan.kind, non_blank(&args.model)) {
@@ -178,8 +179,7 @@ impl Planner {
         if prepared.sources.0.is_empty() {
             return Fingerprints::default();
         }
-        let host = host::open(prepared.plan(), &self.home).unwrap_or_default();
-        host::fingerprints(prepared.plan(), host.as_ref(), &self.knowledge)
+        host::fingerprints(prepared.plan(), &self.knowledge)
     }
 }
 

@@ -7,7 +7,7 @@ use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::run::FailedCode;
 use atlas_core::step::{ARTIFACT_BYTES_MAX, IMAGES_MAX, StepSpec, fixed_bytes, select};
 use atlas_core::text::{MIB, clip};
-use atlas_core::workflow::{Given, NodeKind, Target, node_path};
+use atlas_core::workflow::{Given, NodeKind, ReadSource, Target, node_path};
 
 use super::attachments::{UNREADABLE_HINT, Whence};
 use crate::engine::Program;
@@ -78,7 +78,10 @@ pub fn of_node(graph: &Graph, index: usize, artifacts: &HashMap<Digest, Vec<u8>>
     let node = &graph.checked.workflow.nodes[index];
     let mut faults = Vec::new();
     let mut bytes = fixed_bytes(&graph.specs[index]) as usize;
-    for read in graph.checked.wiring.reads[index].iter().filter(|read| !read.is_item(node)) {
+    for read in graph.checked.wiring.reads[index]
+        .iter()
+        .filter(|read| read.source == ReadSource::Outside && !read.is_item(node))
+    {
         let (Target::Given(name), pointer) = (&read.reference.target, read.reference.pointer.as_deref()) else {
             continue;
         };

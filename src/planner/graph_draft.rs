@@ -55,6 +55,10 @@ impl Planner {
 
         let mut givens = self.gather(args, &checked, sources, earlier)?;
         let has_folders = host::resolve_folders(&mut plan.workflow, &source.base_dir) || children.has_folders;
+        let problems = workflow::hand_down_settings(&mut plan);
+        if !problems.is_empty() {
+            return Err(Error::of_problems(problems));
+        }
         plan.origin = Origin {
             source: givens.store(source.text.into_bytes()),
             base_spec_sha256: checked.workflow.fingerprint(),

@@ -1,20 +1,21 @@
 //! What a plan's agents and commands need of this machine, and of its owner.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
+use atlas_core::globs::Globs;
 use atlas_core::problem::{Code, Path as Place, Problem};
 use atlas_core::run::Baseline;
 use atlas_core::step::Fingerprints;
 use atlas_core::text;
-use atlas_core::workflow::{Node, NodeKind, Overrides, Placed, Plan, PlanKind, Workflow};
+use atlas_core::workflow::{AgentKind, Node, NodeKind, Overrides, Plan, PlanKind, Workflow};
 use atlas_provider_sdk::NotReady;
 
 use crate::config::{Agents, Home, Runner, SandboxPolicy};
 use crate::exec::Host;
 use crate::knowledge::KnowledgeBase;
 use crate::sandbox::{self, Bubblewrap};
-use crate::workspace::{self, Rules, folder_fingerprint, history_fingerprint};
+use crate::workspace::{self, Rules, Survey, folder_fingerprint, history_fingerprint};
 
 /// The sandbox, or why there is none.
 pub fn sandbox(agents: &Agents) -> Result<Bubblewrap, NotReady> {
@@ -35,7 +36,7 @@ pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
     let agent = place_of(Node::is_agent);
     let command = place_of(|node| node.kind == NodeKind::Command);
     let refused = [
-        ("agents", agent.clone().filter(|_| agents.runner != Runner::LocalCli)),
+        ("agents", agent.filter(|_| agents.runner != Runner::LocalCli)),
         ("commands", command.filter(|_| !agents.allow_commands)),
     ];
     let refused: Vec<_> = refused.into_iter().filter_map(|(what, node)| Some((what, node?))).collect();
@@ -62,9 +63,23 @@ pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
             hint,
         ));
     }
-    let agent_program = agent.and_then(|node| agents.program(home).map_err(|fault| problems.push(fault.at(node))).ok());
-    let host =
-        Host { sandbox: sandbox.ok(), agent_program, readable: agents.readable_paths, private: home.private_paths() };
+    let mut agent_programs = BTreeMap::new();
+    for kind in AgentKind::ALL {
+        let user = plan.nodes().find(|placed| placed.node.is_agent() && placed.node.agent.unwrap_or_default() == kind);
+        match user.map(|placed| (placed.place, agents.program(kind, home))) {
+            Some((_, Ok(program))) => _ = agent_programs.insert(kind, program),
+            Some((place, Err(fault))) => problems.push(fault.at(place)),
+            None => {}
+        }
+    }
+    let limits = agents.limits();
+    let host = Host {
+        sandbox: sandbox.ok(),
+        limits,
+        agent_programs,
+        readable: agents.readable_paths,
+        private: home.private_paths(),
+    };
     if problems.is_empty() { Ok(Some(host)) } else { Err(problems) }
 }
 
@@ -127,17 +142,7 @@ pub fn folder_faults<'a>(nodes: impl Iterator<Item = (&'a Node, Place)>, base: &
 pub fn blockers(plan: &Plan, home: &Home) -> Vec<Problem> {
     let mut blockers = open(plan, home).err().unwrap_or_default();
     blockers.extend(folder_faults(plan.nodes().map(|placed| (placed.node, placed.place)), home.root(), home));
-    for Placed { node, place, .. } in plan.nodes().filter(|placed| placed.node.is_agent()) {
-        blockers.extend(plan.chain(node).filter(|binding| !binding.can_serve_agent()).map(|binding| {
-            let message = format!("{} cannot serve an agent, which speaks only Anthropic's protocol", binding.model);
-            Problem::error(
-                Code::ProviderNotReady,
-                place.key("model"),
-                message,
-                "Choose a provider that has an anthropicBaseUrl, or give it one in providers.json.",
-            )
-        }));
-    }
+    blockers.extend(super::agents::faults(plan));
     blockers
 }
 
@@ -172,22 +177,47 @@ pub fn warnings(plan: &Plan, agents: &Agents) -> Vec<String> {
 
 /// What freezing each folder now would give. One that cannot be read is left out, and so nothing of it is reused.
 pub fn baselines(plan: &Plan, home: &Home) -> HashMap<String, Baseline> {
-    let digest = |workdir: &str| workspace::baseline_now(&Rules::new(Path::new(workdir), home.private_paths())).ok();
-    let workdirs: BTreeSet<String> = plan.nodes().filter_map(|placed| placed.node.workdir.clone()).collect();
-    workdirs.into_iter().filter_map(|workdir| Some((workdir.clone(), digest(&workdir)?))).collect()
+    let frozen = |(workdir, include): (&String, Vec<String>)| {
+        let rules = Rules::new(Path::new(workdir), home.private_paths());
+        Some((workdir.clone(), workspace::baseline_now(&rules, &Globs::new(&include)).ok()?))
+    };
+    plan.workdirs().into_iter().filter_map(frozen).collect()
+}
+
+/// What the copies will lack, for a dry run.
+pub fn left_out(plan: &Plan, home: &Home) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (workdir, patterns) in plan.workdirs() {
+        let include = Globs::new(&patterns);
+        let Ok(survey) = Survey::of(&Rules::new(Path::new(workdir), home.private_paths()), &include) else { continue };
+        let needed = text::list(survey.left_out.iter().filter(|path| !include.may_match_within(path)));
+        if !needed.is_empty() {
+            warnings.push(format!(
+                "Git ignores these, so copies of {workdir} will lack them, though they look needed: {needed}. \
+                 If the project uses one, list it in `include`; an agent can read what is included."
+            ));
+        }
+        let is_idle = |pattern: &&String| {
+            let alone = Globs::new([*pattern]);
+            !survey.included.iter().any(|path| alone.matches(path))
+        };
+        let idle = text::list(patterns.iter().filter(is_idle));
+        if !idle.is_empty() {
+            warnings.push(format!(
+                "No ignored file of {workdir} matches `include`: {idle}. A pattern starts at the folder's top."
+            ));
+        }
+    }
+    warnings
 }
 
 /// Hashes of what the plan's steps can read outside their run.
-pub fn fingerprints(plan: &Plan, host: Option<&Host>, knowledge: &KnowledgeBase) -> Fingerprints {
-    // Only a sandbox can show a copy its repository's history.
-    let shows_history = host.is_some_and(|host| host.sandbox.is_some());
-    let workdirs: BTreeSet<&String> =
-        plan.nodes().filter_map(|placed| placed.node.workdir.as_ref()).filter(|_| shows_history).collect();
+pub fn fingerprints(plan: &Plan, knowledge: &KnowledgeBase) -> Fingerprints {
+    let workdirs = plan.workdirs().into_keys();
     let folders: BTreeSet<&String> = plan.nodes().flat_map(|placed| &placed.node.allowed_paths).collect();
     let may_read_knowledge = matches!(plan.kind, PlanKind::Script { .. }) || plan.has(|node| !node.tools.is_empty());
     Fingerprints {
         histories: workdirs
-            .into_iter()
             .filter_map(|workdir| Some((workdir.clone(), history_fingerprint(Path::new(workdir))?)))
             .collect(),
         folders: folders.into_iter().map(|folder| (folder.clone(), folder_fingerprint(Path::new(folder)))).collect(),

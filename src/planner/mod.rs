@@ -1,6 +1,7 @@
 //! From a request to a plan: workflows and scripts, attachments, sub-workflows, earlier runs, blockers and advice.
 
 pub mod advice;
+mod agents;
 mod attachments;
 mod binder;
 mod blockers;

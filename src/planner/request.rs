@@ -17,7 +17,7 @@ pub struct PlanArgs {
     pub yaml: Option<String>,
     /// `Provider:model` for every node that names no model. See atlas_list_models.
     pub model: Option<String>,
-    /// Node id (`outer/inner` within a sub-workflow) to fields that replace that node's for this run: model, fallback, prompt, system, thinking, max_output_tokens, temperature, seed, timeout_s, retry, max_turns, workdir. Null clears a field.
+    /// Node id (`outer/inner` within a sub-workflow) to fields that replace that node's for this run: model, fallback, prompt, system, thinking, max_output_tokens, temperature, seed, timeout_s, retry, max_turns, workdir, run, include, cwd, env, agent, instructions. Null clears a field.
     pub node_overrides: Option<Overrides>,
     /// A value for each of the workflow's declared `inputs`.
     pub inputs: Option<serde_json::Map<String, serde_json::Value>>,

@@ -144,6 +144,24 @@ pub fn remove_tree(folder: &Path) -> io::Result<()> {
     })
 }
 
+/// Whether a folder in an overlay's top layer hides what the layers below have in it.
+#[cfg(target_os = "linux")]
+pub fn is_opaque(folder: &Path) -> bool {
+    let mut value = [0];
+    rustix::fs::lgetxattr(folder, "user.overlay.opaque", &mut value).is_ok() && value == *b"y"
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_opaque(_folder: &Path) -> bool {
+    false
+}
+
+/// `None` where there is no `/proc`.
+pub fn memory_mib() -> Option<u64> {
+    let figures = std::fs::read_to_string("/proc/meminfo").ok()?;
+    Some(figures.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
+}
+
 /// 256 bits that nobody can guess, in hexadecimal.
 pub fn secret() -> io::Result<String> {
     let mut random = [0; 32];

@@ -1,6 +1,7 @@
-//! A unified diff, as a section for each file. Every line is shown, whatever it turns out to be.
+//! A unified diff, as a section for each file. Every line is shown, whatever it turns out to be, but the encoded bytes of a binary file.
 
 use atlas_core::digest::Digest;
+use atlas_core::step::{BINARY_PATCH, without_binary_data};
 
 use super::text::{escaped, stretch, word};
 
@@ -23,6 +24,7 @@ struct File {
     added: usize,
     removed: usize,
     has_hunk: bool,
+    is_binary: bool,
 }
 
 /// One side of a hunk: the number of its next line, and how many it has left.
@@ -104,7 +106,14 @@ fn parse(text: &str) -> Vec<File> {
     let mut file = File::default();
     let mut old = Side::default();
     let mut new = Side::default();
-    for line in text.split_inclusive('\n') {
+    for line in without_binary_data(text).split_inclusive('\n') {
+        file.is_binary |= line == BINARY_PATCH;
+        // What follows a binary file says what it is, and gives the lines of a text in another encoding.
+        let (line, is_note) =
+            line.strip_prefix("# ").filter(|_| file.is_binary).map_or((line, false), |note| (note, true));
+        if file.is_binary && line == "\n" {
+            continue;
+        }
         // Inside a hunk, `--- x` is a removed line and not a header.
         let is_in_hunk = old.left > 0 || new.left > 0;
         let is_header = |mark| !is_in_hunk && line.starts_with(mark);
@@ -136,7 +145,7 @@ fn parse(text: &str) -> Vec<File> {
         } else if line.starts_with([' ', '\n', '\r']) {
             ("same", [old.advance(), new.advance()])
         } else {
-            ("header", Default::default())
+            (if is_note { "hunk" } else { "header" }, Default::default())
         };
         let [old_number, new_number] = numbers;
         // A change of line endings alone would otherwise look like no change.

@@ -4,21 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Bubblewrap, Job, SHARED_INSIDE, Site};
+use super::bubblewrap::{Bubblewrap, ISOLATION};
+use super::site::{Job, OBJECTS_INSIDE, SHARED_INSIDE, Site};
 
-/// The supervisor is process 1, so its end is the end of every process inside.
-pub(super) const ISOLATION: [&str; 10] = [
-    "--unshare-all",
-    "--die-with-parent",
-    "--new-session",
-    "--as-pid-1",
-    "--cap-drop",
-    "ALL",
-    "--proc",
-    "/proc",
-    "--dev",
-    "/dev",
-];
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /nix/store /gnu/store /home/linuxbrew /sys/devices/system/cpu";
 /// Readable only by root, which Atlas may be.
 const SYSTEM_SECRETS: &str = "/etc/shadow /etc/gshadow /etc/ssh /etc/ssl/private";
@@ -65,10 +53,43 @@ impl Mounts<'_> {
 
     /// Writable where the kernel allows, and the writes go nowhere.
     fn lend(&mut self, path: &Path, place: &Path) {
-        match self.showable(path).filter(|real| real.is_dir()) {
-            Some(real) if self.has_overlays => self.add(&[&"--overlay-src", &real, &"--tmp-overlay", &place]),
-            Some(real) => self.add(&[&"--ro-bind", &real, &place]),
-            None => {}
+        if let Some(real) = self.showable(path).filter(|real| real.is_dir()) {
+            self.lend_own(&real, place);
+        }
+    }
+
+    /// As `lend`, for a folder that Atlas has made.
+    fn lend_own(&mut self, folder: &Path, place: &Path) {
+        if self.has_overlays {
+            self.add(&[&"--overlay-src", &folder, &"--tmp-overlay", &place]);
+        } else {
+            self.add(&[&"--ro-bind", &folder, &place]);
+        }
+    }
+
+    /// The copy in the original's place, within the rest of its repository.
+    fn place_copy(&mut self, site: &Site) {
+        let outer = &site.outer;
+        if let Some(files) = &outer.files {
+            self.lend_own(files, &outer.top);
+            for folder in outer.dependencies.iter().map(|folder| outer.top.join(folder)) {
+                self.lend(&folder, &folder);
+            }
+        }
+        let place = site.copy_as_seen();
+        match &site.base {
+            Some(base) => {
+                self.add(&[&"--overlay-src", base, &"--overlay", &site.copy, &Site::overlay_in(&site.scratch), &place])
+            }
+            None => self.add(&[&"--bind", &site.copy, &place]),
+        }
+        for folder in site.dependencies.iter().map(|folder| place.join(folder)) {
+            self.lend(&folder, &folder);
+        }
+        if let Some((objects, borrowed)) = &outer.objects {
+            borrowed.iter().for_each(|store| self.show(store));
+            self.add(&[&"--ro-bind", objects, &OBJECTS_INSIDE]);
+            self.add(&[&"--bind", &site.git_folder(objects).0, &outer.top.join(".git")]);
         }
     }
 
@@ -96,7 +117,13 @@ impl Mounts<'_> {
     }
 }
 
-pub(super) fn arguments(sandbox: &Bubblewrap, site: &Site, job: &Job, atlas: &Path) -> io::Result<Vec<OsString>> {
+pub(super) fn arguments(
+    sandbox: &Bubblewrap,
+    site: &Site,
+    job: &Job,
+    variables: &[(OsString, OsString)],
+    atlas: &Path,
+) -> io::Result<Vec<OsString>> {
     let arguments = ISOLATION.map(OsString::from).into();
     let mut mounts = Mounts { arguments, has_overlays: sandbox.has_overlays, private: &job.private, shown: Vec::new() };
     let home = std::env::home_dir()
@@ -141,19 +168,15 @@ pub(super) fn arguments(sandbox: &Bubblewrap, site: &Site, job: &Job, atlas: &Pa
     let system_secrets = SYSTEM_SECRETS.split_whitespace().filter_map(|path| Path::new(path).canonicalize().ok());
     mounts.hide(&job.private.iter().cloned().chain(system_secrets).collect::<Vec<_>>());
 
-    let place = site.copy_as_seen();
-    mounts.add(&[&"--bind", &site.copy(), &place]);
-    if let Some(original) = &site.original {
-        for folder in &site.dependencies {
-            mounts.lend(&original.join(folder), &place.join(folder));
-        }
-        lend_history(&mut mounts, original, &site.scratch)?;
-    }
+    mounts.place_copy(site);
     mounts.add(&[&"--bind", &site.shared(), &SHARED_INSIDE, &"--ro-bind", &atlas, &SUPERVISOR_INSIDE]);
     if let Some((file, name)) = &job.login {
         mounts.add(&[&"--bind-try", file, &site.shared_as_seen(name)]);
     }
-    mounts.add(&[&"--remount-ro", &"/", &"--chdir", &place, &"--", &SUPERVISOR_INSIDE]);
+    for (name, value) in variables {
+        mounts.add(&[&"--setenv", name, value]);
+    }
+    mounts.add(&[&"--remount-ro", &"/", &"--chdir", &site.cwd_as_seen(), &"--", &SUPERVISOR_INSIDE]);
     Ok(mounts.arguments)
 }
 
@@ -178,28 +201,4 @@ fn programs(job: &Job, home: &Path) -> Vec<PathBuf> {
     let package = real
         .and_then(|real| real.ancestors().filter(|folder| folder.ends_with("node_modules")).last().map(Path::to_owned));
     on_path.chain(package).chain(program).collect()
-}
-
-/// Lets git work in the copy. Its configuration is cut down to `[core]` and `[extensions]`, since a remote's address can hold a token.
-fn lend_history(mounts: &mut Mounts<'_>, original: &Path, scratch: &Path) -> io::Result<()> {
-    let git = original.join(".git");
-    let Some(config) = std::fs::read(git.join("config")).ok().filter(|_| !git.is_symlink()) else { return Ok(()) };
-    let config = String::from_utf8_lossy(&config);
-    let mut is_kept = false;
-    let kept = config.split_inclusive('\n').filter(|line| {
-        if line.trim_start().starts_with('[') {
-            is_kept = ["[core]", "[extensions]"].contains(&line.trim());
-        }
-        is_kept
-    });
-    std::fs::write(scratch.join("git-config"), kept.collect::<String>())?;
-    mounts.lend(&git, &git);
-    mounts.add(&[&"--ro-bind", &scratch.join("git-config"), &git.join("config")]);
-    if git.join("modules").is_dir() {
-        mounts.add(&[&"--tmpfs", &git.join("modules")]);
-    }
-    if git.join("FETCH_HEAD").is_file() {
-        mounts.add(&[&"--ro-bind", &"/dev/null", &git.join("FETCH_HEAD")]);
-    }
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Writing an approved change into the folder that it was made for.
+//! Finding the change that a person approved, and landing it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,13 +11,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
+use super::landing::Landing;
 use crate::blocking::OffThread;
 use crate::engine::run_folder;
 use crate::error::{Error, Result};
-use crate::graph::{ChangeApprovals, Graph, Objection};
+use crate::graph::{ChangeApprovals, Graph, Objection, subject_of_task};
 use crate::store::{AtPath, RunFolder};
-use crate::views::changes;
-use crate::workspace::{self, ApplyError, Tree};
+use crate::views::{changes, is_built_on};
+use crate::workspace::{Rebased, Tree};
 
 const FILES_LISTED_MAX: usize = 200;
 
@@ -27,6 +28,11 @@ pub struct ApplyArgs {
     pub run_id: String,
     /// The `coding_agent` whose change to apply, as approved_changes names it. Optional if only one is approved.
     pub node: Option<String>,
+    /// Commit it on a new branch of this name, and leave the working tree alone.
+    pub branch: Option<String>,
+    /// Merge it into files that have changed since the run began. The result has not been tested.
+    #[serde(default, alias = "3way")]
+    pub three_way: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -41,6 +47,13 @@ pub struct Applied {
     /// The first 200.
     pub files: Vec<String>,
     pub file_count: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// Ways in which the result differs from what the run tested.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub warnings: Vec<String>,
     pub next: String,
 }
 
@@ -49,11 +62,8 @@ impl Service {
     pub async fn apply(self: &Arc<Self>, args: ApplyArgs) -> Result<Applied> {
         let folder = run_folder(&self.engine.runs, &args.run_id)?;
         let service = self.clone();
-        let apply = move |service: &Self| {
-            service
-                .apply_change(&folder, non_blank(&args.node).map(str::trim))
-                .map_err(|error| error.in_run(&folder.id))
-        };
+        let apply =
+            move |service: &Self| service.apply_change(&folder, &args).map_err(|error| error.in_run(&folder.id));
         // In a task of its own, so that a caller who gives up does not let the process stop half way.
         let applying = tokio::spawn(async move {
             let _not_while_stopping = service.engine.hold_off_stopping().await;
@@ -62,12 +72,12 @@ impl Service {
         applying.await?
     }
 
-    fn apply_change(&self, folder: &RunFolder, node: Option<&str>) -> Result<Applied> {
+    fn apply_change(&self, folder: &RunFolder, args: &ApplyArgs) -> Result<Applied> {
         let (state, _) = folder.read()?;
         let artifacts = folder.artifacts();
         let graph = Graph::new(folder.plan(&state)?)?;
         let approvals = ChangeApprovals::of(&graph, &state);
-        let (step, workdir, change) = newest_change(&state, node, &approvals)?;
+        let (step, workdir, change) = newest_change(&graph, &state, non_blank(&args.node).map(str::trim), &approvals)?;
         approvals.check(&step, change).map_err(|objection| not_approved(&step, objection))?;
         artifacts.read(change.patch_digest)?;
         let baseline = Tree::load(&artifacts, change.baseline_digest)?;
@@ -79,49 +89,66 @@ impl Service {
                 format!("Put it back, or give `{}.diff` to `git apply` where it is now.", step.node),
             ));
         }
+        let files = Vec::from_iter(baseline.differences(&result).iter().map(|file| file.path.to_owned()));
+        let trees = Rebased::unchanged(baseline, result, artifacts.clone());
+        let landing = Landing { step: &step, workdir: &workdir, may_merge: args.three_way };
         // Checking the files and writing them must be one act, whichever process does it.
         let lock = self.home().root().join(".apply.lock");
         let _only_applier = std::fs::File::create(&lock).and_then(|file| file.lock().map(|()| file)).at(&lock)?;
-        let applied =
-            workspace::apply(Path::new(&workdir), &baseline, &result, &artifacts, &self.home().private_paths())
-                .map_err(|error| match error {
-                    ApplyError::Store(error) => error.into(),
-                    ApplyError::Conflicts(conflicts) => Error::new(
-                        Code::PatchConflict,
-                        format!(
-                            "nothing was written, because {workdir} is no longer as the run found it: {}",
-                            text::list(conflicts)
-                        ),
-                        format!(
-                            "Take those edits back; or run the workflow again; or merge `{}.diff` by hand.",
-                            step.node
-                        ),
-                    ),
-                })?;
+        let branch = args.branch.as_deref().map(str::trim);
+        let landed = match branch {
+            Some(branch) => {
+                let base = state.baselines.get(&workdir).and_then(|frozen| frozen.commit.as_deref());
+                let subject = subject_of_task(&artifacts, &graph.plan);
+                landing.on_branch(trees, branch, base, &commit_message(&subject, &state, &step, change))?
+            }
+            None => landing.in_folder(trees, &self.home().private_paths())?,
+        };
         Ok(Applied {
             applied: true,
-            already_applied: applied.was_applied,
+            already_applied: landed.was_there,
             run_id: folder.id.clone(),
+            patch_sha256: change.patch_digest,
+            file_count: files.len(),
+            files: files.into_iter().take(FILES_LISTED_MAX).collect(),
+            next: match branch {
+                Some(_) => "The change is committed on that branch. The working tree is as it was.",
+                None => "The files are changed. Nothing has been committed.",
+            }
+            .to_owned(),
+            branch: branch.map(str::to_owned),
+            commit: landed.commit,
+            warnings: landed.warnings,
             step,
             workdir,
-            patch_sha256: change.patch_digest,
-            file_count: applied.files.len(),
-            files: applied.files.into_iter().take(FILES_LISTED_MAX).collect(),
-            next: "The files are changed. Nothing has been committed.".to_owned(),
         })
     }
 }
 
+fn commit_message(subject: &str, state: &RunState, step: &StepId, change: Change) -> String {
+    let subject = subject.replace(char::is_control, " ");
+    let subject = if subject.trim().is_empty() { &state.header.graph.replace(char::is_control, " ") } else { &subject };
+    let run = &state.header.run_id;
+    format!("{subject}\n\nAtlas-Run: {run}\nAtlas-Step: {step}\nAtlas-Diff-SHA256: {}\n", change.patch_digest)
+}
+
 fn newest_change(
+    graph: &Graph,
     state: &RunState,
     node: Option<&str>,
     approvals: &ChangeApprovals<'_>,
 ) -> Result<(StepId, String, Change)> {
     let changes = changes(state);
-    let is_meant =
-        |(step, _, change): &&(StepId, String, Change)| changes.len() == 1 || approvals.check(step, *change).is_ok();
-    let found = match (node, &Vec::from_iter(changes.values().filter(is_meant))[..]) {
-        (Some(node), _) => changes.get(node),
+    let mut meant = Vec::from_iter(changes.values().filter(|(step, _, change)| approvals.check(step, *change).is_ok()));
+    if meant.is_empty() {
+        meant.extend(changes.values());
+    }
+    // The end of a chain holds the work of all before it.
+    let steps = Vec::from_iter(meant.iter().map(|(step, ..)| step));
+    meant.retain(|(step, ..)| !steps.iter().any(|later| is_built_on(graph, state, step, later)));
+    let found = match (node, &meant[..]) {
+        // Progress names a step with its pass, as `code@1`.
+        (Some(node), _) => changes.get(node).or_else(|| changes.values().find(|(step, ..)| step.to_string() == node)),
         (None, [only]) => Some(*only),
         (None, _) => None,
     };

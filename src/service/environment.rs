@@ -35,13 +35,13 @@ impl Environment for LocalEnvironment {
             }
         }
         let host = host.unwrap_or_default();
-        let fingerprints = host::fingerprints(plan, host.as_ref(), &planner.knowledge);
+        let fingerprints = host::fingerprints(plan, &planner.knowledge);
         let lanes = Arc::new(RunLanes::default());
         lanes.add(opened);
         let executor = LocalExecutor {
             lanes: lanes.clone(),
             toolbox: Arc::new(RunTools::new(folder.clone(), planner.knowledge.clone(), self.teams.clone())),
-            workshop: host.map(|host| Arc::new(Workshop { host, folder: folder.clone(), store })),
+            workshop: host.map(|host| Arc::new(Workshop::new(host, folder.clone(), store))),
             watcher,
             evaluation: Default::default(),
         };

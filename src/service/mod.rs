@@ -5,6 +5,7 @@
 
 mod apply;
 mod environment;
+mod landing;
 mod runs;
 mod waiting;
 

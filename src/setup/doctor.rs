@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use atlas_core::model::{Binding, ModelRef};
 use atlas_core::problem::Code;
-use atlas_core::text;
+use atlas_core::text::{self, variant_name};
+use atlas_core::workflow::AgentKind;
 use atlas_provider_sdk::{ANY_MODEL, Provider};
 use serde::Serialize;
 
@@ -102,11 +103,17 @@ fn process_findings(config: &Config) -> Vec<Finding> {
             Finding::new(Health::Warning, format!("{what} run unconfined, because {}", fault.reason), fault.fix)
         }
     };
-    let program = agents.program(&config.home).err().filter(|_| agents.runner == Runner::LocalCli);
-    [confinement]
-        .into_iter()
-        .chain(program.map(|fault| Finding::new(Health::Broken, fault.reason, fault.hint)))
-        .collect()
+    let mut findings = vec![confinement];
+    if agents.runner == Runner::LocalCli {
+        let programs = AgentKind::ALL.map(|kind| (kind, agents.program(kind, &config.home)));
+        // Either agent is enough.
+        let lack = if programs.iter().any(|(_, found)| found.is_ok()) { Health::NotSetUp } else { Health::Broken };
+        findings.extend(programs.map(|(kind, found)| match found {
+            Ok(program) => Finding::fine(format!("`agent: {}` is {}", variant_name(&kind), program.display())),
+            Err(fault) => Finding::new(lack, fault.reason, fault.hint),
+        }));
+    }
+    findings
 }
 
 /// What `--probe` asks of one provider.

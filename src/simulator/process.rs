@@ -188,8 +188,8 @@ impl Executor for WatchedExecutor {
         false
     }
 
-    async fn freeze(&self, workdir: &str) -> std::result::Result<Baseline, WorkspaceError> {
-        self.local.freeze(workdir).await
+    async fn freeze(&self, workdir: &str, include: Vec<String>) -> std::result::Result<Baseline, WorkspaceError> {
+        self.local.freeze(workdir, include).await
     }
 
     async fn prepare_process(

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::active::{ActiveStep, NAP_MAX, Setback};
 use super::admission::{Admitted, Bid, CallBid, Claim};
 use super::context::{Abort, Breakdown};
+use crate::config;
 use crate::exec::AgentRequest;
 
 /// With less than this no turn is any use.
@@ -32,13 +33,17 @@ impl Meter<'_> {
     /// Answers one request at a time, and stops the process when it can answer no more. Returns its trouble.
     pub async fn serve(mut self, mut requests: mpsc::Receiver<AgentRequest>) -> Result<Option<Trouble>, Breakdown> {
         let _stop_process = self.stop.drop_guard_ref();
-        // The agent counts turns. This bounds its retries, and whatever else has found the token.
-        let mut calls_left = 4 * self.launch.work.turns_max + 8;
-        let calls_max = calls_left;
+        let turns_max = self.launch.work.turns_max;
+        // Where the agent counts its own turns, this only bounds its retries, and whatever else has found the token.
+        let (mut calls_left, excess) = if config::agent(self.launch.work.kind).limits_its_turns() {
+            let calls_max = 4 * turns_max + 8;
+            (calls_max, format!("it made {calls_max} requests, far more than max_turns allows"))
+        } else {
+            (turns_max, format!("it had not finished after {turns_max} turns"))
+        };
         while let Some(request) = self.next_request(&mut requests).await {
             if calls_left == 0 {
-                let reason = format!("it made {calls_max} requests, far more than max_turns allows");
-                return Ok(Some(Trouble::Failure(RunFailure::new(FailedCode::MaxTurns, reason))));
+                return Ok(Some(Trouble::Failure(RunFailure::new(FailedCode::MaxTurns, excess))));
             }
             calls_left -= 1;
             match self.call_in_any_weather(&request).await {

@@ -6,14 +6,18 @@ use std::sync::{Mutex, PoisonError};
 
 use atlas_core::digest::Digest;
 use atlas_core::model::search_model;
-use atlas_core::run::{RunState, StepId, StepResult, StepStart, StepState};
+use atlas_core::run::{Edits, RunState, StepId, StepResult, StepStart, StepState};
 use atlas_core::step::{StepSpec, readable_outputs};
 use atlas_core::workflow::{Backend, is_within};
 
 use crate::store::{Artifacts, RunFolder};
 
 #[derive(Default)]
-pub struct Reusable(HashMap<Digest, Twins>);
+pub struct Reusable {
+    by_key: HashMap<Digest, Twins>,
+    /// What agents that did not finish had done, by their keys and ids, and where that is stored.
+    unfinished: HashMap<(Digest, StepId), (Edits, Artifacts)>,
+}
 
 /// The steps that had one key, in order of id. Each result is given out once, so that samples stay distinct.
 #[derive(Default)]
@@ -74,7 +78,10 @@ impl Reusable {
         for (place, (key, id, step)) in
             steps.chunk_by(|one, next| one.0 == next.0).flat_map(|twins| twins.iter().enumerate())
         {
-            let twins = self.0.entry(*key).or_default();
+            if let Some(edits) = step.unfinished_edits() {
+                self.unfinished.entry((*key, (*id).clone())).or_insert_with(|| (edits.clone(), folder.artifacts()));
+            }
+            let twins = self.by_key.entry(*key).or_default();
             if place == twins.results.len() {
                 twins.places.entry((*id).clone()).or_insert(place);
                 twins.results.push(None);
@@ -100,12 +107,16 @@ impl Reusable {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_key.is_empty()
+    }
+
+    pub fn unfinished(&self, keys: &[Digest], step: &StepId) -> Option<&(Edits, Artifacts)> {
+        keys.iter().find_map(|key| self.unfinished.get(&(*key, step.clone())))
     }
 
     /// A step takes its own earlier result if it has one, so that the order in which twins begin does not matter.
     pub fn take(&self, keys: &[Digest], step: &StepId) -> Option<&Kept> {
-        let twins = keys.iter().find_map(|key| self.0.get(key))?;
+        let twins = keys.iter().find_map(|key| self.by_key.get(key))?;
         let mut taken = twins.taken.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(&place) = taken.by_step.get(step) {
             return twins.results.get(place)?.as_ref();

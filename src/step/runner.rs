@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Attempt, Event, Outcome, RunFailure, StepStart};
+use atlas_core::run::{Attempt, Event, Outcome, RunFailure, StepStart, StepState};
 use atlas_core::step::machine::{Action, ParkReason};
 use atlas_core::step::task::Task;
 use atlas_core::step::{Conclusion, Content, OfferedTool, Supplied, Unprojectable, project, reach, reuse_keys};
@@ -15,7 +15,7 @@ use super::reuse::Kept;
 use super::scope::Step;
 use crate::blocking::{blocking, blocking_if_large};
 use crate::exec::{AttemptReport, Permits};
-use crate::store::Stored;
+use crate::store::{ArtifactWriter, Artifacts, StoreError, Stored};
 
 pub enum StepEnd {
     Finished(Box<Outcome>),
@@ -111,6 +111,7 @@ impl ActiveStep {
     async fn check_inherited_start(&mut self) -> Stored<()> {
         let Some(start) = self.with_state(|state| state.start.clone()) else { return Ok(()) };
         self.look_for_earlier_result(&start, None);
+        self.take_up_unfinished_work(&start).await?;
         let artifacts = self.context.journal.folder.artifacts();
         self.shown_bytes = self.context.journal.artifacts.bytes(start.stored().iter().copied());
         blocking_if_large(self.shown_bytes, move || artifacts.read_projection(&start).map(drop)).await
@@ -140,7 +141,25 @@ impl ActiveStep {
             blocking_if_large(bytes, move || record_start(&context, &step, &supplied, &tools)).await?;
         self.shown_bytes = shown_bytes;
         self.look_for_earlier_result(&start, first_release_key);
-        Ok(())
+        Ok(self.take_up_unfinished_work(&start).await?)
+    }
+
+    /// An agent goes on from where the same step got to in an earlier run. If that cannot be read, it starts afresh.
+    async fn take_up_unfinished_work(&self, start: &StepStart) -> Stored<()> {
+        let Step { id, spec, .. } = &self.step;
+        let is_new = |state: &StepState| Some(state.attempts.is_empty() && state.kept_edits.is_none());
+        if !spec.work.makes_diff() || self.kept.is_some() || self.with_state(is_new) != Some(true) {
+            return Ok(());
+        }
+        let keys = reuse_keys(spec, start.key, None, &start.reach);
+        let Some((edits, source)) = self.context.reusable.unfinished(&keys, id).cloned() else { return Ok(()) };
+        let journal = &self.context.journal;
+        let store = journal.artifacts.clone();
+        let digests = Vec::from_iter(edits.artifacts());
+        match blocking(move || copy_artifacts(&digests, &source, &store)).await {
+            Err(StoreError::ArtifactDamaged { .. }) => Ok(()),
+            copied => copied.and_then(|()| journal.append(Event::EditsKept { step: id.clone(), edits: edits.into() })),
+        }
     }
 
     fn look_for_earlier_result(&mut self, start: &StepStart, first_release_key: Option<Digest>) {
@@ -156,7 +175,7 @@ impl ActiveStep {
         let Kept { result, artifacts: source, .. } = self.kept.take().ok_or(Setback::AskAgain)?;
         let store = self.context.journal.artifacts.clone();
         let digests: Vec<Digest> = result.accepted.artifacts().collect();
-        blocking(move || digests.into_iter().try_for_each(|digest| store.put(source.read(digest)?).map(drop))).await?;
+        blocking(move || copy_artifacts(&digests, &source, &store)).await?;
         Ok(StepEnd::Finished(self.context.conclude(&self.step.id, Conclusion::success(result))?.into()))
     }
 
@@ -178,6 +197,11 @@ impl ActiveStep {
         }
         Ok(())
     }
+}
+
+/// This blocks.
+fn copy_artifacts(digests: &[Digest], source: &Artifacts, store: &ArtifactWriter) -> Stored<()> {
+    digests.iter().try_for_each(|digest| store.put(source.read(*digest)?).map(drop))
 }
 
 struct Begun {

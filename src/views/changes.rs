@@ -8,15 +8,26 @@ use crate::graph::{ChangeApprovals, Graph};
 
 const NODES_LISTED_MAX: usize = 200;
 
-/// Each coding node's newest change, with the folder that it is for. An item's goes by a name such as `each/code[2]`.
+/// Each coding node's newest change, with the folder that it is for. A list's merged change stands for its items. One in an
+/// item of a sub-workflow goes by a name such as `each/code[2]`.
 pub fn changes(state: &RunState) -> indexmap::IndexMap<String, (StepId, String, Change)> {
-    let made = state.steps.iter().filter_map(|(id, step)| {
-        Some((
-            id.items().fold(id.node.clone(), |name, item| format!("{name}[{item}]")),
-            (id.clone(), step.start.as_ref()?.workspace.clone()?.workdir, *step.result()?.accepted.change?),
-        ))
+    let change_of = |id: &StepId| Some(*state.step(id)?.result()?.accepted.change?);
+    let made = state.steps.keys().filter_map(|id| {
+        let change = change_of(id)?;
+        let is_merged = id.item.and_then(|_| change_of(&id.parent()?)).is_some();
+        let name = id.items().fold(id.node.clone(), |name, item| format!("{name}[{item}]"));
+        (!is_merged).then_some((name, (id.clone(), state.workspace_of(id)?.workdir.clone(), change)))
     });
     made.collect()
+}
+
+/// Whether a later agent went on from this step's change, at any remove, and made `later` of it.
+pub fn is_built_on(graph: &Graph, state: &RunState, earlier: &StepId, later: &StepId) -> bool {
+    let is_heir =
+        |(own, node): (&Graph, usize)| own.specs[node].copy.forebears.iter().any(|id| id == earlier.local_node());
+    earlier.parent() == later.parent()
+        && state.steps.get_index_of(earlier) < state.steps.get_index_of(later)
+        && graph.find(&later.node).is_some_and(is_heir)
 }
 
 /// The nodes whose change could be applied now.

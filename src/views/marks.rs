@@ -78,13 +78,15 @@ impl<'a> Marks<'a> {
         let commands = Vec::from_iter(
             plan.nodes().filter(|placed| placed.node.kind == NodeKind::Command).map(|placed| placed.name),
         );
+        let is_baseline = |id: &StepId| plan.node(&id.node).is_some_and(|node| node.baseline_of.is_some());
         let has_passed = |log: Digest| Log::parse(&artifacts.read_text(log).ok()?).map(|log| log.has_passed());
         let mut logs = Logs::new();
         let mut verdicts = HashMap::new();
         for (id, step) in state.steps.iter().filter(|(id, step)| step.group.is_none() && commands.contains(&id.node)) {
             let output = step.product(Product::Output);
             logs.extend(step.attempts.iter().filter_map(|attempt| attempt.transcript()).chain(output));
-            verdicts.extend(output.and_then(has_passed).map(|verdict| (id, verdict)));
+            // How the tests stood before any change is no blemish on it.
+            verdicts.extend(output.filter(|_| !is_baseline(id)).and_then(has_passed).map(|verdict| (id, verdict)));
         }
         let mut marks = Self { state, status, logs, verdicts, failing_commands: Vec::new(), blemishes: HashMap::new() };
         marks.find_blemishes();

@@ -17,7 +17,7 @@ mod verify;
 mod waiting;
 mod warnings;
 
-pub use changes::changes;
+pub use changes::{changes, is_built_on};
 pub use list::{ListArgs, RunList};
 pub use page::{PORT_DEFAULT, Page, PageLink, gate_path};
 pub use preview::Preview;

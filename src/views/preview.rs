@@ -10,7 +10,8 @@ use atlas_core::run::{FailedCode, StepId};
 use atlas_core::step::StepSpec;
 use atlas_core::text::{self, non_blank};
 use atlas_core::workflow::{
-    ApprovalMode, Backend, CapSource, ForEach, NodeKind, OnError, Plan, ReadSource, Reference, TASK, is_within,
+    AgentKind, ApprovalMode, Backend, CapSource, ForEach, NodeKind, OnError, Plan, ReadSource, Reference, TASK,
+    is_within,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -94,6 +95,9 @@ pub struct NodePreview {
     /// The folder that it gets a copy of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workdir: Option<String>,
+    /// Present on an agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentKind>,
     /// A command's program and arguments.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub run: Vec<String>,
@@ -257,6 +261,7 @@ fn object(value: Value) -> Map<String, Value> {
 
 fn warnings(prepared: &Prepared, graph: &Graph, quotes: &[NodeQuote]) -> Vec<String> {
     let mut warnings = host::warnings(prepared.plan(), &prepared.config.agents);
+    warnings.extend(host::left_out(prepared.plan(), &prepared.config.home));
     warnings.extend(advice::about_attachments(prepared));
     warnings.extend(advice::about_cost_and_size(prepared, quotes));
     warnings.extend(advice::about_settings(quotes.iter().map(|quote| &*quote.spec)));
@@ -300,6 +305,7 @@ fn node_preview(prepared: &Prepared, forecast: &Forecast, quotes: &[NodeQuote]) 
         on_error: node.on_error,
         approval_mode: (node.kind == NodeKind::Human).then_some(node.approval_mode),
         workdir: node.workdir.clone(),
+        agent: node.is_agent().then(|| node.agent.unwrap_or_default()),
         run: node.run.clone(),
         quote: Quote::of(&graph.plan, &quotes[..own]),
         reuse: (!prepared.sources.0.is_empty()).then(|| reuse_preview(prepared, forecast, spec)),

@@ -2,7 +2,7 @@
 
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
-use atlas_core::run::{Ending, RunState, StepId, StepStart, StepState};
+use atlas_core::run::{Baseline, Ending, RunState, StepId, StepStart, StepState};
 use atlas_core::text::{self, non_blank, quote};
 use atlas_core::workflow::{Given, Plan, Product};
 use schemars::JsonSchema;
@@ -16,9 +16,11 @@ const PAGE_CHARS_DEFAULT: usize = 20_000;
 type Pick = fn(&StepState) -> Option<Digest>;
 
 /// What `<node>.<suffix>` names in a step.
-const SUFFIXES: [(&str, Pick); 7] = [
+const SUFFIXES: [(&str, Pick); 9] = [
     ("output", |step| step.product(Product::Output)),
     ("diff", |step| step.product(Product::Diff)),
+    ("partial_diff", |step| step.product(Product::PartialDiff)),
+    ("files", |step| step.product(Product::Files)),
     ("transcript", |step| step.attempts.last()?.transcript()),
     ("error", |step| step.product(Product::Error)),
     ("changes", |step| step.product(Product::Changes)),
@@ -30,7 +32,7 @@ const SUFFIXES: [(&str, Pick); 7] = [
 pub struct ReadArgs {
     /// The run.
     pub run_id: String,
-    /// `<node>.output`, `<node>.input` (exactly what the model was sent), `<node>.system`, `<node>.diff`, `<node>.transcript`, `<node>.error`, `<node>.changes`, `task`, an attachment's or collected file's name, a script's `report-1.html`, or any SHA-256 that atlas_get_run shows.
+    /// `<node>.output`, `<node>.input` (exactly what the model was sent), `<node>.system`, `<node>.diff`, `<node>.partial_diff`, `<node>.files`, `<node>.transcript`, `<node>.error`, `<node>.changes`, `task`, an attachment's or collected file's name, a script's `report-1.html`, or any SHA-256 that atlas_get_run shows.
     pub name: String,
     /// An earlier pass of the node, as `author@1` or just `1`; or an item, as `author@1[7]`. Default: the newest that has this artifact.
     pub step: Option<String>,
@@ -138,7 +140,7 @@ pub(super) fn all_digests<'a>(state: &'a RunState, plan: &'a Plan) -> impl Itera
         .into_iter()
         .chain(given)
         .chain(state.reports().map(|(_, digest)| digest))
-        .chain(state.baselines.values().map(|baseline| baseline.tree))
+        .chain(state.baselines.values().flat_map(Baseline::artifacts))
         .chain(state.steps.values().flat_map(|step| step.artifacts()))
 }
 

@@ -3,15 +3,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Tree;
-use super::tree::{Difference, Entry, Mode};
+use atlas_core::digest::Digest;
+
+use super::tree::{Difference, Entry, Mode, Tree};
 use crate::platform;
-use crate::store::{Artifacts, AtPath, StoreError};
+use crate::store::{AtPath, StoreError, Stored};
 
 const STAGING_PREFIX: &str = ".atlas-apply-";
 
 pub struct AppliedFiles {
-    pub files: Vec<String>,
     /// Every file was as the change leaves it, so nothing was written.
     pub was_applied: bool,
 }
@@ -41,7 +41,7 @@ pub fn apply(
     folder: &Path,
     baseline: &Tree,
     result: &Tree,
-    artifacts: &Artifacts,
+    content: &dyn Fn(Digest) -> Stored<Vec<u8>>,
     private: &[PathBuf],
 ) -> Result<AppliedFiles, ApplyError> {
     let differences = baseline.differences(result);
@@ -59,13 +59,10 @@ pub fn apply(
         return Err(ApplyError::Conflicts(conflicts));
     }
     if !due.is_empty() {
-        write_all(folder, &due, artifacts)?;
+        write_all(folder, &due, content)?;
     }
     remove_stale_staging(folder);
-    Ok(AppliedFiles {
-        files: differences.iter().map(|difference| difference.path.to_owned()).collect(),
-        was_applied: due.is_empty(),
-    })
+    Ok(AppliedFiles { was_applied: due.is_empty() })
 }
 
 /// Removes what an apply that was killed left behind. Its backups matter only until the whole change is in place.
@@ -97,9 +94,6 @@ fn current(
             Err(_) => return Ok(None),
         }
     }
-    let is_a_trees_folder = |tree: &Tree| {
-        tree.0.range(format!("{path}/")..).next().is_some_and(|(next, _)| next.starts_with(&format!("{path}/")))
-    };
     if result.0.contains_key(path) && target.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         let inside = ignore::WalkBuilder::new(&target)
             .standard_filters(false)
@@ -114,19 +108,23 @@ fn current(
         }
     }
     match Entry::read(&target, io::sink()) {
-        Ok(None) if !is_a_trees_folder(baseline) && !is_a_trees_folder(result) => Err("is not a file".to_owned()),
+        Ok(None) if !baseline.has_folder(path) && !result.has_folder(path) => Err("is not a file".to_owned()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         found => found.map_err(|error| format!("cannot be read: {error}")),
     }
 }
 
 /// Everything is written beside the folder's files first, so that what remains is renames, each of which can be undone.
-fn write_all(folder: &Path, due: &[Difference<'_>], artifacts: &Artifacts) -> Result<(), StoreError> {
+fn write_all(
+    folder: &Path,
+    due: &[Difference<'_>],
+    content: &dyn Fn(Digest) -> Stored<Vec<u8>>,
+) -> Result<(), StoreError> {
     let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(folder).at(folder)?;
     let staged = |kind: &str, index: usize| staging.path().join(format!("{kind}-{index}"));
     for (index, Difference { path, old, new }) in due.iter().enumerate() {
         let Some(new) = new else { continue };
-        let content = artifacts.read(new.sha256)?;
+        let content = content(new.sha256)?;
         let file = staged("new", index);
         let write = || {
             if new.mode == Mode::Symlink {

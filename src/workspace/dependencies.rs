@@ -35,7 +35,7 @@ pub(super) fn fingerprint(original: &Path, folders: &[String]) -> Digest {
 
 /// Copies a dependency folder into a copy of its project, for use with no sandbox. A virtual environment names
 /// itself and its project by full paths, which would run, and write to, the original.
-pub fn move_in(original: &Path, copy: &Path, folder: &str) -> io::Result<()> {
+pub fn move_in(original: &Path, copy: &Path, folder: &Path) -> io::Result<()> {
     let from = original.join(folder);
     let to = copy.join(folder);
     let moves: [(PathBuf, &Path); 2] = [(from.canonicalize()?, &to), (original.to_owned(), copy)];

@@ -5,24 +5,19 @@ use std::path::Path;
 use atlas_core::digest::Digest;
 use serde_json::json;
 
-/// `None` unless the folder is a git repository, and git is there to read it.
+use super::repository::{Repository, git};
+
+/// `None` unless the folder is part of a git repository, and git is there to read it.
 pub fn history_fingerprint(workdir: &Path) -> Option<Digest> {
-    let git_dir = workdir.join(".git");
-    if !git_dir.join("config").is_file() {
-        return None;
-    }
+    let Repository { top, own, shared } = Repository::of(workdir)?;
     // Git lists these, and not the files in `.git`, because `git status` and `git gc` rewrite those and change nothing.
     let listings = [&["show-ref", "--head"][..], &["symbolic-ref", "--quiet", "HEAD"], &["ls-files", "--stage", "-z"]];
     let mut listed = Vec::new();
     for arguments in listings {
-        let mut git = std::process::Command::new("git");
-        git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir(workdir);
-        // The monitor is the one setting that would have these commands run a program.
-        git.arg("--git-dir").arg(&git_dir).args(["-c", "core.fsmonitor=false"]).args(arguments);
-        listed.push(Digest::of(git.output().ok()?.stdout));
+        listed.push(Digest::of(git(&top).args(arguments).output().ok()?.stdout));
     }
     // Names such as `ORIG_HEAD` and `@{-1}` are read from these files.
-    let notes = ["ORIG_HEAD", "MERGE_HEAD", "logs/HEAD", "logs/refs/stash"].map(|name| git_dir.join(name));
+    let notes = [own.join("ORIG_HEAD"), own.join("MERGE_HEAD"), own.join("logs/HEAD"), shared.join("logs/refs/stash")];
     listed.extend(notes.map(|file| Digest::of(std::fs::read(file).unwrap_or_default())));
     Some(Digest::of_json(json!(listed)))
 }

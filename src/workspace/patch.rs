@@ -1,83 +1,83 @@
 //! The diff between two trees, in the form that `git apply` takes.
 
 use std::fmt::Write;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use atlas_core::run::FailedCode;
-use atlas_core::step::ARTIFACT_BYTES_MAX;
-use atlas_core::text::{self, MIB};
+use atlas_core::text::MIB;
 use similar::{Algorithm, DiffTag};
 
-use super::error::{Result, refuse, unreadable};
+use super::binary::{as_text, spelled_out, write_literal};
+use super::error::{Result, refuse};
 use super::tree::{Difference, Entry, Mode};
-use super::{SnapshotStore, Tree};
 
+/// Of what a reviewer reads.
 pub const PATCH_BYTES_MAX: usize = 4 * MIB;
+/// Of binary files, as they are encoded.
+const LITERAL_BYTES_MAX: usize = 24 * MIB;
 const CONTEXT_LINES: usize = 3;
 /// Past this the diff is still right, but no longer the shortest.
 const SEARCH_TIME_MAX: Duration = Duration::from_secs(5);
 
-/// `copy` holds `result`. `keep` is given the new content of each file that changed.
-pub fn patch(
-    snapshots: &SnapshotStore,
-    baseline: &Tree,
-    result: &Tree,
-    copy: &Path,
-    mut keep: impl FnMut(&[u8]) -> Result<()>,
-) -> Result<String> {
-    let mut patch = String::new();
-    let mut binaries = Vec::new();
-    let deadline = Instant::now() + SEARCH_TIME_MAX;
-    for Difference { path, old, new } in baseline.differences(result) {
-        let too_large = |what: &str| refuse(FailedCode::ChangeTooLarge, format!("{what}, at `{path}`"));
-        let file = copy.join(path);
-        if old.is_some_and(|old| snapshots.is_too_large(old.sha256))
-            || file.symlink_metadata().is_ok_and(|found| found.len() > ARTIFACT_BYTES_MAX as u64)
-        {
-            return too_large("a file of more than 32 MiB changed");
-        }
-        let before = old.map(|old| snapshots.content(path, old.sha256)).transpose()?.unwrap_or_default();
-        let mut after = Vec::new();
-        if new.is_some() {
-            Entry::read(&file, &mut after).map_err(|error| unreadable(&file, &error))?;
-            keep(&after)?;
-        }
+pub(super) struct Patch {
+    pub text: String,
+    /// The files that are not UTF-8 text.
+    pub binaries: Vec<String>,
+    literal_bytes: usize,
+    deadline: Instant,
+}
+
+impl Patch {
+    pub fn new() -> Self {
+        Self { text: String::new(), binaries: Vec::new(), literal_bytes: 0, deadline: Instant::now() + SEARCH_TIME_MAX }
+    }
+
+    /// A side that has no file has no bytes.
+    pub fn add(&mut self, file: Difference<'_>, before: &[u8], after: &[u8]) -> Result<()> {
         let is_link = |entry: Entry| entry.mode == Mode::Symlink;
-        let changes_kind = old.zip(new).is_some_and(|(old, new)| is_link(old) != is_link(new));
-        let texts =
-            if before == after && !changes_kind { Some(("", "")) } else { as_text(&before).zip(as_text(&after)) };
-        match texts {
-            None => binaries.push(path),
-            Some((before, after)) if changes_kind => {
-                write_file(&mut patch, Difference { path, old, new: None }, before, "", deadline);
-                write_file(&mut patch, Difference { path, old: None, new }, "", after, deadline);
+        if file.old.zip(file.new).is_some_and(|(old, new)| is_link(old) != is_link(new)) {
+            self.write(Difference { new: None, ..file }, before, &[]);
+            self.write(Difference { old: None, ..file }, &[], after);
+        } else {
+            self.write(file, before, after);
+        }
+        let passed = if self.literal_bytes > LITERAL_BYTES_MAX {
+            "the binary files pass their limit of 24 MiB"
+        } else if self.text.len() - self.literal_bytes > PATCH_BYTES_MAX {
+            "the diff passes its limit of 4 MiB"
+        } else {
+            return Ok(());
+        };
+        let reason = format!("{passed}, at `{}`; is build output missing from .gitignore?", file.path);
+        refuse(FailedCode::ChangeTooLarge, reason)
+    }
+
+    fn write(&mut self, file: Difference<'_>, before: &[u8], after: &[u8]) {
+        write_header(&mut self.text, file);
+        match as_text(before).zip(as_text(after)) {
+            _ if before == after => {}
+            Some((before, after)) => {
+                write_names(&mut self.text, file);
+                write_hunks(&mut self.text, before, after, self.deadline);
             }
-            Some((before, after)) => write_file(&mut patch, Difference { path, old, new }, before, after, deadline),
-        }
-        if patch.len() > PATCH_BYTES_MAX {
-            return too_large("the diff passes its limit of 4 MiB; is build output missing from .gitignore?");
+            None => self.write_binary(file, before, after),
         }
     }
-    if !binaries.is_empty() {
-        let reason = format!(
-            "a person cannot review a change to a file that is not UTF-8 text: {}. If it is build output, add it to .gitignore",
-            text::list(binaries)
-        );
-        return refuse(FailedCode::BinaryChange, reason);
-    }
-    Ok(patch)
-}
 
-fn as_text(bytes: &[u8]) -> Option<&str> {
-    str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
-}
-
-fn octal(mode: Mode) -> &'static str {
-    match mode {
-        Mode::File => "100644",
-        Mode::Executable => "100755",
-        Mode::Symlink => "120000",
+    /// Git passes over the lines that begin with `#`, which are for the reviewer.
+    fn write_binary(&mut self, file: Difference<'_>, before: &[u8], after: &[u8]) {
+        let start = self.text.len();
+        write_literal(&mut self.text, file.old.map(|_| before), file.new.map(|_| after));
+        self.literal_bytes += self.text.len() - start;
+        self.binaries.push(file.path.to_owned());
+        let sizes = format!("{} bytes before, {} after", before.len(), after.len());
+        let Some((before, after)) = spelled_out(before).zip(spelled_out(after)) else {
+            self.text += &format!("# A binary file: {sizes}.\n");
+            return;
+        };
+        let mut hunks = format!("Text that is not UTF-8: {sizes}. Its lines, with other bytes as \\xNN:\n");
+        write_hunks(&mut hunks, &before, &after, self.deadline);
+        self.text.extend(hunks.split_inclusive('\n').flat_map(|line| ["# ", line]));
     }
 }
 
@@ -94,31 +94,27 @@ fn name(side: char, path: &str) -> String {
     format!("\"{side}/{}\"", path.chars().map(escape).collect::<String>())
 }
 
-fn write_file(
-    patch: &mut String,
-    Difference { path, old, new }: Difference<'_>,
-    before: &str,
-    after: &str,
-    deadline: Instant,
-) {
+fn write_header(patch: &mut String, Difference { path, old, new }: Difference<'_>) {
     let _ = writeln!(patch, "diff --git {} {}", name('a', path), name('b', path));
     let _ = match (old, new) {
-        (None, Some(new)) => writeln!(patch, "new file mode {}", octal(new.mode)),
-        (Some(old), None) => writeln!(patch, "deleted file mode {}", octal(old.mode)),
+        (None, Some(new)) => writeln!(patch, "new file mode {}", new.mode.octal()),
+        (Some(old), None) => writeln!(patch, "deleted file mode {}", old.mode.octal()),
         (Some(old), Some(new)) if old.mode != new.mode => {
-            writeln!(patch, "old mode {}\nnew mode {}", octal(old.mode), octal(new.mode))
+            writeln!(patch, "old mode {}\nnew mode {}", old.mode.octal(), new.mode.octal())
         }
         _ => Ok(()),
     };
-    if before == after {
-        return;
-    }
+}
+
+fn write_names(patch: &mut String, Difference { path, old, new }: Difference<'_>) {
     // A tab marks the end of a name that holds a space.
     let label = |side, entry: Option<Entry>| {
         entry.map_or("/dev/null".to_owned(), |_| name(side, path) + if path.contains(' ') { "\t" } else { "" })
     };
     let _ = writeln!(patch, "--- {}\n+++ {}", label('a', old), label('b', new));
+}
 
+fn write_hunks(patch: &mut String, before: &str, after: &str, deadline: Instant) {
     // Only a line feed ends a line: a carriage return is content.
     let [before, after] = [before, after].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
     let edits = similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, Some(deadline));

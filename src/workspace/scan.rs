@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::rc::Rc;
 
 use atlas_core::run::FailedCode;
@@ -10,6 +9,7 @@ use atlas_core::text::{self, MIB};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::error::{Result, refuse, unreadable};
+use super::repository::{Repository, git, printed};
 use super::tree::is_git_folder;
 
 const FILES_MAX: usize = 150_000;
@@ -26,6 +26,19 @@ const ALWAYS_IGNORED: [&str; 9] = [
     "*.pyc",
     "*.pyo",
 ];
+/// What tests and editors leave lying about. In a copy, a new file of such a name is no part of the change.
+const LITTER: [&str; 10] = [
+    ".coverage",
+    ".coverage.*",
+    ".hypothesis/",
+    ".tox/",
+    "*.egg-info/",
+    ".eslintcache",
+    ".nyc_output/",
+    "*.tsbuildinfo",
+    "*.profraw",
+    ".*.swp",
+];
 /// Ignored folders that hold what a project needs in order to run. Others may hold secrets, and are not lent.
 const DEPENDENCY_FOLDERS: [&str; 8] =
     ["node_modules", "vendor", "bower_components", "deps", "Pods", ".yarn", ".bundle", ".pnpm-store"];
@@ -35,9 +48,19 @@ pub struct Rules {
     original: PathBuf,
     /// Weakest first.
     outer: Vec<Gitignore>,
-    private: Vec<PathBuf>,
-    /// A copy must be whole and of a modest size. Files that are only read one by one need be neither.
+    pub(super) private: Vec<PathBuf>,
+    /// A folder that is to be copied must be whole and of a modest size. Files that are read one by one need be neither.
     pub(super) is_for_copy: bool,
+}
+
+/// A folder to list: the original, or a copy of it.
+pub(super) struct Walked<'a> {
+    pub root: &'a Path,
+    /// These count even where a rule ignores them.
+    pub tracked: &'a BTreeSet<String>,
+    pub skipped: &'a BTreeSet<String>,
+    /// The text of a `.gitignore` that `root` lacks because it holds only what has changed.
+    pub unchanged_rules: &'a dyn Fn(&str) -> Option<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -67,10 +90,17 @@ fn compile(folder: &Path, lines: &str) -> Gitignore {
     builder.build().unwrap_or_else(|_| Gitignore::empty())
 }
 
-fn read_rules(file: &Path) -> String {
+fn read_file(file: &Path) -> Option<Vec<u8>> {
     let is_regular = file.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
-    let bytes = is_regular.then(|| text::read_limited(std::fs::File::open(file).ok()?, MIB).ok()).flatten();
+    is_regular.then(|| text::read_limited(std::fs::File::open(file).ok()?, MIB).ok()).flatten()
+}
+
+fn rules_in(bytes: Option<Vec<u8>>) -> String {
     String::from_utf8_lossy(&bytes.unwrap_or_default()).trim_start_matches('\u{feff}').to_owned()
+}
+
+fn read_rules(file: &Path) -> String {
+    rules_in(read_file(file))
 }
 
 impl Rules {
@@ -81,7 +111,8 @@ impl Rules {
                 original.ancestors().skip(1).take_while(|folder| folder.starts_with(top)).collect();
             above.reverse();
             let global = GitignoreBuilder::new(top).build_global().0;
-            let inherited = [global, compile(top, &read_rules(&top.join(".git/info/exclude")))];
+            let excluded = Repository::at(top).map(|repository| read_rules(&repository.shared.join("info/exclude")));
+            let inherited = [global, compile(top, &excluded.unwrap_or_default())];
             let inherited: Vec<_> = inherited
                 .into_iter()
                 .chain(above.iter().map(|folder| compile(folder, &read_rules(&folder.join(".gitignore")))))
@@ -100,27 +131,28 @@ impl Rules {
         &self.original
     }
 
+    /// For what a process leaves.
+    pub(super) fn for_result(mut self) -> Self {
+        self.outer.insert(0, compile(&self.original, &LITTER.join("\n")));
+        Self { is_for_copy: false, ..self }
+    }
+
     pub fn list_original(&self) -> Result<Listing> {
-        self.list(&self.original, &self.tracked(), &[])
+        let tracked = printed(git(&self.original).args(["ls-files", "-z", "--recurse-submodules"]));
+        let tracked = &tracked.split_terminator('\0').map(str::to_owned).collect();
+        self.list(&Walked { root: &self.original, tracked, skipped: &BTreeSet::new(), unchanged_rules: &|_| None })
     }
 
-    /// Files that git tracks count even where a rule ignores them. Without git there are none.
-    fn tracked(&self) -> BTreeSet<String> {
-        let mut git = Command::new("git");
-        git.args(["-c", "core.fsmonitor=false", "ls-files", "-z", "--recurse-submodules"]).current_dir(&self.original);
-        let listed = git.stdin(Stdio::null()).output().map(|output| output.stdout).unwrap_or_default();
-        String::from_utf8_lossy(&listed).split_terminator('\0').map(str::to_owned).collect()
-    }
-
-    /// Walks `root`, which is the original or a copy of it. Paths are judged as if they were the original's.
-    pub(super) fn list(&self, root: &Path, tracked: &BTreeSet<String>, lent: &[String]) -> Result<Listing> {
+    /// Paths are judged as if they were the original's.
+    pub(super) fn list(&self, &Walked { root, tracked, skipped, unchanged_rules }: &Walked<'_>) -> Result<Listing> {
         let mut listing = Listing::default();
         let mut bytes = 0;
         let mut all_folders = Vec::new();
         let mut folders = vec![(String::new(), None::<Rc<Chain>>, false)];
         while let Some((prefix, outer, is_inside_ignored)) = folders.pop() {
             let folder = root.join(&prefix);
-            let own = compile(&self.original.join(&prefix), &read_rules(&folder.join(".gitignore")));
+            let own = read_file(&folder.join(".gitignore")).or_else(|| unchanged_rules(&format!("{prefix}.gitignore")));
+            let own = compile(&self.original.join(&prefix), &rules_in(own));
             let chain = Rc::new(Chain { own, outer });
             for entry in std::fs::read_dir(&folder).map_err(|error| unreadable(&folder, &error))? {
                 let (entry, kind) = entry
@@ -129,7 +161,9 @@ impl Rules {
                 let name = entry.file_name();
                 let path = format!("{prefix}{}", name.to_string_lossy());
                 let as_original = self.original.join(&path);
-                if is_git_folder(&name.to_string_lossy()) || self.private.contains(&as_original) || lent.contains(&path)
+                if is_git_folder(&name.to_string_lossy())
+                    || self.private.contains(&as_original)
+                    || skipped.contains(&path)
                 {
                     continue;
                 }

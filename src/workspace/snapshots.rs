@@ -6,16 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::Baseline;
 use atlas_core::step::ARTIFACT_BYTES_MAX;
 use atlas_core::text;
 
-use super::dependencies::fingerprint;
 use super::error::{Result, if_readable, unreadable};
 use super::pack::{Packer, Packs};
-use super::scan::Listing;
-use super::tree::{Entry, Mode, is_plain_path};
-use super::{Rules, Tree};
+use super::tree::Tree;
+use super::tree::{Entry, Mode};
 use crate::platform;
 use crate::store::{Artifacts, AtPath, RunFolder, StoreError};
 
@@ -55,7 +52,7 @@ fn read_all(
     entries.filter_map(Result::transpose).collect()
 }
 
-fn hash_all(root: &Path, files: &[String]) -> Result<Tree> {
+pub(super) fn hash_all(root: &Path, files: &[String]) -> Result<Tree> {
     Ok(Tree(shared(files, |share| read_all(root, share, |file| Entry::read(file, io::sink())))?.into_iter().collect()))
 }
 
@@ -64,27 +61,12 @@ fn whole(path: &Path) -> io::Result<Option<Take<File>>> {
     Ok(if_readable(File::open(path))?.map(|file| file.take(metadata.len())))
 }
 
-/// What freezing a folder now would give, without copying it.
-pub fn baseline_now(rules: &Rules) -> Result<Baseline> {
-    let listing = rules.list_original()?;
-    let tree = hash_all(rules.original(), &listing.files)?;
-    Ok(baseline(Digest::of(tree.to_bytes()), rules.original(), listing))
-}
-
-pub fn baseline(tree: Digest, original: &Path, listing: Listing) -> Baseline {
-    Baseline {
-        tree,
-        dependencies_digest: fingerprint(original, &listing.dependencies),
-        dependencies: listing.dependencies,
-        empty_folders: listing.empty_folders,
-    }
-}
-
-/// Whether a file of a copy differs from the tree that the copy was made of.
-pub fn has_changed(start: &Tree, copy: &Path, path: &str) -> bool {
-    let is_reachable =
-        is_plain_path(path) && path.match_indices('/').all(|(at, _)| !copy.join(&path[..at]).is_symlink());
-    is_reachable && Entry::read(&copy.join(path), io::sink()).ok().flatten() != start.0.get(path).copied()
+/// What a file or symlink holds, if that still has this hash and is small enough to be an artifact.
+pub fn content_at(file: &Path, digest: Digest) -> Option<Vec<u8>> {
+    file.symlink_metadata().ok().filter(|found| found.len() <= ARTIFACT_BYTES_MAX as u64)?;
+    let mut bytes = Vec::new();
+    let entry = Entry::read(file, &mut bytes).ok()??;
+    (entry.sha256 == digest).then_some(bytes)
 }
 
 impl SnapshotStore {
@@ -97,19 +79,18 @@ impl SnapshotStore {
         }
     }
 
-    /// Copies every file that counts.
-    pub fn freeze(&self, rules: &Rules) -> Result<(Tree, Listing)> {
+    /// Copies these files of `root`.
+    pub(super) fn pack(&self, root: &Path, files: &[String]) -> Result<Tree> {
         std::fs::create_dir_all(&self.frozen).at(&self.frozen)?;
-        let listing = rules.list_original()?;
-        let entries = shared(&listing.files, |share| {
+        let entries = shared(files, |share| {
             let mut packer = Packer::create(&self.frozen).at(&self.frozen)?;
-            let entries = read_all(rules.original(), share, |file| packer.add(file))?;
+            let entries = read_all(root, share, |file| packer.add(file))?;
             Ok(packer.finish().map(|()| entries).at(&self.frozen)?)
         })?;
-        Ok((Tree(entries.into_iter().collect()), listing))
+        Ok(Tree(entries.into_iter().collect()))
     }
 
-    /// Writes a tree into an empty folder, verifying every byte.
+    /// Writes a tree into a folder that has none of its files, verifying every byte.
     pub fn copy_out(&self, tree: &Tree, folder: &Path) -> Result<()> {
         let entries: Vec<(&String, &Entry)> = tree.0.iter().collect();
         let parents: std::collections::BTreeSet<&str> =
@@ -138,27 +119,20 @@ impl SnapshotStore {
         shared(&entries, |share| share.iter().map(copy).collect()).map(drop)
     }
 
-    /// The tree that a process left in a copy of `start`.
-    pub fn read_copy(rules: &Rules, folder: &Path, start: &Tree, lent: &[String]) -> Result<Tree> {
-        let listing = rules.list(folder, &start.0.keys().cloned().collect(), lent)?;
-        hash_all(folder, &listing.files)
-    }
-
     /// The verified content of a file that is small enough to be an artifact.
     pub fn content(&self, path: &str, digest: Digest) -> Result<Vec<u8>> {
-        let original = std::iter::once_with(|| {
-            let file = self.original.join(path);
-            let mut bytes = Vec::new();
-            file.symlink_metadata().ok().filter(|found| found.len() <= ARTIFACT_BYTES_MAX as u64)?;
-            Entry::read(&file, &mut bytes).ok().map(|_| bytes)
-        });
         let sources = self.sources(digest).collect::<io::Result<Vec<_>>>().at(&self.frozen)?;
-        Ok(sources
-            .into_iter()
-            .filter_map(|source| text::read_limited(source, ARTIFACT_BYTES_MAX).ok())
-            .chain(original.flatten())
-            .find(|bytes| Digest::of(bytes) == digest)
-            .ok_or_else(|| lost(digest))?)
+        let mut stored = sources.into_iter().filter_map(|source| text::read_limited(source, ARTIFACT_BYTES_MAX).ok());
+        let found = stored.find(|bytes| Digest::of(bytes) == digest);
+        // A small artifact that a power cut took is restored by reading it.
+        let found = found
+            .or_else(|| content_at(&self.original.join(path), digest))
+            .or_else(|| self.artifacts.read(digest).ok());
+        Ok(found.ok_or_else(|| lost(digest))?)
+    }
+
+    pub fn bytes(&self, tree: &Tree) -> u64 {
+        tree.0.values().filter_map(|entry| self.sources(entry.sha256).flatten().next()).map(|file| file.limit()).sum()
     }
 
     pub(super) fn is_too_large(&self, digest: Digest) -> bool {
@@ -167,12 +141,9 @@ impl SnapshotStore {
 
     /// Makes empty folders, such as those on which dependencies are lent, and returns those that the tree leaves room for.
     pub fn make_room(tree: &Tree, folder: &Path, dependencies: &[String]) -> Vec<String> {
-        let is_free = |path: &&String| {
-            is_plain_path(path) && !tree.has_entry_above(path) && folder.join(path).symlink_metadata().is_err()
-        };
         dependencies
             .iter()
-            .filter(is_free)
+            .filter(|path| tree.has_room_for(path))
             .filter(|path| std::fs::create_dir_all(folder.join(path)).is_ok())
             .cloned()
             .collect()

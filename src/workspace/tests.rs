@@ -4,11 +4,25 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use atlas_core::run::{FORMAT, FailedCode, Header};
+use atlas_core::digest::Digest;
+use atlas_core::globs::Globs;
+use atlas_core::run::{FORMAT, Header};
 
-use super::error::{Result, WorkspaceError};
+use super::error::Result;
 use super::*;
 use crate::store::{Journal, RealSystem, Runs};
+
+struct CopyFiles<'a>(WorkingCopy<'a>, &'a Journal);
+
+impl Files for CopyFiles<'_> {
+    fn read(&self, path: &str, digest: Digest) -> Result<Vec<u8>> {
+        self.0.content(path, digest)
+    }
+
+    fn put(&mut self, bytes: Vec<u8>) -> Result<Digest> {
+        Ok(self.1.artifacts.put(bytes)?)
+    }
+}
 
 struct Scene {
     root: tempfile::TempDir,
@@ -51,18 +65,29 @@ impl Scene {
         Rules::new(&self.path(folder), Vec::new())
     }
 
+    fn with_copy<T>(&self, name: &str, start: &Tree, look: impl FnOnce(WorkingCopy<'_>) -> T) -> T {
+        let snapshots = &SnapshotStore::of(&self.journal.folder, &self.path("nowhere"));
+        look(WorkingCopy { folder: self.path(name), is_layer: false, start, lent: &Default::default(), snapshots })
+    }
+
     /// The baseline, the result and the diff.
     fn edit(&self, edit: impl FnOnce(&Path)) -> Result<(Tree, Tree, String)> {
         let snapshots = SnapshotStore::of(&self.journal.folder, &self.path("nowhere"));
-        let copy = self.path("copy");
-        let (baseline, _) = snapshots.freeze(&self.rules("project"))?;
-        snapshots.copy_out(&baseline, &copy)?;
-        edit(&copy);
-        let result = SnapshotStore::read_copy(&self.rules("project"), &copy, &baseline, &[])?;
-        let diff = patch(&snapshots, &baseline, &result, &copy, |content| {
-            Ok(self.journal.artifacts.put(content).map(drop)?)
-        })?;
-        Ok((baseline, result, diff))
+        let artifacts = self.journal.folder.artifacts();
+        let frozen = freeze(&self.rules("project"), &Globs::new([]), &snapshots, &self.journal.artifacts)?.tree;
+        let baseline = Tree::load(&artifacts, frozen)?;
+        snapshots.copy_out(&baseline, &self.path("copy"))?;
+        edit(&self.path("copy"));
+        self.with_copy("copy", &baseline, |copy| {
+            let (result, _) = copy.read(self.rules("project"))?;
+            let change = describe((frozen, &baseline), &result, &mut CopyFiles(copy, &self.journal))?.change;
+            Ok((baseline.clone(), result, artifacts.read_text(change.patch_digest)?))
+        })
+    }
+
+    fn apply(&self, baseline: &Tree, result: &Tree) -> std::result::Result<(), ApplyError> {
+        apply(&self.path("project"), baseline, result, &|digest| self.journal.folder.artifacts().read(digest), &[])
+            .map(drop)
     }
 
     /// Both git and Atlas must turn the project into what the edit left.
@@ -71,10 +96,10 @@ impl Scene {
         shell(self.root.path(), "cp -RP project by-git");
         std::fs::write(self.path("change.diff"), &diff).unwrap();
         shell(&self.path("by-git"), "git apply --allow-empty ../change.diff");
-        apply(&self.path("project"), &baseline, &result, &self.journal.folder.artifacts(), &[]).unwrap();
+        self.apply(&baseline, &result).unwrap();
         for folder in ["by-git", "project"] {
             assert_eq!(
-                SnapshotStore::read_copy(&self.rules(folder), &self.path(folder), &baseline, &[]).unwrap(),
+                self.with_copy(folder, &baseline, |copy| copy.read(self.rules(folder))).unwrap().0,
                 result,
                 "{folder}:\n{diff}"
             );
@@ -116,6 +141,8 @@ fn random_edits_apply_with_no_repository_at_all() {
             for name in ["a", "b c", "d"] {
                 let pieces = ["x\n", "y\n", "y\r\n", "\n", "z", "\r", "-- a\n", "++ b\n", "\\ n\n", "中\n"];
                 let content: String = (0..random.usize(0..30)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+                let odd_byte = [&b""[..], b"", b"\0", b"\xE9"][random.usize(..4)];
+                let content = [content.as_bytes(), odd_byte].concat();
                 let _ = if random.u8(..5) == 0 {
                     std::fs::remove_file(folder.join(name))
                 } else {
@@ -130,13 +157,20 @@ fn random_edits_apply_with_no_repository_at_all() {
 }
 
 #[test]
-fn a_binary_change_is_refused_by_name() {
-    let Err(WorkspaceError::Refused(failure)) =
-        Scene::new(r"printf '\0\1' > logo.png").edit(|copy| shell(copy, r"rm logo.png; printf '\351' > latin.txt"))
-    else {
-        panic!("it was not refused")
-    };
-    assert!(failure.code == FailedCode::BinaryChange && failure.reason.contains("latin.txt, logo.png"), "{failure:?}");
+fn binary_and_legacy_files_apply_and_a_reviewer_can_read_the_latter() {
+    let scene = Scene::new(
+        r"printf '\0\1' > old.png; head -c 70000 /dev/urandom > data; printf 'caf\351=1\nb=2\n' > fr.properties; printf '\0' > link",
+    );
+    let diff = scene.assert_applies(|copy| {
+        let edits = r"rm old.png; head -c 999 /dev/urandom > 'new icon.png'; printf x >> data; chmod +x data; rm link; ln -s data link";
+        shell(copy, &format!(r"{edits}; printf 'caf\351=3\nb=2\n' > fr.properties; echo text > z.txt"))
+    });
+    let shown = atlas_core::step::without_binary_data(&diff);
+    assert!(
+        shown.contains("# -caf\\xE9=1\n# +caf\\xE9=3\n")
+            && shown.contains("# A binary file: 0 bytes before, 999 after.")
+    );
+    assert!(shown.len() < 2000 && shown.ends_with("+text\n"), "{shown}");
 }
 
 #[test]
@@ -146,14 +180,11 @@ fn a_failure_half_way_through_applying_takes_everything_back() {
     );
     let (baseline, result, _) =
         scene.edit(|copy| shell(copy, "echo y > a; rm b; mkdir new; echo y > new/c; rm -r z; echo y > z")).unwrap();
-    let conflict = apply(&scene.path("project"), &baseline, &result, &scene.journal.folder.artifacts(), &[]);
+    let conflict = scene.apply(&baseline, &result);
     assert!(matches!(conflict, Err(ApplyError::Conflicts(found)) if found[0].contains("z/ignored.log")));
     // An empty folder keeps `z` a folder, so the last rename fails.
     shell(&scene.path("project"), "rm z/ignored.log; mkdir z/empty");
-    assert!(apply(&scene.path("project"), &baseline, &result, &scene.journal.folder.artifacts(), &[]).is_err());
-    assert_eq!(
-        baseline_now(&scene.rules("project")).unwrap().tree,
-        atlas_core::digest::Digest::of(baseline.to_bytes())
-    );
+    assert!(scene.apply(&baseline, &result).is_err());
+    assert_eq!(baseline_now(&scene.rules("project"), &Globs::new([])).unwrap().tree, Digest::of(baseline.to_bytes()));
     assert!(!scene.path("project/new").exists());
 }

@@ -30,6 +30,17 @@ pub enum Mode {
     Symlink,
 }
 
+impl Mode {
+    /// As git writes it.
+    pub(super) fn octal(self) -> &'static str {
+        match self {
+            Self::File => "100644",
+            Self::Executable => "100755",
+            Self::Symlink => "120000",
+        }
+    }
+}
+
 /// A path whose entry differs between two trees.
 #[derive(Clone, Copy)]
 pub struct Difference<'a> {
@@ -61,11 +72,36 @@ impl Tree {
         serde_json::to_vec(self).unwrap_or_default()
     }
 
-    /// A run's folder can come from anyone, so no path may leave the folder, enter `.git` or pass through another entry.
     pub fn load(artifacts: &Artifacts, digest: Digest) -> Stored<Self> {
-        let is_sound = |tree: &Self| tree.0.keys().all(|path| is_plain_path(path) && !tree.has_entry_above(path));
-        let tree = serde_json::from_slice(&artifacts.read(digest)?).ok().filter(is_sound);
+        Self::parse(&artifacts.read(digest)?, digest)
+    }
+
+    pub fn parse(bytes: &[u8], digest: Digest) -> Stored<Self> {
+        let tree = serde_json::from_slice(bytes).ok().filter(Self::is_sound);
         tree.ok_or_else(|| StoreError::ArtifactDamaged { digest, fault: "is not a list of files".to_owned() })
+    }
+
+    /// A run's folder can come from anyone, so no path may leave the folder, enter `.git` or pass through another entry.
+    pub(super) fn is_sound(&self) -> bool {
+        self.0.keys().all(|path| is_plain_path(path) && !self.has_entry_above(path))
+    }
+
+    /// `None` removes it.
+    pub(super) fn set(&mut self, path: &str, entry: Option<Entry>) {
+        match entry {
+            Some(entry) => self.0.insert(path.to_owned(), entry),
+            None => self.0.remove(path),
+        };
+    }
+
+    /// Whether something else could be put at this path.
+    pub fn has_room_for(&self, path: &str) -> bool {
+        is_plain_path(path) && !self.0.contains_key(path) && !self.has_entry_above(path) && !self.has_folder(path)
+    }
+
+    pub fn has_folder(&self, path: &str) -> bool {
+        let inside = format!("{path}/");
+        self.0.range(inside.clone()..).next().is_some_and(|(next, _)| next.starts_with(&inside))
     }
 
     pub fn has_entry_above(&self, path: &str) -> bool {

@@ -37,12 +37,12 @@ fn an_agent_that_only_says_that_it_succeeded_has_failed() {
         ("say", "no_change", "I did it"),
         (r#"echo two > a.txt; say ',"is_error":true,"api_error_status":401'"#, "auth", ""),
         (r#"echo two > a.txt; say ',"num_turns":0'"#, "bad_response", "no turn"),
-        (r#"echo two > a.txt; say ',"is_error":true,"terminal_reason":"max_turns"'; exit 1"#, "max_turns", "12 turns"),
+        (r#"echo two > a.txt; say ',"is_error":true,"terminal_reason":"max_turns"'; exit 1"#, "max_turns", "200 turns"),
         (r#"echo two > a.txt; say ',"result":" "'"#, "empty_output", ""),
         ("echo two > a.txt; say; exit 3", "bad_response", "exited with an error"),
         ("echo two > a.txt; echo broken >&2", "bad_response", "no result: broken"),
         (&format!("echo two > b.txt; say {denied}"), "permission_denied", "Edit a.txt"),
-        (r"printf '\0\1' > logo.png; say", "binary_change", "logo.png"),
+        ("touch .coverage; truncate -s 33M core; say", "no_change", "core (over 32 MiB)"),
         ("mkdir __pycache__ .git; touch __pycache__/x .git/config; say", "no_change", ""),
     ];
     let bench = with_agent("");

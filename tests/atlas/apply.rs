@@ -57,7 +57,7 @@ fn a_damaged_file_of_the_change_or_a_symlink_in_its_way_writes_nothing() {
     assert_eq!(bench.cli_json(&["apply", id(&run)])["code"], "patch_conflict");
     std::fs::remove_file(bench.path("project/new")).unwrap();
 
-    let content = text(&bench.events_of(id(&run), "process_finished")[0]["contents"][1]).to_owned();
+    let content = text(&bench.events_of(id(&run), "process_finished")[0]["contents"][2]).to_owned();
     bench.write(&format!("runs/{}/artifacts/{content}", id(&run)), "something else");
     assert_eq!(bench.cli_json(&["apply", id(&run)])["code"], "artifact_damaged");
     assert_eq!((files_under(&bench.path("project")).len(), &*bench.read("project/a.txt")), (1, "one\n"));

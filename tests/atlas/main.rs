@@ -8,15 +8,23 @@ mod apply;
 mod approval_page;
 mod architecture;
 mod attempts;
+#[cfg(unix)]
+mod branches;
 #[cfg(target_os = "linux")]
 mod breakdowns;
 mod budget;
 mod claude_cli;
 mod cli;
+#[cfg(target_os = "linux")]
+mod codex;
 #[cfg(unix)]
 mod commands;
+#[cfg(unix)]
+mod composition;
 mod config;
 mod conformance;
+#[cfg(target_os = "linux")]
+mod copies;
 mod crashes;
 mod doctor;
 mod documents;
@@ -40,6 +48,10 @@ mod lifecycle;
 mod litellm;
 mod llama;
 mod model_table;
+#[cfg(unix)]
+mod outputs;
+#[cfg(target_os = "linux")]
+mod overlays;
 mod peers;
 mod plugins;
 mod protocol;

@@ -69,7 +69,8 @@ fn a_confined_agent_edits_its_copy_and_reaches_nothing_else() {
     assert_has(&told[3], "Connection refused");
     assert_has(&told[4], "EROFS");
     let sent = json!(Vec::from_iter(bench.vendor.seen().into_iter().map(|seen| seen.body))).to_string();
-    for secret in [KEY, "private key", "token@", "folder instructions", id(&run)] {
+    assert_has(&sent, "folder instructions");
+    for secret in [KEY, "private key", "token@", id(&run)] {
         assert!(!sent.contains(secret), "{secret} was in reach");
     }
     assert!(!["escaped", "user/escaped", "/usr/escaped", "/etc/escaped"].iter().any(|file| bench.path(file).exists()));
@@ -151,11 +152,6 @@ fn edits_across(refusal: fn(u64) -> Reply) -> impl Fn(&Seen) -> Reply {
     }
 }
 
-fn added_lines(bench: &Bench, run: &Value) -> Vec<String> {
-    let diff = bench.cli(&["cat", id(run), "code.diff"]).stdout;
-    diff.lines().filter(|line| line.starts_with('+')).map(str::to_owned).collect()
-}
-
 #[test]
 #[ignore = "needs the Claude CLI and bubblewrap"]
 fn a_subscriptions_usage_limit_is_waited_for_and_the_edits_before_it_are_kept() {
@@ -186,7 +182,7 @@ fn a_subscriptions_usage_limit_is_waited_for_and_the_edits_before_it_are_kept() 
         finished.stderr
     );
     assert_has(&finished.stderr, "waiting for Claude:sonnet (rate_limited)");
-    assert_eq!(added_lines(&bench, &run), ["+++ b/a.txt", "+two", "+++ b/b.txt", "+one", "+two"]);
+    assert_eq!(bench.added_lines(&run, "code.diff"), ["+++ b/a.txt", "+two", "+++ b/b.txt", "+one", "+two"]);
     assert_eq!((bench.vendor.seen().len(), &run["totals"]["actual_cost_unknown_count"]), (4, &json!(0)));
     bench.assert_verified(id(&run));
 }
@@ -196,7 +192,7 @@ fn a_subscriptions_usage_limit_is_waited_for_and_the_edits_before_it_are_kept() 
 fn an_agent_is_kept_through_a_short_outage_and_gives_up_its_slot_for_a_long_limit() {
     let bench = real(edits_across(|_| Reply::error(529, "overloaded")));
     let run = bench.mcp().run(&coder(""));
-    assert_eq!(added_lines(&bench, &run), ["+++ b/a.txt", "+two", "+++ b/b.txt", "+one", "+two"], "{run}");
+    assert_eq!(bench.added_lines(&run, "code.diff"), ["+++ b/a.txt", "+two", "+++ b/b.txt", "+one", "+two"], "{run}");
     assert_eq!(bench.events_of(id(&run), "process_started").len(), 1);
 
     let bench =
@@ -215,7 +211,7 @@ fn an_agent_is_kept_through_a_short_outage_and_gives_up_its_slot_for_a_long_limi
 
 /// Pass one mends one of the demo's two faults. Pass two mends the other, if it is told of it.
 fn mends_the_demo(seen: &Seen) -> Reply {
-    let (old, new) = if seen.prompt.contains("FAIL: test_half_a_cent") {
+    let (old, new) = if seen.prompt.contains("===== tests.output") {
         ("total * percent // 100", "(total * percent + 50) // 100")
     } else {
         ("[total // people] * people", "[total // people + (index < total % people) for index in range(people)]")
@@ -248,10 +244,11 @@ fn the_code_change_example_is_tested_mended_reviewed_approved_and_applied() {
     let run = mcp.ok("run_workflow", json!({"workflow_id": "code-change", "task": "Make the tests pass.", "node_overrides": {"review": {"model": "B:m"}}}));
     assert_eq!(
         (&run["status"], &run["nodes_done"]),
-        (&json!("paused"), &json!(["code", "tests", "code", "tests", "review"])),
+        (&json!("paused"), &json!(["before", "code", "tests", "code", "tests", "review"])),
         "{run}"
     );
     assert!(!tests_pass());
+    assert_has(bench.vendor.seen()[0].input("before.output"), "FAIL: test_half_a_cent");
 
     let (_server, link) = bench.approvals_link(|_| {});
     let mut node = bench.program("node");

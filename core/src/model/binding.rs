@@ -55,9 +55,19 @@ impl Binding {
         self.abilities.image_tokens_max.filter(|_| self.abilities.images != Some(false))
     }
 
-    pub fn can_serve_agent(&self) -> bool {
+    /// Whether it has an address on Anthropic's protocol that an agent's requests can be passed to.
+    pub fn serves_messages(&self) -> bool {
         self.endpoint.module.is_agent_cli()
             || (self.endpoint.module.is_http() && self.endpoint.anthropic_base_url.is_some())
+    }
+
+    /// As `serves_messages`, for OpenAI's Responses API. Not every server on OpenAI's protocol has that.
+    pub fn may_serve_responses(&self) -> bool {
+        self.endpoint.module.is_http() && self.endpoint.openai_base_url.is_some()
+    }
+
+    pub fn surely_serves_responses(&self) -> bool {
+        self.may_serve_responses() && (self.endpoint.module == ModuleName::Openai || self.endpoint.prefers_responses)
     }
 
     /// Why this model cannot be asked for `thinking` under this output cap.

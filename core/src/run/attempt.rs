@@ -199,12 +199,15 @@ pub struct Accepted {
     pub notes: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change: Option<Box<Change>>,
-    /// The new contents of the files that `change` touches.
+    /// The contents of the files that `change` touches, before and after, or of those that `files` lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub contents: Vec<Digest>,
     /// Files that were collected after an agent, by the names that nodes consume.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub collected: BTreeMap<String, Digest>,
+    /// The list of the files that a command's `outputs` matched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<Box<Digest>>,
 }
 
 impl Accepted {
@@ -212,13 +215,15 @@ impl Accepted {
         match product {
             Product::Output => Some(self.output),
             Product::Diff => Some(self.change.as_ref()?.patch_digest),
-            Product::Error | Product::Changes => None,
+            Product::Files => self.files.as_deref().copied(),
+            Product::Error | Product::PartialDiff | Product::Changes => None,
         }
     }
 
     pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
         let change = self.change.iter().flat_map(|change| change.digests());
-        [self.output].into_iter().chain(change).chain(self.contents.iter().chain(self.collected.values()).copied())
+        let files = self.contents.iter().chain(self.collected.values()).chain(self.files.as_deref());
+        [self.output].into_iter().chain(change).chain(files.copied())
     }
 }
 

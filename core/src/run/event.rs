@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::{Accepted, CallEnd, CallStart, ProcessEnd, SkipCode};
 use super::start::{Header, StepStart};
-use super::{Answer, Awaited, Baseline, Gate, Order, ProcessStart, RunFailure, RunId, StepId};
+use super::{Answer, Awaited, Baseline, Edits, Gate, Order, ProcessStart, RunFailure, RunId, StepId};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::workflow::{Cap, Node};
@@ -84,6 +84,11 @@ pub enum Event {
         step: StepId,
         #[serde(flatten)]
         end: ProcessEnd,
+    },
+    /// Unfinished work that no attempt here made: an earlier run's, to go on from, or what a failed list's items come to together.
+    EditsKept {
+        step: StepId,
+        edits: Box<Edits>,
     },
     ModelSkipped {
         step: StepId,

@@ -85,6 +85,7 @@ pub enum FailedCode {
     HumanRejected,
     WorkspaceFailed,
     NoChange,
+    /// Only stored runs have this.
     BinaryChange,
     ChangeTooLarge,
     MaxTurns,
@@ -104,6 +105,8 @@ pub enum FailedCode {
     NoDeliverable,
     CheckFailed,
     CannotSee,
+    MergeConflict,
+    FileLeftOut,
     /// Every model failed; this is how the last one did.
     #[serde(untagged)]
     Attempt(FailureCode),
@@ -116,7 +119,7 @@ impl FailedCode {
             Self::Attempt(code) => code.is_retryable(),
             Self::CheckFailed
             | Self::NoChange
-            | Self::BinaryChange
+            | Self::MergeConflict
             | Self::ChangeTooLarge
             | Self::MaxTurns
             | Self::PermissionDenied => true,
@@ -140,12 +143,12 @@ impl FailedCode {
             Self::InputTooLarge => "Have the node consume less, or take its input apart with for_each",
             Self::InvalidInput => "Give the node that makes that input an output_schema which fits",
             Self::TooManyItems => "Raise for_each.max_items",
-            Self::OutputTooLarge => "Lower the node's max_output_tokens, or give it fewer items",
+            Self::OutputTooLarge => "Lower the node's max_output_tokens, give it fewer items, or narrow its `outputs`",
             Self::HumanRejected => "Act on the person's reason",
             Self::RunTimeout => "Raise guards.timeout_s",
             Self::ArtifactDamaged => "Name the node that made the artifact in rerun",
             Self::NoChange => "Say more exactly what to change, or set allow_no_change",
-            Self::MaxTurns => "Raise the node's max_turns, or give it less to do",
+            Self::MaxTurns => "Raise the node's max_turns; an agent's edits are kept, and it goes on from them",
             Self::CommandFailed => "Read its `.transcript`; a `when: fail` edge would let the graph act on a failure",
             Self::NotStarted => "Check the program's name; one in an unusual place needs readable_paths in agents.json",
             Self::OutcomeUnknown => "Find out whether the command had its effect",
@@ -163,7 +166,11 @@ impl FailedCode {
                 "Choose a model that sees images, or give this one image_tokens_max in capabilities.json"
             }
             Self::WorkspaceFailed => "Mend the folder or file that the error names",
-            Self::BinaryChange => "Have the agent change only text files, and have .gitignore cover what it builds",
+            Self::BinaryChange => "Nothing needs to change: a diff can now hold such a file",
+            Self::MergeConflict => {
+                "Give each item files of its own; or set `on_error: branch`, with a `__failed__` edge to an agent whose workdir_from is this node"
+            }
+            Self::FileLeftOut => "Add that file to the first agent's `include` (--set NODE.include=PATH)",
             Self::ChangeTooLarge => "Split the task, and have .gitignore cover what the agent builds",
             Self::PermissionDenied => "Give the node what it was refused, or tell the agent to do without",
             Self::Interrupted => "Give it a followup_task",

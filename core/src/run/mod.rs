@@ -22,7 +22,7 @@ pub use failure::{CapOwner, FailedCode, RunFailure};
 pub use gate::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, GateOutput, GateState};
 pub use ids::{RunId, StepId};
 pub use passing::{Awaited, Passing};
-pub use process::{Baseline, Change, Confinement, Edits, ProcessStart, Workspace};
+pub use process::{Baseline, Change, Confinement, Edits, ProcessStart, Surroundings, Workspace};
 pub use start::{Header, InputRecord, InputRole, Reach, StepStart, StoredText};
 pub use state::{RunState, Status};
 pub use step::{Attempt, Call, Group, StepState, ToolUse};

@@ -18,6 +18,31 @@ pub struct Baseline {
     pub dependencies_digest: Digest,
     #[serde(default)]
     pub empty_folders: Vec<String>,
+    /// The list of the ignored files that some node's `include` matches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub included: Option<Digest>,
+    /// Ignored files and folders that look needed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+    /// What its repository had checked out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surroundings: Option<Box<Surroundings>>,
+}
+
+/// The rest of the repository that a folder is a part of. A copy can read it, and cannot change it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Surroundings {
+    pub top: String,
+    pub tree: Digest,
+    pub dependencies: Vec<String>,
+}
+
+impl Baseline {
+    pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
+        [self.tree].into_iter().chain(self.included).chain(self.surroundings.as_ref().map(|outer| outer.tree))
+    }
 }
 
 /// The files that a step starts with.
@@ -61,13 +86,26 @@ pub struct ProcessStart {
     pub edits: Option<Edits>,
 }
 
-/// The files of an agent that was cut short.
+/// The files of an agent that did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Edits {
     /// The artifact that lists them all.
     pub tree: Digest,
     /// The contents of those that differ from the baseline.
     pub contents: Vec<Digest>,
+    /// Their diff against the baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch: Option<Digest>,
+}
+
+impl Edits {
+    pub fn of(change: Change, contents: Vec<Digest>) -> Self {
+        Self { tree: change.result_digest, contents, patch: Some(change.patch_digest) }
+    }
+
+    pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
+        self.contents.iter().copied().chain([self.tree]).chain(self.patch)
+    }
 }
 
 impl Change {

@@ -20,7 +20,7 @@ pub struct Header {
     pub execution_sha256: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct StepStart {
     /// A hash of what decides the answer. Reuse matches on it.
     pub key: Digest,

@@ -1,5 +1,6 @@
 //! A run's state: the fold of its events.
 
+mod files;
 mod retried;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -180,6 +181,7 @@ impl RunState {
                 })?;
             }
             Event::ProcessFinished { step, end } => _ = self.change(&step, at, |state| state.finish_process(end))?,
+            Event::EditsKept { step, edits } => _ = self.change(&step, at, |state| state.keep_edits(edits))?,
             Event::ModelSkipped { step, model, code } => {
                 self.change(&step, at, |state| state.add_attempt(Attempt::Skipped { model, code }))?;
             }

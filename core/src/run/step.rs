@@ -27,6 +27,8 @@ pub struct StepState {
     pub tool_uses: Vec<ToolUse>,
     pub gate: Option<Box<GateState>>,
     pub group: Option<Box<Group>>,
+    /// See `Event::EditsKept`.
+    pub kept_edits: Option<Box<Edits>>,
     pub outcome: Option<Outcome>,
     pub began: Timestamp,
     pub updated: Timestamp,
@@ -193,6 +195,7 @@ impl StepState {
             tool_uses: Vec::new(),
             gate: None,
             group: None,
+            kept_edits: None,
             outcome: None,
             began: at,
             updated: at,
@@ -296,11 +299,18 @@ impl StepState {
 
     pub fn product(&self, product: Product) -> Option<Digest> {
         match (product, &self.outcome) {
-            (Product::Output | Product::Diff, _) => self.result()?.accepted.product(product),
+            (Product::Output | Product::Diff | Product::Files, _) => self.result()?.accepted.product(product),
+            (Product::PartialDiff, _) => self.unfinished_edits()?.patch,
             (Product::Error, Some(Outcome::SoftFailed { error, .. })) => Some(*error),
             (Product::Changes, Some(Outcome::ChangesRequested { changes })) => Some(*changes),
             _ => None,
         }
+    }
+
+    /// The newest files of an agent that has not succeeded.
+    pub fn unfinished_edits(&self) -> Option<&Edits> {
+        let own = self.attempts.iter().rev().find_map(|attempt| attempt.edits().next());
+        own.or(self.kept_edits.as_deref()).filter(|_| self.result().is_none())
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
@@ -329,7 +339,7 @@ impl StepState {
         let replies = self.calls().filter_map(|call| call.end.as_ref()).flat_map(|end| [end.reply, end.reasoning]);
         let others = [Product::Error, Product::Changes].map(|product| self.product(product));
         let accepted: Vec<Digest> = self.result().iter().flat_map(|result| result.accepted.artifacts()).collect();
-        let edits = self.attempts.iter().flat_map(Attempt::edits);
+        let edits = self.attempts.iter().flat_map(Attempt::edits).chain(self.kept_edits.as_deref());
         shown
             .chain(replies)
             .chain(self.attempts.iter().map(Attempt::transcript))
@@ -338,7 +348,7 @@ impl StepState {
             .chain(others)
             .flatten()
             .chain(accepted)
-            .chain(edits.flat_map(|edits| edits.contents.iter().copied().chain([edits.tree])))
+            .chain(edits.flat_map(Edits::artifacts))
     }
 }
 
@@ -367,6 +377,12 @@ impl StepState {
         self.check_idle()?;
         let open = self.gate.as_mut().filter(|state| state.answer.is_none() && state.gate == answer.gate);
         open.ok_or("no gate with that evidence is open")?.answer = Some((at, answer));
+        Ok(())
+    }
+
+    pub(super) fn keep_edits(&mut self, edits: Box<Edits>) -> Result<(), &'static str> {
+        self.check_idle()?;
+        self.kept_edits = Some(edits);
         Ok(())
     }
 

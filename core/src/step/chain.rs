@@ -105,7 +105,7 @@ fn correction(code: FailedCode, reason: &str) -> Option<String> {
         FailedCode::Attempt(FailureCode::SchemaMismatch | FailureCode::NoRoute)
             | FailedCode::CheckFailed
             | FailedCode::NoChange
-            | FailedCode::BinaryChange
+            | FailedCode::MergeConflict
             | FailedCode::ChangeTooLarge
             | FailedCode::PermissionDenied
     );

@@ -10,7 +10,8 @@ use super::check::{CheckedReply, check, check_report, check_tool_calls};
 use super::conversation::ToolCalls;
 use super::spec::StepSpec;
 use super::task::{
-    AgentFiles, AgentReport, CallReport, CallTask, Launch, ProcessExit, ProcessReport, ProcessTask, Prompt,
+    AgentFiles, AgentReport, CallReport, CallTask, CommandReport, Launch, ProcessExit, ProcessReport, ProcessTask,
+    Prompt,
 };
 use super::work::AgentWork;
 use crate::digest::Digest;
@@ -113,16 +114,15 @@ pub fn judge_process<E>(
 ) -> Result<ProcessEnd, E> {
     let verdict = match (&task.launch, &report.exit) {
         // It did run, and may have acted beyond its copy, so it must not simply be run again.
-        (Launch::Command { .. }, ProcessExit::Starved(reason))
-            if circumstances.confinement != Confinement::Confined =>
-        {
+        (Launch::Command(_), ProcessExit::Starved(reason)) if circumstances.confinement != Confinement::Confined => {
             Verdict::OutcomeUnknown { reason: reason.clone() }
         }
         (_, exit) if let Some(reason) = exit.starvation() => Verdict::void(reason),
-        (Launch::Command { argv, .. }, _) => judge_command(spec, argv, task.timeout, &report, &circumstances),
+        (Launch::Command(command), _) => judge_command(spec, &command.argv, task.timeout, &report, &circumstances),
         (Launch::Agent(agent), _) => judge_agent(spec, &agent.work, &report, circumstances, put)?,
     };
-    Ok(ProcessEnd { verdict, transcript: report.transcript, edits: report.edits, duration_ms: report.duration_ms })
+    let edits = report.edits.filter(|_| !matches!(verdict, Verdict::Accepted(_)));
+    Ok(ProcessEnd { verdict, transcript: report.transcript, edits, duration_ms: report.duration_ms })
 }
 
 fn judge_command(
@@ -134,6 +134,9 @@ fn judge_command(
 ) -> Verdict {
     let program = quote(argv.first().map_or("", String::as_str));
     let last_words = &report.last_words;
+    let CommandReport { files, contents, notes, missed, fault } = &report.command;
+    let want = (!missed.is_empty())
+        .then(|| format!("it seems to need {}, which git ignores; `include` would copy that in", text::list(missed)));
     let (code, reason) = match (&report.exit, report.transcript) {
         (ProcessExit::Stopped, _) => return Verdict::OutcomeUnknown { reason: circumstances.stop_reason.to_owned() },
         (ProcessExit::NotStarted, _) => {
@@ -143,19 +146,30 @@ fn judge_command(
             FailureCode::Timeout.into(),
             format!("{program} did not end within {} s; raise the node's timeout_s", timeout.as_secs_f64()),
         ),
+        (ProcessExit::Code(_), _) if let Some(fault) = fault => (fault.code, fault.reason.clone()),
+        (ProcessExit::Code(_), _)
+            if spec.work.is_baseline()
+                && let Some(want) = &want =>
+        {
+            (FailedCode::FileLeftOut, format!("{program} fails on the untouched copy, and {want}"))
+        }
         (ProcessExit::Code(code), Some(output)) => {
             let route = spec.first_route(&[if *code == 0 { PASS } else { FAIL }, DEFAULT]);
-            if *code == 0 || route.is_some() {
+            if *code == 0 || route.is_some() || (spec.work.is_baseline() && spec.routes.is_empty()) {
+                let warning = circumstances.confinement.warning().map(str::to_owned);
                 return Verdict::Accepted(Accepted {
                     output,
                     route: Vec::from_iter(route.map(str::to_owned)),
-                    notes: Vec::from_iter(circumstances.confinement.warning().map(str::to_owned)),
+                    notes: notes.iter().cloned().chain(want).chain(warning).collect(),
+                    files: files.map(Box::new),
+                    contents: contents.clone(),
                     ..Accepted::default()
                 });
             }
-            (FailedCode::CommandFailed, format!("{program} exited with code {code}: {last_words}"))
+            let want = want.map(|want| format!(", and {want}")).unwrap_or_default();
+            (FailedCode::CommandFailed, format!("{program} exited with code {code}{want}: {last_words}"))
         }
-        _ => (FailureCode::OutputTruncated.into(), format!("{program} printed more than 16 MiB; have it print less")),
+        _ => (FailureCode::OutputTruncated.into(), format!("{program} printed more than 128 MiB; have it print less")),
     };
     Verdict::rejected(code, &reason)
 }
@@ -201,7 +215,7 @@ fn judge_agent<E>(
             (FailureCode::Timeout.into(), "it gave no result in time; raise the node's timeout_s".to_owned())
         }
         (ProcessExit::Flooded, ..) => {
-            (FailureCode::OutputTruncated.into(), "the agent printed more than 16 MiB".to_owned())
+            (FailureCode::OutputTruncated.into(), "the agent printed more than 128 MiB".to_owned())
         }
         (_, _, Some(trouble)) => (trouble.code, trouble.reason),
         _ if ending == Some(AgentEnding::OutOfTurns) => {
@@ -238,9 +252,7 @@ fn check_agent<'a>(
     if !agent.deflected.is_empty() {
         notes.push(refusal(&agent.deflected));
     }
-    let AgentFiles { change, contents, collected } = agent.files.clone()?;
-    Ok((
-        output,
-        Accepted { output: Digest::default(), route, notes, change: change.map(Box::new), contents, collected },
-    ))
+    let AgentFiles { change, contents, notes: of_change, collected } = agent.files.clone()?;
+    notes.extend(of_change);
+    Ok((output, Accepted { route, notes, change: change.map(Box::new), contents, collected, ..Accepted::default() }))
 }

@@ -8,6 +8,8 @@ mod chain;
 mod check;
 mod conclusion;
 mod conversation;
+mod copy;
+mod excerpts;
 mod extract;
 mod feedback;
 mod images;
@@ -28,12 +30,14 @@ pub use chain::{CORRECTION_BYTES_MAX, ModelSign, model_sign};
 pub use check::check_report;
 pub use conclusion::{Catch, Conclusion, error_bytes_max};
 pub use conversation::{ConversationEntry, IMAGE_NAME_BYTES, OfferedTool, ReadArtifacts, ToolCalls, request_bytes};
+pub use copy::{CopySettings, CopySpec};
+pub use excerpts::{BINARY_PATCH, Log, start_and_end, without_binary_data};
 pub use extract::{after_thinking, json_candidates};
 pub use images::{image_marker, image_markers, images_in};
 pub use patience::{Patience, Prospect, Wait};
 pub use projection::{
-    ARTIFACT_BYTES_MAX, Content, IMAGES_MAX, Input, Projection, Supplied, Unprojectable, fixed_bytes, frame_bytes_max,
-    project,
+    ARTIFACT_BYTES_MAX, Content, IMAGES_MAX, Input, LeftFiles, Projection, Supplied, Unprojectable, fixed_bytes,
+    frame_bytes_max, project,
 };
 pub use reach::{Fingerprints, reach, reach_outside, readable_outputs, reuse_keys};
 pub use selection::{HashedText, Selections, lossy_text, select};

@@ -6,6 +6,7 @@ use std::fmt::Write;
 
 use serde_json::json;
 
+use super::excerpts::{Log, without_binary_data};
 use super::images::take_images;
 use super::selection::{HashedText, Selected, Selections, lossy_text};
 use super::spec::StepSpec;
@@ -42,12 +43,25 @@ pub struct Input {
     pub content: Content,
     /// Present for a diff that this run made.
     pub change: Option<Change>,
+    /// Present for a diff or partial diff of an agent in the same workflow.
+    pub left: Option<LeftFiles>,
+    /// Present for a command's output.
+    pub log: Option<Log>,
     /// It comes from a search, so a model is warned of it.
     pub is_untrusted: bool,
     /// Of an attached document: its file's hash and size, for a command.
     pub original: Option<(Digest, u64)>,
     /// Of an attached table: its rows, for a `for_each`.
     pub rows: Option<Digest>,
+}
+
+/// The files as one step left them.
+#[derive(Clone, Copy, Debug)]
+pub struct LeftFiles {
+    pub node: usize,
+    /// The step's place among the run's. Agents that build on each other wait for each other, so timing has no part in it.
+    pub place: usize,
+    pub tree: Digest,
 }
 
 impl Input {
@@ -58,6 +72,8 @@ impl Input {
             optional: false,
             content,
             change: None,
+            left: None,
+            log: None,
             is_untrusted: false,
             original: None,
             rows: None,
@@ -108,6 +124,16 @@ pub enum Unprojectable<E> {
 }
 
 impl Input {
+    fn for_model<'a>(&self, body: &'a str) -> Cow<'a, str> {
+        if self.change.is_some() || self.left.is_some() {
+            without_binary_data(body)
+        } else if let Some(log) = self.log.filter(|_| self.reference.pointer.is_none()) {
+            log.shortened(body)
+        } else {
+            body.into()
+        }
+    }
+
     /// The hash of all of it, even if a pointer chooses a part.
     pub fn digest(&self) -> Option<Digest> {
         match &self.content {
@@ -170,7 +196,8 @@ pub fn project<E>(
             Ok(HashedText { text: body, .. }) => {
                 let note = [note(input.role, spec.work.uses_model()), if input.is_untrusted { UNTRUSTED } else { "" }]
                     .concat();
-                let body = take_images(body, given_images, &mut images);
+                let body = if spec.work.uses_model() { input.for_model(body) } else { Cow::from(&**body) };
+                let body = take_images(&body, given_images, &mut images);
                 let start = frame(&mut text, &name, &note, &body);
                 if body.len() >= PART_BYTES_MIN {
                     seams.extend([start, start + body.len()]);
@@ -196,12 +223,11 @@ pub fn project<E>(
         keyed.push(json!([name, shown, matches!(input.role, InputRole::OwnLastOutput | InputRole::Feedback)]));
         records.push(InputRecord { name, sha256, role: input.role, change: input.change.map(Box::new) });
     }
-    match (&supplied.workspace, spec.work.runs_on_result_of()) {
-        (Some(workspace), _) => keyed.push(json!([workspace.baseline, workspace.start, workspace.dependencies])),
-        (None, Some(agent)) => {
-            return fail(FailedCode::MissingInput, format!("`{agent}` has left no result in this run to run on"));
-        }
-        (None, None) => {}
+    if let Some(workspace) = &supplied.workspace {
+        keyed.push(json!([workspace.baseline, workspace.start, workspace.dependencies]));
+    } else if !spec.copy.sources.is_empty() {
+        let agents = crate::text::list(&spec.copy.sources);
+        return fail(FailedCode::MissingInput, format!("`{agents}` has left no result in this run to run on"));
     }
     if let Some(failure) = image_fault(spec, images.len()) {
         return Err(Unprojectable::Failure(failure));

@@ -20,10 +20,16 @@ pub struct Fingerprints {
 }
 
 pub fn reach(spec: &StepSpec, id: &StepId, supplied: &Supplied, run: &RunState, fingerprints: &Fingerprints) -> Reach {
+    let mut outside = reach_outside(spec, supplied.workspace.as_ref(), fingerprints).outside;
+    if let Some(frozen) = supplied.workspace.as_ref().and_then(|workspace| run.baselines.get(&workspace.workdir)) {
+        let included = frozen.included.filter(|_| !spec.copy.settings.include.is_empty());
+        outside.extend(included.map(|tree| ("the included files".to_owned(), tree)));
+        outside.extend(frozen.surroundings.iter().map(|outer| ("the rest of its repository".to_owned(), outer.tree)));
+    }
     Reach {
         outputs: readable_outputs(spec, id, run),
         givens: supplied.readable.iter().filter_map(|(name, input)| Some((name.clone(), input.digest()?))).collect(),
-        ..reach_outside(spec, supplied.workspace.as_ref(), fingerprints)
+        outside,
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use super::copy::{CopySettings, CopySpec};
 use super::work::{LlmWork, Work};
 use crate::digest::Digest;
 use crate::model::{Binding, Wishes};
@@ -26,6 +27,7 @@ pub struct StepSpec {
     /// Such as `inner`.
     pub id: String,
     pub work: Work,
+    pub copy: CopySpec,
     /// What its projection opens with: a prompt, a question, a command's arguments, or a script's code.
     pub prompt: String,
     pub for_each: Option<ForEach>,
@@ -66,6 +68,7 @@ impl StepSpec {
             }
         }
         let mut spec = Self::lower(plan, parent, &workflow.nodes[index], routes.into_iter().collect())?;
+        spec.copy = CopySpec::of(checked, index);
         if let Work::Llm(LlmWork { tools: Some(tools), .. }) = &mut spec.work
             && tools.reads_artifacts()
         {
@@ -88,6 +91,7 @@ impl StepSpec {
             name: name_within(parent, &node.id),
             id: node.id.clone(),
             work: Work::lower(plan, node, !parent.is_empty()),
+            copy: CopySpec::default(),
             prompt: match &node.code {
                 Some(code) => code.clone(),
                 None if node.run.is_empty() => node.prompt.clone(),
@@ -228,6 +232,16 @@ fn key_parts(
         let powers =
             json!([node.run, node.makes_diff(), node.allow_no_change, node.allow_web, node.allowed_paths, collect]);
         parts.push(("command or tools", powers));
+    }
+    if CopySettings::of(node) != CopySettings::default() {
+        parts.push(("include, cwd or env", json!(CopySettings::of(node))));
+    }
+    if !node.outputs.is_empty() {
+        parts.push(("outputs", json!(node.outputs)));
+    }
+    let agent = (node.agent.unwrap_or_default(), node.instructions);
+    if agent != Default::default() {
+        parts.push(("agent or instructions", json!(agent)));
     }
     if node.code.is_some() {
         parts.push(("code", json!(node.code)));

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::conversation::Conversation;
+use super::copy::CopySettings;
 use super::work::AgentWork;
 use crate::digest::Digest;
 use crate::model::Binding;
@@ -101,13 +102,14 @@ pub struct ProcessTask {
     pub launch: Launch,
     /// The files that it starts with, and the frozen folder that they come from.
     pub workspace: Option<(Workspace, Baseline)>,
+    pub settings: CopySettings,
     pub has_network: bool,
     pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Launch {
-    Command { argv: Vec<String>, inputs: Vec<InputRecord> },
+    Command(CommandLaunch),
     Agent(Box<AgentLaunch>),
 }
 
@@ -115,6 +117,15 @@ impl Launch {
     pub fn agent(&self) -> Option<&AgentLaunch> {
         if let Self::Agent(launch) = self { Some(launch) } else { None }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommandLaunch {
+    pub argv: Vec<String>,
+    pub inputs: Vec<InputRecord>,
+    /// The names of the inputs that list the files which other commands kept.
+    pub file_lists: Vec<String>,
+    pub outputs: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,9 +157,24 @@ pub struct ProcessReport {
     pub last_words: String,
     /// Present if an agent got as far as its result.
     pub agent: Option<AgentReport>,
-    /// Of an agent that did not finish.
+    /// What an agent changed, in case it is not accepted.
     pub edits: Option<Edits>,
+    pub command: CommandReport,
     pub duration_ms: u64,
+}
+
+/// Empty for an agent.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CommandReport {
+    /// The list of the files that its `outputs` matched.
+    pub files: Option<Digest>,
+    /// Those files, and any stream that was too long for its output.
+    pub contents: Vec<Digest>,
+    pub notes: Vec<String>,
+    /// Ignored files that its copy lacked, and that it seems to have failed for want of.
+    pub missed: Vec<String>,
+    /// Why its files could not be kept.
+    pub fault: Option<RunFailure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,7 +185,7 @@ pub enum ProcessExit {
     TimedOut,
     /// Atlas stopped it.
     Stopped,
-    /// It printed more than 16 MiB.
+    /// It printed more than can be kept.
     Flooded,
     /// The program or the sandbox could not be started, and `last_words` says why.
     NotStarted,
@@ -203,7 +229,9 @@ impl AgentReport {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AgentFiles {
     pub change: Option<Change>,
-    /// The new contents of the files that `change` touches.
+    /// The contents of the files that `change` touches.
     pub contents: Vec<Digest>,
+    /// What a reviewer should know of `change`.
+    pub notes: Vec<String>,
     pub collected: BTreeMap<String, Digest>,
 }

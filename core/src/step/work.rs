@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::model::Binding;
 use crate::workflow::{
-    ApprovalMode, Backend, Collect, Form, ITEM, Node, NodeKind, Plan, READ_ARTIFACT, Reference, TASK, served,
+    AgentKind, ApprovalMode, Backend, Collect, Form, ITEM, Instructions, Node, NodeKind, Plan, READ_ARTIFACT,
+    Reference, TASK, served,
 };
 
 /// The tool that reads the knowledge base is any whose name starts so.
@@ -51,9 +52,12 @@ pub struct ToolLoop {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AgentWork {
-    pub workdir: Option<String>,
-    /// Whether it may edit its copy, and so leaves a diff.
+    pub kind: AgentKind,
+    /// Whether what it does to its copy is kept, as a diff.
     pub writes: bool,
+    /// False for a `research` agent, which only reads.
+    pub runs_programs: bool,
+    pub instructions: Instructions,
     pub allow_no_change: bool,
     pub allow_web: bool,
     pub allowed_paths: Vec<String>,
@@ -64,16 +68,10 @@ pub struct AgentWork {
 #[derive(Debug)]
 pub struct CommandWork {
     pub argv: Vec<String>,
-    pub folder: CommandFolder,
     pub allow_web: bool,
-}
-
-#[derive(Debug)]
-pub enum CommandFolder {
-    Empty,
-    CopyOf(String),
-    /// The files as the agent with this id left them.
-    ResultOf(String),
+    pub outputs: Vec<String>,
+    /// It tries another command on the untouched folder, so a failure is only news.
+    pub is_baseline: bool,
 }
 
 #[derive(Debug)]
@@ -113,22 +111,22 @@ impl Work {
             }),
             NodeKind::Script => Self::Script,
             NodeKind::CodingAgent | NodeKind::Research => Self::Agent(AgentWork {
-                workdir: node.workdir.clone(),
+                kind: node.agent.unwrap_or_default(),
                 writes: node.makes_diff(),
+                runs_programs: node.kind == NodeKind::CodingAgent,
+                instructions: node.instructions,
                 allow_no_change: node.allow_no_change,
                 allow_web: node.allow_web,
                 allowed_paths: node.allowed_paths.clone(),
                 turns_max: node.turns(),
                 collect: plan.collect.clone(),
             }),
-            NodeKind::Command => {
-                let folder = match (&node.workdir_from, &node.workdir) {
-                    (Some(agent), _) => CommandFolder::ResultOf(agent.clone()),
-                    (None, Some(workdir)) => CommandFolder::CopyOf(workdir.clone()),
-                    (None, None) => CommandFolder::Empty,
-                };
-                Self::Command(CommandWork { argv: node.run.clone(), folder, allow_web: node.allow_web })
-            }
+            NodeKind::Command => Self::Command(CommandWork {
+                argv: node.run.clone(),
+                allow_web: node.allow_web,
+                outputs: node.outputs.clone(),
+                is_baseline: node.baseline_of.is_some(),
+            }),
             NodeKind::Human => Self::Gate(GateWork {
                 may_request_changes: node.approval_mode == ApprovalMode::Routed,
                 form: node.form.clone(),
@@ -208,22 +206,8 @@ impl Work {
         if let Self::Agent(agent) = self { Some(agent.turns_max) } else { Some(self.tools()?.turns_max) }
     }
 
-    /// The folder that it names itself, and gets a copy of.
-    pub fn workdir(&self) -> Option<&str> {
-        match self {
-            Self::Agent(agent) => agent.workdir.as_deref(),
-            Self::Command(CommandWork { folder: CommandFolder::CopyOf(workdir), .. }) => Some(workdir),
-            _ => None,
-        }
-    }
-
-    /// The agent whose result it runs on.
-    pub fn runs_on_result_of(&self) -> Option<&str> {
-        if let Self::Command(CommandWork { folder: CommandFolder::ResultOf(agent), .. }) = self {
-            Some(agent)
-        } else {
-            None
-        }
+    pub fn is_baseline(&self) -> bool {
+        matches!(self, Self::Command(CommandWork { is_baseline: true, .. }))
     }
 
     /// What it gives to the workflow that it runs, by that workflow's names.

@@ -24,14 +24,14 @@ pub fn add_default_inputs(workflow: &mut Workflow, gate: usize) {
     }
     let mut upstream = BTreeSet::new();
     let mut unvisited = vec![id];
-    while workflow.nodes.iter().any(Node::has_diff)
+    while workflow.nodes.iter().any(Node::makes_diff)
         && let Some(next) = unvisited.pop()
     {
         unvisited.extend(
             workflow.edges.iter().filter(|edge| edge.to == *next && upstream.insert(&edge.from)).map(|edge| &edge.from),
         );
     }
-    let coders = workflow.nodes.iter().filter(|node| node.has_diff() && upstream.contains(&node.id));
+    let coders = workflow.nodes.iter().filter(|node| node.makes_diff() && upstream.contains(&node.id));
     inputs.extend(coders.map(|coder| Reference::product(&coder.id, Product::Diff)));
     // A form's source is needed, unless the author has said otherwise.
     inputs.retain(|input| workflow.nodes[gate].form_sources().all(|(_, source)| source != input));

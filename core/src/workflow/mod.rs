@@ -7,6 +7,7 @@ mod gates;
 mod groups;
 mod input_files;
 mod inputs;
+mod lineage;
 mod loops;
 mod mermaid;
 mod meta;
@@ -14,6 +15,8 @@ mod node;
 mod output_schema;
 mod overrides;
 mod plan;
+mod process_fields;
+mod processes;
 mod proof;
 mod read;
 mod reference;
@@ -35,6 +38,7 @@ pub use form::{FieldKind, Form, FormField, VALUES_BYTES_MAX, ValueFault, Values,
 pub use groups::{ITEM, ITEMS_MAX, QUERIES_MAX};
 pub use input_files::{input_file_faults, input_file_name};
 pub use inputs::{conform, input_value};
+pub use lineage::hand_down_settings;
 pub use mermaid::mermaid;
 pub use meta::MetaKind;
 pub use output_schema::OutputSchema;
@@ -43,10 +47,12 @@ pub use plan::{
     AttachedPath, CLOSING, Cap, CapSource, Collect, CollectRule, Given, GivenKind, Origin, Overrides, Placed, Plan,
     PlanKind, Reuse,
 };
+pub use processes::{AgentKind, Instructions};
 pub use read::workflow;
 pub use reference::{Product, Reference, TASK, Target, is_attachment_name, is_id};
 pub use spec::{
     APPROVE, ApprovalMode, Backend, DEFAULT, FAIL, ForEach, Guards, Node, NodeKind, OnError, PASS, REJECT, Workflow,
+    folder_of, forebears,
 };
 pub use tools::{EVERY_TOOL, READ_ARTIFACT, SERVER_SEPARATOR, WEB_SEARCH, holds, served};
 pub use topology::{Link, Topology, Trigger, Way};
@@ -112,6 +118,7 @@ pub fn validate_with(source: &str, check_world: impl FnOnce(&Workflow) -> Vec<Pr
 }
 
 fn check_graph(draft: read::Draft, problems: &mut Vec<Problem>) -> Option<Checked> {
+    lineage::check(&draft.workflow, problems);
     if !rules::check(&draft, problems) {
         return None;
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fields::{Field, Fields};
 use super::reference::{REFERENCE_HINT, Target, is_id, is_windows_device};
 use super::spec::{END, Import, Node, NodeKind};
-use super::{ITEM, Reference, TASK, form, groups, output_schema, tools};
+use super::{ITEM, Reference, TASK, form, groups, output_schema, process_fields, tools};
 use crate::model::ModelRef;
 use crate::problem::Code;
 use crate::text::{quote, variant_name};
@@ -13,8 +13,8 @@ use crate::text::{quote, variant_name};
 /// Every field that only some types have.
 const TYPED_FIELDS: &str = "prompt system model fallback thinking max_output_tokens temperature seed timeout_s retry on_error \
     approval_mode workdir workdir_from writable allow_no_change max_turns allow_web allowed_paths backend max_results queries \
-    allowed_domains collection run workflow with for_each tools code check form";
-const PATH_CHARS_MAX: usize = 4096;
+    allowed_domains collection run workflow with for_each tools code check form baseline_of include cwd env outputs agent \
+    instructions";
 /// Any type may spell these out, as the Python Atlas allowed.
 const HARMLESS_VALUES: [(&str, &str); 2] = [("on_error", "stop"), ("approval_mode", "binary")];
 pub const MODEL_HINT: &str =
@@ -51,6 +51,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
         node.tools = fields.optional("tools").map(|list| tools::read(&list, false)).unwrap_or_default();
         node.check = fields.optional("check").and_then(|code| code.text());
     }
+    process_fields::read_sources(&mut fields, node);
     tunables(&mut fields, node);
     let references = |items: Vec<Field<'_>>| items.iter().map(|item| item.parsed(REFERENCE_HINT)).collect::<Vec<_>>();
     let or_task =
@@ -83,7 +84,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
         _ => node.on_error = fields.optional("on_error").and_then(|value| value.choice()).unwrap_or_default(),
     }
     if node.runs_process() {
-        process_fields(field, &mut fields, node);
+        process_fields::read(&mut fields, node);
     }
     match node.kind {
         NodeKind::Workflow => groups::workflow_fields(&mut fields, node),
@@ -132,41 +133,6 @@ fn supply_named(node: &mut Node, names: &[&str]) {
     let named = names.iter().filter(is_named).copied().map(Reference::given);
     let missing = Vec::from_iter(named.filter(|reference| !node.consumes.contains(reference)));
     node.consumes_optional.extend(missing);
-}
-
-fn process_fields(whole: &Field<'_>, fields: &mut Fields<'_>, node: &mut Node) {
-    let flag = |fields: &mut Fields<'_>, key| fields.optional(key).and_then(|field| field.boolean());
-    node.allow_web = flag(fields, "allow_web").unwrap_or(false);
-    if node.kind == NodeKind::CodingAgent {
-        node.writable = flag(fields, "writable");
-        node.allow_no_change = flag(fields, "allow_no_change").unwrap_or(false);
-        if fields.present("workdir").is_none() {
-            fields.required("workdir", "Name the folder to work on. The agent gets a copy of it.");
-        }
-    }
-    if node.is_agent() {
-        if let Some(list) = fields.optional("allowed_paths") {
-            node.allowed_paths = list.words().iter().filter_map(|path| path.label(PATH_CHARS_MAX)).collect();
-            if node.makes_diff() && !node.allowed_paths.is_empty() {
-                list.report::<()>(
-                    Code::InvalidValue,
-                    "an agent that can write has no `allowed_paths`",
-                    "Remove them, or set `writable: false`.",
-                );
-            }
-        }
-        return;
-    }
-    node.workdir_from = fields.optional("workdir_from").and_then(|id| id.label(usize::MAX));
-    if node.workdir.is_some() && node.workdir_from.is_some() {
-        whole.report::<()>(Code::InvalidValue, "a command has `workdir` or `workdir_from`, not both", "Remove one.");
-    }
-    let hint = "List the program and each argument, as in `run: [cargo, test]`. There is no shell; for one, use `[sh, -c, \"...\"]`.";
-    let Some(run) = fields.required("run", hint) else { return };
-    match run.list() {
-        Some(words) if !words.is_empty() => node.run = words.iter().filter_map(Field::argument).collect(),
-        _ => _ = run.report::<()>(Code::InvalidValue, "`run` must be a list that is not empty", hint),
-    }
 }
 
 fn refuse_other_types_fields(fields: &mut Fields<'_>, kind: NodeKind) {
@@ -219,14 +185,7 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
     if !matches!(node.kind, NodeKind::Human | NodeKind::Workflow | NodeKind::Script) {
         set(&mut node.timeout_s, fields.present("timeout_s"), |field| field.positive());
     }
-    // A command that runs on an agent's result cannot be pointed elsewhere: that would change the graph's shape.
-    if matches!(node.kind, NodeKind::CodingAgent | NodeKind::Command)
-        && node.workdir_from.is_none()
-        && let Some(workdir) = fields.present("workdir")
-    {
-        node.workdir =
-            if node.kind == NodeKind::Command && workdir.is_blank() { None } else { workdir.label(PATH_CHARS_MAX) };
-    }
+    process_fields::tunables(fields, node);
     if (node.uses_model() || node.kind == NodeKind::Search)
         && let Some(retry) = fields.present("retry")
     {

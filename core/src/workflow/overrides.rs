@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::fields::Field;
 use super::plan::Overrides;
 use super::yaml::{SOURCE_BYTES_MAX, Yaml};
-use super::{Plan, node};
+use super::{Plan, node, process_fields};
 use crate::problem::{Code, Path, Problem};
 use crate::text::{self, quote};
 
@@ -31,6 +31,7 @@ pub fn apply_overrides(plan: &mut Plan, overrides: &Overrides) -> Vec<Problem> {
         };
         if let Some(mut fields) = field.fields() {
             node::tunables(&mut fields, node);
+            process_fields::override_run(&mut fields, node);
             fields.finish();
         }
     }

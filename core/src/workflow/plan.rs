@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{ForEach, Node, Reference, Target, Workflow, name_within};
+use super::{ForEach, Node, Reference, Target, Workflow, folder_of, name_within};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::money::NanoUsd;
@@ -273,6 +273,19 @@ impl Plan {
 
     pub fn has(&self, is_wanted: impl Fn(&Node) -> bool) -> bool {
         self.workflows().flat_map(|(_, workflow)| &workflow.nodes).chain(&self.closing).any(is_wanted)
+    }
+
+    /// Each folder that is copied, with the patterns of all that any node includes in it.
+    pub fn workdirs(&self) -> BTreeMap<&String, Vec<String>> {
+        let mut workdirs = BTreeMap::<&String, BTreeSet<String>>::new();
+        for (_, workflow) in self.workflows() {
+            for node in &workflow.nodes {
+                if let Some(workdir) = folder_of(workflow, node) {
+                    workdirs.entry(workdir).or_default().extend(node.include.iter().cloned());
+                }
+            }
+        }
+        workdirs.into_iter().map(|(workdir, patterns)| (workdir, Vec::from_iter(patterns))).collect()
     }
 
     /// The lowest cap over a node: the run's, or that of a workflow which it is in.

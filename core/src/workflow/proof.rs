@@ -17,7 +17,11 @@ pub fn check(workflow: &Workflow, topology: &Topology, wiring: &Wiring, problems
     let imported: BTreeSet<_> = workflow.imports().map(|import| &import.name.target).collect();
     for (reader, reads) in wiring.reads.iter().enumerate() {
         let own = reads.iter().filter(|read| !imported.contains(&read.reference.target));
-        problems.extend(own.filter_map(|read| proof.judge(reader, read)));
+        let (sources, others): (Vec<&Read>, Vec<&Read>) = own.partition(|read| read.is_workdir);
+        problems.extend(others.into_iter().filter_map(|read| proof.judge(reader, read)));
+        // One result to start from is enough.
+        let faults: Option<Vec<Problem>> = sources.into_iter().map(|read| proof.judge(reader, read)).collect();
+        problems.extend(faults.into_iter().flatten().take(1));
     }
 }
 
@@ -212,12 +216,12 @@ impl<'a> Proof<'a> {
 
     fn judge(&self, reader: usize, read: &Read) -> Option<Problem> {
         let ReadSource::Node { producer, product, timing } = read.source else { return None };
-        let (wanted, opposite) = match product {
-            Product::Output | Product::Diff => (succeeded(producer), failed(producer)),
-            _ if self.workflow.nodes[producer].other_product() == Some(product) => {
+        let (wanted, opposite) = match product.principal() {
+            Product::Output => (succeeded(producer), failed(producer)),
+            other if self.workflow.nodes[producer].other_product() == Some(other) => {
                 (failed(producer), succeeded(producer))
             }
-            Product::Error | Product::Changes => return None,
+            _ => return None,
         };
         let name = &read.reference.target;
         let id = &self.workflow.nodes[reader].id;

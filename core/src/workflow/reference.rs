@@ -11,7 +11,7 @@ use crate::text::quote;
 pub const TASK: &str = "task";
 const ID_BYTES_MAX: usize = 128;
 
-/// `task`, the name of an input or attachment, `item`, or `<node>.output`, `.diff`, `.error` or `.changes`; `#/json/pointer` selects a part.
+/// `task`, the name of an input or attachment, `item`, or `<node>.output`, `.diff`, `.partial_diff`, `.files`, `.error` or `.changes`; `#/json/pointer` selects a part.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 #[schemars(with = "String", inline)]
@@ -36,17 +36,33 @@ pub enum Product {
     Output,
     Error,
     Diff,
+    /// What an agent that failed had changed.
+    PartialDiff,
+    /// What a command's `outputs` matched.
+    Files,
     Changes,
 }
 
 impl Product {
-    const ALL: [Self; 4] = [Self::Output, Self::Error, Self::Diff, Self::Changes];
+    /// `.files` may also end an attachment's name, so only the wiring can tell which is meant.
+    const ALL: [Self; 5] = [Self::Output, Self::Error, Self::Diff, Self::PartialDiff, Self::Changes];
+
+    /// The product that tells how a pass ended, if it also left this one.
+    pub fn principal(self) -> Self {
+        match self {
+            Self::Diff | Self::Files => Self::Output,
+            Self::PartialDiff => Self::Error,
+            other => other,
+        }
+    }
 
     fn suffix(self) -> &'static str {
         match self {
             Self::Output => ".output",
             Self::Error => ".error",
             Self::Diff => ".diff",
+            Self::PartialDiff => ".partial_diff",
+            Self::Files => ".files",
             Self::Changes => ".changes",
         }
     }

@@ -36,7 +36,7 @@ pub fn check(draft: &Draft, problems: &mut Vec<Problem>) -> bool {
                 rules.check_reference(reference, node_path(index).key(key).index(item));
             }
         }
-        if let Some(coder) = &node.workdir_from {
+        for coder in &node.workdir_from {
             rules.check_reference(&Reference::product(coder, Product::Diff), node_path(index).key("workdir_from"));
         }
         for (name, reference) in node.with.iter().filter(|(_, one)| !imported.contains(&one.target)) {
@@ -137,6 +137,11 @@ impl<'a> Rules<'a> {
         let (id, product) = match &reference.target {
             Target::Node { id, product } => (id, *product),
             Target::Given(name) if name == TASK || self.draft.workflow.inputs.contains_key(name) => return,
+            Target::Given(name)
+                if self.draft.workflow.nodes.iter().any(|node| node.files_name().as_ref() == Some(name)) =>
+            {
+                return;
+            }
             Target::Given(name) => {
                 // Any other name is an attachment's, unless it is plainly a node's.
                 let stem = name.rsplit_once('.').map_or(name.as_str(), |(stem, _)| stem);
@@ -145,7 +150,11 @@ impl<'a> Rules<'a> {
                     self.error(Code::InvalidValue, path, message, format!("Did you mean `{name}.output`?"));
                 } else if self.ids.contains_key(stem) {
                     let message = format!("`{name}` is taken for an attachment's name");
-                    let hint = format!("Did you mean `{stem}.output`? `{stem}.output#/field` selects one field.");
+                    let hint = if name.ends_with(".files") {
+                        format!("To keep a command's files, give `{stem}` `outputs: [<glob>]`.")
+                    } else {
+                        format!("Did you mean `{stem}.output`? `{stem}.output#/field` selects one field.")
+                    };
                     self.problems.push(Problem::warning(Code::InputMayBeMissing, path, message, hint));
                 } else if let hint = text::suggest(name, self.draft.workflow.inputs.keys())
                     && hint.starts_with("Did")
@@ -175,17 +184,19 @@ impl<'a> Rules<'a> {
                 }
                 return;
             }
-            Product::Diff if source.has_diff() && reference.pointer.is_none() => return,
-            Product::Diff if source.makes_diff() && !source.has_diff() => format!(
-                "Each item's diff is in `{id}.output`. To test or approve each, put those steps in a workflow, and `for_each` on that."
-            ),
-            Product::Diff if !source.makes_diff() => "Only a `coding_agent` that can write makes a diff.".to_owned(),
-            _ if source.other_product() == Some(product) => return,
+            Product::Diff | Product::PartialDiff if !source.makes_diff() => {
+                "Only a `coding_agent` that can write makes a diff.".to_owned()
+            }
+            Product::Diff | Product::PartialDiff if reference.pointer.is_some() => {
+                "A diff is not JSON, so leave the `#/` part out.".to_owned()
+            }
+            Product::Diff => return,
+            _ if source.other_product() == Some(product.principal()) => return,
             Product::Changes if source.kind == NodeKind::Human => format!("Set `approval_mode: routed` on `{id}`."),
-            Product::Error if source.kind != NodeKind::Human => {
+            Product::Error | Product::PartialDiff if source.kind != NodeKind::Human => {
                 format!("Set `on_error: branch` on `{id}`; as it is, its failure ends the run.")
             }
-            Product::Error | Product::Diff | Product::Changes => format!("Did you mean `{id}.output`?"),
+            _ => format!("Did you mean `{id}.output`?"),
         };
         self.error(Code::InputNeverAvailable, path, format!("`{}` is never produced", reference.target), hint);
     }

@@ -1,5 +1,9 @@
 //! A workflow as its author wrote it. These types generate `schemas/workflow.json`.
 
+mod for_each;
+mod forebears;
+mod guards;
+
 use std::collections::BTreeMap;
 
 use atlas_provider_sdk::Thinking;
@@ -7,7 +11,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::for_each::{ForEach, ITEMS_DEFAULT};
+pub use self::forebears::{folder_of, forebears};
+pub use self::guards::Guards;
 use super::meta::Meta;
+use super::processes::{AgentKind, Instructions, one_or_many};
 use super::{Form, Product, Reference};
 use crate::model::ModelRef;
 
@@ -23,9 +31,9 @@ pub const REJECT: &str = "reject";
 pub const PASS: &str = "pass";
 pub const FAIL: &str = "fail";
 
-const ITERATIONS_DEFAULT: u32 = 3;
-const PARALLELISM_DEFAULT: u32 = 16;
-const TURNS_DEFAULT: u32 = 12;
+const TOOL_TURNS_DEFAULT: u32 = 12;
+/// A run with an agent always has a cap, which is its real bound.
+const AGENT_TURNS_DEFAULT: u32 = 200;
 
 /// A graph of model calls and people's decisions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -128,10 +136,32 @@ pub struct Node {
     /// The folder that a `coding_agent` or `command` gets a copy of. The folder itself is never written.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workdir: Option<String>,
-    /// On a `command`: the `coding_agent` whose result it runs on.
+    /// The `coding_agent` whose result it starts from, in place of `workdir`. Of several, the one that has the newest result.
+    #[serde(default, skip_serializing_if = "is_default", with = "one_or_many")]
+    #[schemars(with = "Vec<String>", extend("type" = ["string", "array"]))]
+    pub workdir_from: Vec<String>,
+    /// On a `command`, in place of `run`: another `command`, which is run here on the untouched folder.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub workdir_from: Option<String>,
-    /// False gives a `coding_agent` only the tools that read, and so no diff.
+    pub baseline_of: Option<String>,
+    /// Globs of ignored files to put in the copy, such as a generated source file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub include: Vec<String>,
+    /// The subfolder of the copy in which it starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cwd: Option<String>,
+    /// Environment variables. They are stored with the run, so they are no place for a key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, String>,
+    /// On a `command`: globs of the files to keep, as `<node>.files`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outputs: Vec<String>,
+    /// Which program an agent is. Default: `codex` on OpenAI's models, and otherwise `claude`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: Option<AgentKind>,
+    /// Whether an agent is given the folder's CLAUDE.md and AGENTS.md.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instructions: Instructions,
+    /// False makes a `coding_agent` a reviewer: whatever it writes is thrown away, and it leaves no diff.
     #[serde(default, skip_serializing_if = "is_default")]
     pub writable: Option<bool>,
     /// Lets a `coding_agent` succeed without changing anything.
@@ -140,7 +170,7 @@ pub struct Node {
     /// What an `llm` node's model may call: kb_search, kb_get_source, kb_list_collections, web_search, read_artifact, and `<server>__<tool>` or `<server>__*` of the owner's MCP servers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tools: Vec<String>,
-    /// How many times an agent, or a node with `tools`, may call its model. Default 12.
+    /// How many times an agent, or a node with `tools`, may call its model. Default 200 for an agent, and 12 otherwise.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1, max = 1000))]
     pub max_turns: Option<u32>,
@@ -243,25 +273,6 @@ pub struct Edge {
     pub feedback: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(deny_unknown_fields)]
-pub struct Guards {
-    /// How many times any one node may run. Required when the graph has a loop.
-    #[schemars(range(min = 1))]
-    pub max_iterations: Option<u32>,
-    /// A hard cap on the run's cost, in US dollars.
-    pub max_cost_usd: Option<f64>,
-    /// Seconds that the run may spend running.
-    pub timeout_s: Option<f64>,
-    /// Seconds that a model may give no good reply before its steps fail. Default 900 for an outage, and 21600 for a rate or usage limit. 0 waits for nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub patience_s: Option<f64>,
-    /// Calls in flight at once. Default 16.
-    #[schemars(range(min = 1))]
-    pub max_parallelism: Option<u32>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Fork {
@@ -318,7 +329,14 @@ impl Node {
             form: Form::new(),
             has_default_inputs: false,
             workdir: None,
-            workdir_from: None,
+            workdir_from: Vec::new(),
+            baseline_of: None,
+            include: Vec::new(),
+            cwd: None,
+            env: BTreeMap::new(),
+            outputs: Vec::new(),
+            agent: None,
+            instructions: Instructions::default(),
             writable: None,
             allow_no_change: false,
             tools: Vec::new(),
@@ -365,9 +383,9 @@ impl Node {
         self.kind == NodeKind::CodingAgent && self.writable != Some(false)
     }
 
-    /// Whether there is one diff for the node as a whole.
-    pub fn has_diff(&self) -> bool {
-        self.makes_diff() && self.for_each.is_none()
+    /// The name under which other nodes consume its `outputs`, if it has any.
+    pub fn files_name(&self) -> Option<String> {
+        (!self.outputs.is_empty()).then(|| Reference::product(&self.id, Product::Files).to_string())
     }
 
     /// Whether a pass is made of other steps: items, queries, or another workflow's.
@@ -381,7 +399,7 @@ impl Node {
     }
 
     pub fn turns(&self) -> u32 {
-        self.max_turns.unwrap_or(TURNS_DEFAULT)
+        self.max_turns.unwrap_or(if self.is_agent() { AGENT_TURNS_DEFAULT } else { TOOL_TURNS_DEFAULT })
     }
 
     /// The inputs that fill its form in, each with its field's name.
@@ -414,46 +432,13 @@ impl Node {
 }
 
 impl Workflow {
+    pub fn node(&self, id: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.id == id)
+    }
+
     pub fn imports(&self) -> impl Iterator<Item = &Import> {
         self.nodes.iter().flat_map(|node| &node.imports)
     }
-}
-
-impl Guards {
-    pub fn iterations(&self) -> u32 {
-        self.max_iterations.unwrap_or(ITERATIONS_DEFAULT)
-    }
-
-    pub fn parallelism(&self) -> u32 {
-        self.max_parallelism.unwrap_or(PARALLELISM_DEFAULT)
-    }
-}
-
-pub const ITEMS_DEFAULT: u32 = 100;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(deny_unknown_fields)]
-pub struct ForEach {
-    /// An input that is a JSON array: a named input, a folder, a CSV, TSV, xlsx or JSON Lines file, or `<node>.output#/field`.
-    pub over: Reference,
-    /// A longer array is an error. The default is 100, but all of an attached table, a split attachment, or another for_each's results.
-    #[serde(default = "items_default")]
-    #[schemars(range(min = 1, max = 100_000))]
-    pub max_items: u32,
-    /// How many steps may fail before the node does.
-    #[serde(default)]
-    pub max_failures: u32,
-    /// Elements to a step. Above 1, `item` is an array of them.
-    #[serde(default = "one")]
-    #[schemars(range(min = 1))]
-    pub batch: u32,
-    /// Cuts a long text, or each file of a folder, at headings and paragraphs into items of at most this many characters.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(min = 100))]
-    pub split: Option<u32>,
-    /// The author left `max_items` out, so the planner may raise it.
-    #[serde(skip)]
-    pub has_default_max_items: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -463,19 +448,4 @@ pub enum Backend {
     Tavily,
     Searxng,
     Knowledge,
-}
-
-impl ForEach {
-    /// Whether an attached table gives it rows, and not its text.
-    pub fn takes_rows(&self) -> bool {
-        self.over.pointer.is_none() && self.split.is_none()
-    }
-}
-
-fn items_default() -> u32 {
-    ITEMS_DEFAULT
-}
-
-fn one() -> u32 {
-    1
 }

@@ -8,7 +8,7 @@ use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graphmap::DiGraphMap;
 
 use super::reference::{Product, Target};
-use super::spec::{Node, Workflow};
+use super::spec::{Node, OnError, Workflow};
 use super::topology::Topology;
 use super::{ITEM, Reference, node_path};
 use crate::problem::{Code, Path, Problem};
@@ -19,14 +19,20 @@ use crate::text;
 pub struct Read {
     pub reference: Reference,
     pub optional: bool,
-    /// False for the array of a `for_each`, whose steps see only their items.
+    /// False for the array of a `for_each`, whose steps see only their items, and for a diff that is already in an agent's copy.
     pub is_shown: bool,
+    /// It names a result that the node's copy may start from.
+    pub is_workdir: bool,
     pub source: ReadSource,
     /// Where the author wrote it.
     pub path: Path,
 }
 
 impl Read {
+    fn new(reference: Reference, path: Path) -> Self {
+        Self { reference, optional: false, is_shown: true, is_workdir: false, source: ReadSource::Outside, path }
+    }
+
     /// Whether it names a `for_each` step's own element.
     pub fn is_item(&self, node: &Node) -> bool {
         node.for_each.is_some()
@@ -108,19 +114,25 @@ impl Wiring {
             }
         }
 
+        let keepers = workflow.nodes.iter().enumerate().filter_map(|(index, node)| Some((node.files_name()?, index)));
+        let keepers = std::collections::BTreeMap::from_iter(keepers);
+        let source_of = |target: &Target| match target {
+            Target::Node { id, product } => Some((*topology.index_of.get(id)?, *product)),
+            Target::Given(name) => Some((*keepers.get(name)?, Product::Files)),
+        };
         let mut reads = Vec::new();
         for (reader, node) in workflow.nodes.iter().enumerate() {
             let mut own = declared_reads(reader, node);
+            add_workdir_reads(&mut own, workflow, reader);
             for read in &mut own {
-                let Target::Node { id, product } = &read.reference.target else { continue };
-                let Some(&producer) = topology.index_of.get(id) else { continue };
+                let Some((producer, product)) = source_of(&read.reference.target) else { continue };
                 let timing = if producer == reader || before[producer][reader] {
                     Timing::Later
                 } else {
                     waits[reader].stages.push(seen_from(producer, reader));
                     if upstream[reader][producer] { Timing::Upstream } else { Timing::Beside }
                 };
-                read.source = ReadSource::Node { producer, product: *product, timing };
+                read.source = ReadSource::Node { producer, product, timing };
             }
             reads.push(own);
         }
@@ -147,9 +159,7 @@ fn declared_reads(index: usize, node: &Node) -> Vec<Read> {
     {
         for (item, reference) in references.iter().enumerate() {
             let path = node_path(index).key(key).index(item);
-            let read =
-                Read { reference: reference.clone(), optional, is_shown: true, source: ReadSource::Outside, path };
-            reads.entry(reference).or_insert(read).optional |= optional;
+            reads.entry(reference).or_insert(Read::new(reference.clone(), path)).optional |= optional;
         }
     }
     let passed = node.with.iter().map(|(name, reference)| (reference, node_path(index).key("with").key(name), true));
@@ -157,32 +167,32 @@ fn declared_reads(index: usize, node: &Node) -> Vec<Read> {
     let filling =
         node.form_sources().map(|(name, from)| (from, node_path(index).key("form").key(name).key("from"), true));
     for (reference, path, is_shown) in passed.chain(over).chain(filling) {
-        reads.entry(reference).or_insert(Read {
-            reference: reference.clone(),
-            optional: false,
-            is_shown,
-            source: ReadSource::Outside,
-            path,
-        });
+        reads.entry(reference).or_insert(Read { is_shown, ..Read::new(reference.clone(), path) });
     }
     let mut reads: Vec<Read> = reads.into_values().collect();
     if node.for_each.is_some() && !reads.iter().any(|read| read.is_item(node)) {
-        let reference = Reference::given(ITEM);
-        let path = node_path(index).key("for_each");
-        reads.push(Read { reference, optional: false, is_shown: true, source: ReadSource::Outside, path });
-    }
-    // Running on an agent's result is reading its diff.
-    if let Some(reference) = node.workdir_from.as_ref().map(|coder| Reference::product(coder, Product::Diff)) {
-        reads.retain(|read| read.reference != reference);
-        reads.push(Read {
-            reference,
-            optional: false,
-            is_shown: true,
-            source: ReadSource::Outside,
-            path: node_path(index).key("workdir_from"),
-        });
+        reads.push(Read::new(Reference::given(ITEM), node_path(index).key("for_each")));
     }
     reads
+}
+
+/// Starting from an agent's result is reading its diff. Another agent can also go on from one that failed.
+fn add_workdir_reads(reads: &mut Vec<Read>, workflow: &Workflow, index: usize) {
+    let node = &workflow.nodes[index];
+    let mut sources = Vec::new();
+    for id in &node.workdir_from {
+        sources.push(Reference::product(id, Product::Diff));
+        if node.is_agent() && workflow.node(id).is_some_and(|source| source.on_error != OnError::Stop) {
+            sources.push(Reference::product(id, Product::PartialDiff));
+        }
+    }
+    let optional = sources.len() > 1;
+    for reference in sources {
+        let is_asked_for = reads.iter().any(|read| read.reference == reference);
+        reads.retain(|read| read.reference != reference);
+        let read = Read::new(reference, node_path(index).key("workdir_from"));
+        reads.push(Read { optional, is_shown: is_asked_for || !node.is_agent(), is_workdir: true, ..read });
+    }
 }
 
 fn wait_graph(waits: &[Waits]) -> DiGraphMap<usize, ()> {

@@ -41,11 +41,19 @@ pub struct Job<'a> {
 
 impl Agent for ClaudeCli {
     fn arguments(&self, job: &agent::Job<'_>) -> Vec<OsString> {
-        Job::of(job).arguments()
+        Job::of(job).arguments_with_shell(job.may_run_programs)
     }
 
     fn environment(&self, job: &agent::Job<'_>) -> Vec<(OsString, OsString)> {
         Job::of(job).environment()
+    }
+
+    fn own_variables(&self) -> &'static [&'static str] {
+        &["CLAUDE_", "ANTHROPIC_"]
+    }
+
+    fn limits_its_turns(&self) -> bool {
+        true
     }
 
     fn input(&self, prompt: &str) -> Vec<u8> {
@@ -91,19 +99,24 @@ impl<'a> Job<'a> {
     }
 
     pub fn arguments(&self) -> Vec<OsString> {
+        self.arguments_with_shell(self.may_write)
+    }
+
+    fn arguments_with_shell(&self, has_shell: bool) -> Vec<OsString> {
         let extra = |is_wanted: bool, tools: &'static str| if is_wanted { tools } else { "" };
         let web = extra(self.may_browse, ",WebSearch,WebFetch");
+        let shell = extra(has_shell, ",Bash");
         let mut arguments: Vec<OsString> = UNATTENDED.map(OsString::from).into();
         let flags = [
             format!("--model={}", self.model),
             format!("--max-turns={}", self.turns_max),
-            format!("--tools=Read,Glob,Grep{}{web}", extra(self.may_write, ",Edit,Write,Bash")),
+            format!("--tools=Read,Glob,Grep{}{shell}{web}", extra(self.may_write, ",Edit,Write")),
             // Reads and edits inside its folders need no grant, and one would extend them to everywhere.
             format!(
                 "--permission-mode={}",
-                if self.is_confined && self.may_write { "bypassPermissions" } else { "acceptEdits" }
+                if self.is_confined && has_shell { "bypassPermissions" } else { "acceptEdits" }
             ),
-            format!("--allowedTools=Glob{}{web}", extra(self.may_write, ",Bash")),
+            format!("--allowedTools=Glob{shell}{web}"),
         ];
         arguments.extend(flags.map(OsString::from));
         if let Payment::Subscription { budget_usd } = self.payment {

@@ -1,6 +1,6 @@
 //! Anthropic's Messages protocol, as the gateway needs to know it.
 
-use atlas_provider_sdk::agent::{Body, Protocol};
+use atlas_provider_sdk::agent::{Api, Body, Protocol};
 use serde_json::{Map, Value, json};
 
 /// Only these are passed on to a vendor: others can change what a request costs.
@@ -14,12 +14,16 @@ const FIELDS: &str =
 pub(crate) struct Messages;
 
 impl Protocol for Messages {
+    fn api(&self) -> Api {
+        Api::Messages
+    }
+
     fn path(&self) -> &'static str {
         "/v1/messages"
     }
 
-    fn token_header(&self) -> &'static str {
-        "x-api-key"
+    fn token_header(&self) -> (&'static str, &'static str) {
+        ("x-api-key", "")
     }
 
     fn features_header(&self) -> &'static str {
@@ -53,6 +57,10 @@ impl Protocol for Messages {
     fn error(&self, status: u16, message: &str) -> Value {
         let kind = if status >= 500 { "api_error" } else { "invalid_request_error" };
         json!({"type": "error", "error": {"type": kind, "message": message}})
+    }
+
+    fn error_event(&self, error: &Value) -> String {
+        format!("event: error\ndata: {error}\n\n")
     }
 }
 

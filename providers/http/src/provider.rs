@@ -136,6 +136,22 @@ impl<V: Vendor> HttpProvider<V> {
         Ok(self.open(Method::POST, transport, resource)?.header(CONTENT_TYPE, "application/json").body(json))
     }
 
+    /// Sends an agent's request as it is. A header with no value is left out.
+    async fn pass_on(&self, protocol: Protocol, body: Vec<u8>, headers: &[(&str, &str)]) -> Result<Relayed, Failure> {
+        let mut post = self.post(protocol.transport(), protocol.resource(), body)?;
+        for (name, value) in headers.iter().filter(|(_, value)| !value.is_empty()) {
+            post = post.header(*name, *value);
+        }
+        let sent = SystemTime::now();
+        let mut response = client::send(post).await?;
+        let mut relayed = Relayed::default();
+        relayed.quotas = limits::quotas(response.headers());
+        let body = stream::read_body(&mut response, 4 * REPLY_BYTES_MAX).await?;
+        relayed.usage = self.vendor.review(stream::read_whole(&body, protocol.reader(), &|_| {}).await?, sent)?.usage;
+        relayed.body = String::from_utf8_lossy(&body).into_owned();
+        Ok(relayed)
+    }
+
     fn outgoing(&self, request: &Request) -> Result<Outgoing, Failure> {
         let unknown = Abilities::default();
         // A run that an earlier release began says nothing of its models.
@@ -215,16 +231,11 @@ impl<V: Vendor> Provider for HttpProvider<V> {
     }
 
     async fn relay(&self, body: Vec<u8>, betas: &str) -> Result<Relayed, Failure> {
-        let post = self.post(Transport::Anthropic, "messages", body)?;
-        let post = if betas.is_empty() { post } else { post.header("anthropic-beta", betas) };
-        let sent = SystemTime::now();
-        let mut response = client::send(post).await?;
-        let mut relayed = Relayed::default();
-        relayed.quotas = limits::quotas(response.headers());
-        let body = stream::read_body(&mut response, 4 * REPLY_BYTES_MAX).await?;
-        relayed.usage = self.vendor.review(stream::read_whole(&body, anthropic::take, &|_| {}).await?, sent)?.usage;
-        relayed.body = String::from_utf8_lossy(&body).into_owned();
-        Ok(relayed)
+        self.pass_on(Protocol::Messages, body, &[("anthropic-beta", betas)]).await
+    }
+
+    async fn relay_responses(&self, body: Vec<u8>, headers: &[(&str, &str)]) -> Result<Relayed, Failure> {
+        self.pass_on(Protocol::Responses, body, headers).await
     }
 
     async fn embed(&self, model: &str, texts: &[String]) -> Result<Embedded, Failure> {

@@ -3,7 +3,7 @@
 //! The engine starts and confines the program, and stands between it and the vendor. These traits tell it how.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,14 @@ use crate::{FailureCode, Usage};
 pub trait Agent: Send + Sync {
     fn arguments(&self, job: &Job<'_>) -> Vec<OsString>;
     fn environment(&self, job: &Job<'_>) -> Vec<(OsString, OsString)>;
+    /// How the names of the variables that steer it begin. A workflow may not set those.
+    fn own_variables(&self) -> &'static [&'static str];
+    /// The files that it needs in [`Job::state_dir`], each with its name.
+    fn state_files(&self, _job: &Job<'_>) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+    /// Whether it keeps to [`Job::turns_max`]. If not, the gateway counts its requests.
+    fn limits_its_turns(&self) -> bool;
     /// Its standard input, which gives it the prompt.
     fn input(&self, prompt: &str) -> Vec<u8>;
     fn read_line(&self, line: &[u8]) -> Line;
@@ -32,10 +40,11 @@ pub trait Agent: Send + Sync {
 
 /// How an agent's requests look to the gateway that meters them.
 pub trait Protocol: Send + Sync {
+    fn api(&self) -> Api;
     /// The path to which requests are posted.
     fn path(&self) -> &'static str;
-    /// The header that holds the agent's token.
-    fn token_header(&self) -> &'static str;
+    /// The header that holds the agent's token, and what comes before the token in it.
+    fn token_header(&self) -> (&'static str, &'static str);
     /// The header that asks for optional features.
     fn features_header(&self) -> &'static str;
     /// Those of the features that cannot change what a request costs.
@@ -49,6 +58,17 @@ pub trait Protocol: Send + Sync {
     fn ping(&self) -> &'static str;
     /// The body of an error with this HTTP status.
     fn error(&self, status: u16, message: &str) -> Value;
+    /// The event that ends a stream with such an error.
+    fn error_event(&self, error: &Value) -> String;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Api {
+    /// Anthropic's.
+    Messages,
+    /// OpenAI's.
+    Responses,
 }
 
 pub type Body = Map<String, Value>;
@@ -56,11 +76,15 @@ pub type Body = Map<String, Value>;
 pub struct Job<'a> {
     pub model: &'a str,
     pub may_write: bool,
+    pub may_run_programs: bool,
     pub may_browse: bool,
     /// A sandbox holds it, so its own questions about ordinary files such as `.npmrc` would only get in the way.
     pub is_confined: bool,
     pub turns_max: u32,
     pub output_tokens_max: u32,
+    /// The folder that it starts in.
+    pub folder: &'a Path,
+    /// Further folders that it may use.
     pub readable: &'a [PathBuf],
     /// An empty folder for the agent's own state. `None` leaves it the user's.
     pub state_dir: Option<PathBuf>,
@@ -73,7 +97,7 @@ pub enum Payment<'a> {
     Subscription { budget_usd: f64 },
 }
 
-/// What one line of the agent's output holds.
+/// What one line of the agent's output holds. A result with no text stands for the last thing that it said.
 pub enum Line {
     /// In a few words.
     ToolUse(String),

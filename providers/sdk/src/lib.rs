@@ -45,6 +45,11 @@ pub trait Provider: Send + Sync {
         Err(Failure::new(FailureCode::BadRequest, Billing::Free, "this provider cannot serve an agent"))
     }
 
+    /// As [`relay`](Self::relay), for a request on OpenAI's Responses API, with the agent's own `headers`.
+    async fn relay_responses(&self, _body: Vec<u8>, _headers: &[(&str, &str)]) -> Result<Relayed, Failure> {
+        Err(Failure::new(FailureCode::BadRequest, Billing::Free, "this provider has no Responses API"))
+    }
+
     /// One vector for each text, in order.
     async fn embed(&self, _model: &str, _texts: &[String]) -> Result<Embedded, Failure> {
         Err(Failure::new(FailureCode::BadRequest, Billing::Free, "this provider has no embeddings"))

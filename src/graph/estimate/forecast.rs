@@ -152,7 +152,7 @@ pub fn forecast(
         };
         for digest in result.accepted.artifacts() {
             let bytes = artifacts.read(digest)?.len() as u64;
-            if [Product::Output, Product::Diff]
+            if [Product::Output, Product::Diff, Product::Files]
                 .into_iter()
                 .any(|product| result.accepted.product(product) == Some(digest))
             {

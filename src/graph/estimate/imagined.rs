@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Baseline, Event, FORMAT, Header, Outcome, RunId, RunState};
+use atlas_core::run::{Baseline, Change, Edits, Event, FORMAT, Header, Outcome, RunId, RunState, StepId, StepStart};
 use atlas_core::step::scripts::ScriptTask;
 use atlas_core::step::{
     Conclusion, Content, Projection, Selections, StepSpec, Supplied, Unprojectable, lossy_text, project,
@@ -21,6 +21,8 @@ pub struct Imagined<'a> {
     /// Where the results of earlier runs are.
     pub stored: HashMap<Digest, &'a Artifacts>,
     pub items_max: usize,
+    /// Present if its agents have no files.
+    pub made_up_change: Option<Change>,
     selections: Selections,
 }
 
@@ -42,6 +44,7 @@ impl<'a> Imagined<'a> {
             made: HashMap::new(),
             stored: HashMap::new(),
             items_max: usize::MAX,
+            made_up_change: None,
             selections: Selections::default(),
         }
     }
@@ -59,6 +62,12 @@ impl<'a> Imagined<'a> {
             }
         }
         ScriptTask::of(spec, &projection.inputs, &self.selections, |digest| self.read(digest).map(lossy_text)).map(Some)
+    }
+
+    /// Gives an agent that is about to fail something to leave behind. Only a step that has begun can.
+    pub fn fail_with_edits(&mut self, step: &StepId, edits: Edits) -> Stored<()> {
+        self.record(Event::StepStarted { step: step.clone(), start: StepStart::default() })?;
+        self.record(Event::EditsKept { step: step.clone(), edits: edits.into() })
     }
 
     pub fn finish(&mut self, walk: &mut Walk<'_>, ticket: &Ticket, conclusion: Conclusion) -> Stored<Outcome> {
@@ -95,6 +104,10 @@ impl World for Imagined<'_> {
 
     fn selections(&self) -> &Selections {
         &self.selections
+    }
+
+    fn made_up_change(&self) -> Option<Change> {
+        self.made_up_change
     }
 
     fn items_max(&self) -> usize {

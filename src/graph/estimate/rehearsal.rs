@@ -5,7 +5,7 @@ use std::path::Path;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{
-    Accepted, Baseline, Change, Decision, FailedCode, Outcome, RunFailure, RunState, Status, StepId,
+    Accepted, Baseline, Change, Decision, Edits, FailedCode, Outcome, RunFailure, RunState, Status, StepId,
 };
 use atlas_core::step::{Conclusion, Supplied, Unprojectable, Work, scripts};
 use atlas_core::text;
@@ -19,10 +19,12 @@ use super::made_up::made_up_answer;
 use super::variants::{Variant, answers};
 use crate::graph::lowered::Graph;
 use crate::graph::walk::Walk;
+use crate::graph::world::World;
 use crate::javascript::Evaluators;
 use crate::step::Step;
 use crate::store::{AtPath, Stored};
 
+const NO_FILES: &str = "[]";
 const PATHS_MAX: usize = 100;
 /// Over all paths.
 const STEPS_MAX: usize = 50_000;
@@ -131,12 +133,15 @@ impl Stage<'_> {
     /// One imagined run, and the steps that ended it. `None` if the bound was reached.
     fn play(&mut self, scenario: &Scenario<'_>) -> Stored<Option<(RunState, Vec<StepId>)>> {
         let Self { graph, given, answers, .. } = *self;
-        let workdirs =
-            graph.plan.nodes().filter_map(|placed| Some((placed.node.workdir.clone()?, Baseline::default())));
+        let workdirs = graph.plan.workdirs().into_keys().map(|workdir| (workdir.clone(), Baseline::default()));
         let mut walk = Walk::new(graph);
         let mut world = Imagined::new(given, workdirs);
         let mut answered = BTreeSet::new();
         world.items_max = ITEMS_MAX;
+        let diff = world.put(b"a made-up diff".to_vec())?;
+        let change = Change { baseline_digest: Digest::default(), patch_digest: diff, result_digest: diff };
+        world.made_up_change = Some(change);
+        world.put(NO_FILES.into())?;
         let collapses =
             |(name, index): &&(&str, usize)| answers[name][*index].text.is_none() && answers[name][*index].is_always;
         walk.intolerant = scenario.iter().find(collapses).map(|(name, _)| *name);
@@ -156,6 +161,9 @@ impl Stage<'_> {
                 Err(Unprojectable::Failure(failure)) => step.failing(failure),
                 Err(Unprojectable::Read(error)) => return Err(error),
             };
+            if step.spec.work.makes_diff() && conclusion.outcome.failure().is_some() {
+                world.fail_with_edits(&step.id, Edits::of(change, Vec::new()))?;
+            }
             if matches!(world.finish(&mut walk, &ticket, conclusion)?, Outcome::Failed { .. }) {
                 break;
             }
@@ -229,6 +237,7 @@ fn conclusion(graph: &Graph, step: &Step, answer: &Variant) -> Conclusion {
         output,
         route: answer.route.clone(),
         change: spec.work.makes_diff().then(|| change.into()),
+        files: matches!(spec.work, Work::Command(_)).then(|| Digest::of(NO_FILES).into()),
         collected: wanted.map(|read| (read.reference.target.to_string(), output)).collect(),
         ..Accepted::default()
     };

@@ -304,13 +304,18 @@ impl<'a> Shape<'a> {
                 full: u64::from(cap) * BYTES_PER_TOKEN_TYPICAL,
                 most: (u64::from(cap) * BYTES_PER_TOKEN_MAX).min(REPLY_BYTES_MAX as u64),
             },
-            (Product::Diff, _) => Bytes::usually(DIFF_BYTES_TYPICAL, PATCH_BYTES_MAX as u64),
+            (Product::Diff | Product::PartialDiff, _) => Bytes::usually(DIFF_BYTES_TYPICAL, PATCH_BYTES_MAX as u64),
+            (Product::Files, _) => Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, ARTIFACT_BYTES_MAX as u64),
             (Product::Error, _) if spec.on_error != OnError::Stop => {
                 Bytes::usually(ERROR_BYTES_TYPICAL, error_bytes_max(spec))
             }
             (Product::Error | Product::Changes, _) => Bytes::default(),
         };
-        let kept = if matches!(product, Product::Output | Product::Diff) { outlook.kept_output_bytes } else { 0 };
+        let kept = if matches!(product, Product::Output | Product::Diff | Product::Files) {
+            outlook.kept_output_bytes
+        } else {
+            0
+        };
         Bytes { least: 0, ..fresh.zip(Bytes::exactly(kept), u64::max) }
     }
 }

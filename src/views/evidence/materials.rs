@@ -53,8 +53,8 @@ impl Material {
         let is_new = made_at.zip(asked_at).map(|(made_at, asked_at)| made_at > asked_at);
         let has_earlier_role =
             matches!(input.role, InputRole::Earlier | InputRole::OwnLastOutput | InputRole::Feedback);
-        let workspace =
-            maker.filter(|_| input.change.is_some()).and_then(|step| step.start.as_ref()?.workspace.as_ref());
+        let made_change = made_at.filter(|_| input.change.is_some());
+        let workspace = made_change.and_then(|place| found.state.workspace_of(found.state.steps.get_index(place)?.0));
         Self {
             name: input.name.clone(),
             sha256: input.sha256,

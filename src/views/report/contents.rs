@@ -7,11 +7,13 @@ use atlas_core::digest::Digest;
 use atlas_core::run::{InputRecord, StepId, StepStart};
 use atlas_core::step::{ReadArtifacts, Selections, images_in};
 use atlas_core::text::{self, MIB, clip, variant_name};
+use atlas_core::workflow::AgentKind;
+use atlas_provider_sdk::agent::Turn;
 use indexmap::IndexSet;
 
 use super::html::{Fold, card};
 use super::run::Run;
-use crate::config::AGENT;
+use crate::config;
 use crate::render::{self, Format, escaped};
 
 /// Past this a browser would labour, so further long texts are shown by their hash alone.
@@ -163,7 +165,7 @@ impl<'a> Contents<'a> {
         match view {
             View::Plain => plain(),
             View::Article => render::body_of_article(text).unwrap_or_else(plain),
-            View::Turns => match Vec::from_iter(text.lines().flat_map(|line| AGENT.turns(line.as_bytes()))) {
+            View::Turns => match Vec::from_iter(text.lines().flat_map(turns_in)) {
                 turns if turns.is_empty() => plain(),
                 turns => format!("<div class=\"content\">{}</div>{}", render::turns(&turns), source()),
             },
@@ -206,4 +208,9 @@ impl<'a> Contents<'a> {
         }
         html
     }
+}
+
+/// No agent makes anything of another's lines.
+fn turns_in(line: &str) -> Vec<Turn> {
+    AgentKind::ALL.into_iter().flat_map(|kind| config::agent(kind).turns(line.as_bytes())).collect()
 }

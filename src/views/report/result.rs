@@ -14,7 +14,7 @@ use super::items;
 use super::run::{Run, Step};
 use crate::graph::{ChangeApprovals, Objection};
 use crate::render::escaped;
-use crate::views::changes::changes;
+use crate::views::changes::{changes, is_built_on};
 use crate::views::marks::Mark;
 
 /// Those of a longer list are with their items.
@@ -76,6 +76,10 @@ impl Results<'_, '_> {
         let judge =
             |(step, workdir, change): (StepId, String, Change)| (approvals.check(&step, change), step, workdir, change);
         let mut judged = Vec::from_iter(changes(self.run.state).into_values().take(CHANGES_MAX).map(judge));
+        let steps = Vec::from_iter(judged.iter().map(|(_, step, ..)| step.clone()));
+        let is_carried_on =
+            |step: &StepId| steps.iter().any(|later| is_built_on(self.run.graph, self.run.state, step, later));
+        judged.retain(|(approval, step, ..)| approval.is_ok() || !is_carried_on(step));
         judged.sort_by_key(|(approval, ..)| approval.is_err());
         for (approval, step, workdir, change) in judged {
             let standing = match approval {
@@ -108,8 +112,9 @@ impl Results<'_, '_> {
             let node = self.run.plan.node(&step.0.node);
             let command = node.map(|node| node.run.join(" ")).unwrap_or_default();
             let coder = node
-                .and_then(|node| node.workdir_from.as_ref())
-                .map(|coder| format!("on the change by {}", escaped(coder)));
+                .filter(|node| !node.workdir_from.is_empty())
+                .map(|node| format!("on the change by {}", escaped(&node.workdir_from.join(" or "))))
+                .or_else(|| node?.baseline_of.as_ref().map(|_| "before any change".to_owned()));
             let title = format!(
                 "{} <code>{}</code> <small>{}</small>",
                 self.title(step),

@@ -62,9 +62,13 @@ fn step(run: &Run<'_>, contents: &mut Contents<'_>, (id, step): Step<'_>, fold: 
     }
     // A list's output only repeats its items'.
     let is_list = step.group.as_ref().is_some_and(|group| group.items.is_some());
-    for (name, product) in
-        [("Output", Product::Output), ("Diff", Product::Diff), ("Changes asked for", Product::Changes)]
-    {
+    for (name, product) in [
+        ("Output", Product::Output),
+        ("Diff", Product::Diff),
+        ("Unfinished diff", Product::PartialDiff),
+        ("Files", Product::Files),
+        ("Changes asked for", Product::Changes),
+    ] {
         match step.product(product) {
             Some(digest) if is_list => body += &format!("<p class=\"hash\">{name}: SHA-256 {digest}</p>"),
             Some(digest) => body += &contents.card(name, digest, View::Suited, Fold::Open),

@@ -39,6 +39,12 @@ pub struct StepDetail {
     pub system_sha256: Option<Digest>,
     pub output_sha256: Option<Digest>,
     pub error_sha256: Option<Digest>,
+    /// What an agent that has not succeeded had changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partial_diff_sha256: Option<Digest>,
+    /// The list of the files that a command kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files_sha256: Option<Digest>,
     #[serde(flatten)]
     pub change: Option<Change>,
     /// The names of the files that were collected after an agent.
@@ -134,6 +140,8 @@ fn step_report(id: &StepId, step: &StepState, run: Status) -> StepDetail {
         system_sha256: start.and_then(|start| start.system),
         output_sha256: step.product(Product::Output),
         error_sha256: step.product(Product::Error),
+        partial_diff_sha256: step.product(Product::PartialDiff),
+        files_sha256: step.product(Product::Files),
         change: result.as_ref().and_then(|result| result.accepted.change.as_deref().copied()),
         collected: result.iter().flat_map(|result| result.accepted.collected.keys().cloned()).collect(),
         reused_from: result.as_ref().and_then(|result| result.reused_from.clone()),

@@ -83,6 +83,32 @@ impl Bench {
         self.configure("providers.json", json!({"providers": [for_agents, provider("B")]}));
     }
 
+    /// Runs a script in a folder of the home, with an identity for git, and gives what it printed.
+    #[track_caller]
+    pub fn shell(&self, folder: &str, script: &str) -> String {
+        std::fs::create_dir_all(self.path(folder)).unwrap();
+        let mut shell = self.program("sh");
+        let identity = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
+        shell.args(["-ec", script]).current_dir(self.path(folder)).envs(identity.map(|name| (name, "test")));
+        let finished = Finished::from(shell.output().unwrap());
+        assert_eq!(finished.code, 0, "{script}: {finished:?}");
+        finished.stdout
+    }
+
+    /// Changes one key of a configuration file.
+    pub fn set(&self, file: &str, key: &str, value: Value) {
+        let mut settings: Value = serde_json::from_str(&self.read(&format!("config/{file}"))).unwrap();
+        settings[key] = value;
+        self.configure(file, settings);
+    }
+
+    /// The lines that a diff adds, with the names of their files.
+    pub fn added_lines(&self, run: &Value, name: &str) -> Vec<String> {
+        let diff = self.cli(&["cat", id(run), name]);
+        assert_eq!(diff.code, 0, "{}: {}", diff.stderr, run["failed_error"]);
+        diff.stdout.lines().filter(|line| line.starts_with('+')).map(str::to_owned).collect()
+    }
+
     pub fn read(&self, relative: &str) -> String {
         std::fs::read_to_string(self.path(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"))
     }

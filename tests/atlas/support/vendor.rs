@@ -28,6 +28,19 @@ impl Seen {
         self.head.lines().next().unwrap().contains("/v1/messages")
     }
 
+    pub fn is_codex(&self) -> bool {
+        self.body["input"].as_array().is_some_and(|items| items.iter().any(|item| item["role"] == "developer"))
+    }
+
+    /// Has the agent that sent this run a line in its shell.
+    pub fn shell(&self, line: impl ToString) -> Reply {
+        if self.is_codex() {
+            Reply::tool("exec_command", json!({"cmd": line.to_string(), "yield_time_ms": 30_000}))
+        } else {
+            Reply::tool("Bash", json!({"command": line.to_string()}))
+        }
+    }
+
     /// The body without the `messages` that this server adds to a request on the Responses API.
     pub fn as_sent(&self) -> Value {
         let mut body = self.body.clone();
@@ -145,6 +158,22 @@ impl Reply {
         Self::default().held_by(&Gate::default())
     }
 
+    fn for_codex(&self, seen: &Seen, counted: &Value) -> String {
+        let usage = self.usage.as_ref().unwrap_or(counted);
+        let (input, output) = (usage["prompt_tokens"].as_u64().unwrap(), usage["completion_tokens"].as_u64().unwrap());
+        let said =
+            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": self.text}]});
+        let call = self.tool.as_ref().map(|(name, input)| {
+            json!({"type": "function_call", "call_id": format!("c{}", seen.nth), "name": name, "arguments": input.to_string()})
+        });
+        let items =
+            [said].into_iter().chain(call).map(|item| json!({"type": "response.output_item.done", "item": item}));
+        let mut response = json!({"id": "r", "usage": {"input_tokens": input, "output_tokens": output, "total_tokens": input + output}});
+        response["incomplete_details"] = json!(self.finish.as_ref().map(|reason| json!({"reason": reason})));
+        let end = json!({"type": if self.finish.is_some() { "response.incomplete" } else { "response.completed" }, "response": response});
+        items.chain([end]).map(|event| format!("data: {event}\n\n")).collect()
+    }
+
     fn send(self, seen: &Seen, socket: &mut TcpStream) -> io::Result<()> {
         std::thread::sleep(self.delay);
         if let Some((status, headers, body)) = self.raw {
@@ -158,6 +187,9 @@ impl Reply {
         let (start, rest) = self.text.split_at(self.text.floor_char_boundary(self.text.len() / 2));
         let counted =
             json!({"prompt_tokens": seen.prompt.len().div_ceil(4), "completion_tokens": self.text.len().div_ceil(4)});
+        if seen.is_codex() {
+            return socket.write_all(self.for_codex(seen, &counted).as_bytes());
+        }
         if seen.is_anthropic() {
             let usage = self.usage.as_ref().unwrap_or(&counted);
             let delta = |text| json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}});

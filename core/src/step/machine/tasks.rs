@@ -10,8 +10,10 @@ use crate::model::Binding;
 use crate::run::{Verdict, Workspace};
 use crate::step::conversation::{Conversation, OfferedTool};
 use crate::step::reach::readable_outputs;
-use crate::step::task::{AgentLaunch, AttemptId, CallTask, EarlierWork, Launch, ProcessTask, Prompt, Task, ToolTask};
-use crate::step::work::{CommandWork, Work};
+use crate::step::task::{
+    AgentLaunch, AttemptId, CallTask, CommandLaunch, EarlierWork, Launch, ProcessTask, Prompt, Task, ToolTask,
+};
+use crate::step::work::{AgentWork, CommandWork, Work};
 use crate::workflow::READ_ARTIFACT;
 
 const SEARCH_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
@@ -57,8 +59,10 @@ impl Machine<'_> {
 
     pub(super) fn model_task(self, binding: &Binding, correction: Option<String>, index: usize) -> Task {
         if let Work::Agent(agent) = &self.spec.work {
+            // What sent a list round again may concern only some of its items. The merge checks that one did something.
+            let is_one_of_many = self.spec.copy.must_merge && self.id.pass > 1;
             let launch = AgentLaunch {
-                work: agent.clone(),
+                work: AgentWork { allow_no_change: agent.allow_no_change || is_one_of_many, ..agent.clone() },
                 binding: binding.clone(),
                 projection: self.start.stored_projection(),
                 correction,
@@ -74,23 +78,20 @@ impl Machine<'_> {
         self.call_task(binding, Prompt::Conversation(conversation.into()), timeout, index)
     }
 
-    /// An agent goes on from attempts that were cut short, or that came before a retry. A rejected one starts it afresh.
+    /// An agent goes on from the newest edits, however the attempt that made them ended.
     fn earlier_work(self, index: usize) -> EarlierWork {
         let mut work = EarlierWork::default();
         for (earlier, attempt) in self.step.attempts.iter().enumerate().take(index).rev() {
             let Some(verdict) = attempt.verdict() else { continue };
-            if verdict.passing().is_none() && !verdict.is_lost_or_void() && earlier >= self.step.forgiven {
-                break;
-            }
             if matches!(verdict, Verdict::OutcomeUnknown { .. }) && work.lost.is_none() {
                 work.lost = Some(self.attempt_id(earlier));
             }
             work.edits = attempt.edits().next().cloned();
             if work.edits.is_some() {
-                break;
+                return work;
             }
         }
-        work
+        EarlierWork { edits: self.step.kept_edits.as_deref().cloned(), ..work }
     }
 
     fn call_task(self, binding: &Binding, prompt: Prompt, default_timeout: Duration, index: usize) -> Task {
@@ -104,7 +105,12 @@ impl Machine<'_> {
     }
 
     pub(super) fn command_task(self, command: &CommandWork, index: usize) -> ProcessTask {
-        let launch = Launch::Command { argv: command.argv.clone(), inputs: self.start.inputs.clone() };
+        let launch = Launch::Command(CommandLaunch {
+            argv: command.argv.clone(),
+            inputs: self.start.inputs.clone(),
+            file_lists: self.spec.copy.file_lists.clone(),
+            outputs: command.outputs.clone(),
+        });
         self.process_task(launch, command.allow_web, COMMAND_TIMEOUT_DEFAULT, index)
     }
 
@@ -116,6 +122,7 @@ impl Machine<'_> {
             attempt: self.attempt_id(index),
             launch,
             workspace: self.start.workspace.as_deref().map(with_baseline),
+            settings: self.spec.copy.settings.clone(),
             has_network,
             timeout: self.time_limit(default_timeout),
         }
