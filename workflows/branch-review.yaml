@@ -35,9 +35,9 @@ nodes:
           if [ "$base" = auto ] && git rev-parse --quiet --verify "$usual" >/dev/null; then base=$usual; fi
         done
         [ "$base" != auto ] || stop "There is no main or master. Name the base with --input base=BRANCH."
-        git diff --relative --unified=20 --end-of-options "$base...$branch" -- >"$HOME/diff"
-        [ -s "$HOME/diff" ] || stop "$branch has no commit that $base lacks. Commit the work, or give --input branch=BRANCH."
-        cat "$HOME/diff"
+        diff=$(git diff --relative --unified=20 --end-of-options "$base...$branch" --)
+        [ -n "$diff" ] || stop "$branch has no commit that $base lacks. Commit the work, or give --input branch=BRANCH."
+        printf '%s\n' "$diff"
 
   - id: first
     type: llm

@@ -56,9 +56,12 @@ pub fn quote(text: &str) -> String {
 
 /// `a, b, c`, cut short where a list would swamp the message.
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN_MAX: usize = 24;
+    list_of_at_most(24, items)
+}
+
+fn list_of_at_most<T: AsRef<str>>(count: usize, items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
-    let mut shown: Vec<String> = items.by_ref().take(SHOWN_MAX).map(|item| clip(item.as_ref(), 80)).collect();
+    let mut shown: Vec<String> = items.by_ref().take(count).map(|item| clip(item.as_ref(), 80)).collect();
     shown.extend(items.next().map(|_| "…".to_owned()));
     shown.join(", ")
 }
@@ -73,7 +76,7 @@ pub fn suggest<T: AsRef<str>>(word: &str, choices: impl IntoIterator<Item = T>) 
         Some((distance, choice)) if distance <= word.chars().count().div_ceil(3) => {
             format!("Did you mean {}?", quote(choice))
         }
-        Some(_) => format!("Use one of: {}.", list(&choices)),
+        Some(_) => format!("Use one of: {}.", list_of_at_most(32, &choices)),
         None => "There is none to choose from.".to_owned(),
     }
 }

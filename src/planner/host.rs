@@ -170,7 +170,7 @@ pub fn warnings(plan: &Plan, agents: &Agents) -> Vec<String> {
     };
     let retry = about(
         &|node| node.is_agent() && node.retry > 0,
-        "`retry` runs the whole agent again, and pays for every turn again",
+        "`retry` starts the agent again on its edits, and pays for as many turns again",
     );
     confinement.into_iter().chain(retry).collect()
 }

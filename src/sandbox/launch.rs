@@ -37,6 +37,8 @@ pub fn command(site: &Site, job: &Job) -> std::io::Result<Command> {
     let is_free = |(name, _): &(OsString, OsString)| job.environment.iter().all(|(taken, _)| taken != name);
     let variables = Vec::from_iter(activation(site).into_iter().chain(job.variables.clone()).filter(is_free));
     if let Some(sandbox) = &site.sandbox {
+        // A subfolder's copy is a mount of its own, and git stops looking for its repository at one.
+        command.env("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
         command.args(mounts::arguments(sandbox, site, job, &variables, &atlas)?).current_dir(&site.scratch);
     } else {
         // Git in the copy must not find a repository that the home happens to lie in.

@@ -76,14 +76,12 @@ fn a_hang_after_the_result_keeps_it_and_a_hang_before_it_fails() {
 }
 
 #[test]
-fn a_retry_starts_from_a_fresh_copy_and_is_told_what_was_wrong() {
-    let bench = with_agent(
-        r#"case "$prompt" in *"was rejected"*logo.png*) echo two > a.txt;; *) printf '\0' > logo.png;; esac; say"#,
-    );
+fn a_retry_is_told_what_was_wrong() {
+    let bench = with_agent(r#"case "$prompt" in *"was rejected"*"changed no file"*) echo two > a.txt;; esac; say"#);
     let mut mcp = bench.mcp();
-    assert_has(&mcp.dry_run(&coder("retry: 1"))["warnings"], "pays for every turn again");
+    assert_has(&mcp.dry_run(&coder("retry: 1"))["warnings"], "pays for as many turns again");
     let run = mcp.run(&coder("retry: 1"));
-    assert_eq!((&run["status"], failures(&run, "code")), (&json!("done"), json!(["binary_change"])));
+    assert_eq!((&run["status"], failures(&run, "code")), (&json!("done"), json!(["no_change"])));
 }
 
 const ONLY_WHAT_IS_LEFT: &str =

@@ -51,7 +51,7 @@ fn a_failure_that_no_edge_takes_fails_the_step() {
             "no-such-program",
         ),
         (command(json!(["sleep", "600"]), "timeout_s: 0.2"), "timeout", "0.2 s"),
-        (command(json!(["cat", "/dev/zero"]), ""), "output_truncated", "16 MiB"),
+        (command(json!(["cat", "/dev/zero"]), ""), "output_truncated", "128 MiB"),
     ];
     for (yaml, code, words) in cases {
         let run = mcp.run(&yaml);

@@ -28,7 +28,7 @@ name: team
 inputs: {jobs: {type: array}}
 nodes:
   - {id: split, type: coding_agent, prompt: split, workdir: project, for_each: {over: jobs}, on_error: branch}
-  - {id: resolve, type: coding_agent, prompt: '@@sed -i -e /^[\\<\\|=\\>]/d a.txt@@', workdir_from: split, consumes: [split.error]}
+  - {id: resolve, type: coding_agent, prompt: '@@sed -i -e /item/d -e /before/d -e /=/d a.txt@@', workdir_from: split, consumes: [split.error]}
   - {id: tests, type: command, workdir_from: [split, resolve, mend], run: [test, '!', -e, broken]}
   - {id: mend, type: coding_agent, prompt: '@@rm broken; echo mended > b.txt@@', workdir_from: [split, resolve]}
   - {id: gate, type: human, prompt: Apply it?}

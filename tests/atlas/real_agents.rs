@@ -205,7 +205,7 @@ fn an_agent_is_kept_through_a_short_outage_and_gives_up_its_slot_for_a_long_limi
     let started = mcp.ok("run_workflow", json!({"yaml": coder(""), "task": "t", "wait": false}));
     assert_eq!(crate::weather::once_waiting(&bench, id(&started))["waiting"][0]["reason"], "rate_limited");
     let stopped = &bench.events_of(id(&started), "process_finished")[0];
-    assert_eq!((&stopped["code"], stopped["edits"]["contents"].as_array().unwrap().len()), (&json!("rate_limited"), 1));
+    assert_eq!((&stopped["code"], stopped["edits"]["contents"].as_array().unwrap().len()), (&json!("rate_limited"), 2));
     mcp.ok("cancel_run", json!({"run_id": id(&started)}));
 }
 

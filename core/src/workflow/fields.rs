@@ -193,6 +193,7 @@ impl<'a> Field<'a> {
 impl<'a> Fields<'a> {
     /// The field if its key is there, even with a null value.
     pub fn present(&mut self, key: &'static str) -> Option<Field<'a>> {
+        self.known.retain(|earlier| *earlier != key);
         self.known.push(key);
         let entry = self.entries.iter().find(|entry| entry.key == key)?;
         Some(Field { yaml: &entry.value, path: self.parent.path.key(key), problems: self.parent.problems })
