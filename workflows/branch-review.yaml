@@ -35,7 +35,7 @@ nodes:
           if [ "$base" = auto ] && git rev-parse --quiet --verify "$usual" >/dev/null; then base=$usual; fi
         done
         [ "$base" != auto ] || stop "There is no main or master. Name the base with --input base=BRANCH."
-        diff=$(git diff --relative --unified=20 --end-of-options "$base...$branch" --)
+        diff=$(git diff --relative --no-prefix --unified=20 --end-of-options "$base...$branch" --)
         [ -n "$diff" ] || stop "$branch has no commit that $base lacks. Commit the work, or give --input branch=BRANCH."
         printf '%s\n' "$diff"
 
@@ -90,7 +90,7 @@ nodes:
       const places = [];
       for (const reviewer of reviewers) {
         for (const finding of inputs[`${reviewer}.output`].findings) {
-          const file = finding.file.replace(/^(\.|b)\//, "");
+          const file = finding.file.replace(/^\.\//, "");
           // Two findings within three lines of each other are taken for one.
           let place = places.find((known) => known.file === file && Math.abs(known.line - finding.line) <= 3);
           if (!place) places.push((place = { file, line: finding.line, findings: [] }));

@@ -102,7 +102,7 @@ pub enum Command {
         #[arg(long)]
         wait: bool,
     },
-    /// Print an artifact: <node>.output, .input, .system, .diff, .transcript, .error or .changes, task, an attachment, or a hash
+    /// Print an artifact: <node>.output, .input, .system, .diff, .partial_diff, .files, .transcript, .error or .changes, task, an attachment, or a hash
     Cat {
         run: String,
         name: String,

@@ -289,7 +289,6 @@ fn plan_args(run: Run, named: Option<&Named>) -> Result<PlanArgs> {
     })
 }
 
-/// Values stay text: the workflow reader gives each field its type.
 /// At each comma that is not within a pattern's `{a,b}`.
 fn split_globs(list: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0;
@@ -299,6 +298,7 @@ fn split_globs(list: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Values stay text: the workflow reader gives each field its type.
 fn overrides(settings: Vec<Setting>) -> Overrides {
     let mut overrides = Overrides::new();
     for Setting { node, field, value } in settings {
@@ -314,14 +314,9 @@ fn overrides(settings: Vec<Setting>) -> Overrides {
             "include" => split_globs(&value).collect(),
             "env" if let Some((name, text)) = value.split_once('=') => {
                 let earlier = overrides.get(&node).and_then(|fields| fields["env"].as_object());
-                Value::Object(
-                    earlier
-                        .into_iter()
-                        .flatten()
-                        .map(|(name, text)| (name.clone(), text.clone()))
-                        .chain([(name.to_owned(), text.into())])
-                        .collect(),
-                )
+                let mut variables = earlier.cloned().unwrap_or_default();
+                variables.insert(name.to_owned(), text.into());
+                variables.into()
             }
             _ => value.into(),
         };

@@ -130,9 +130,13 @@ fn keep_outputs(stage: &Stage, patterns: &[String], report: &mut CommandReport) 
     let store = &stage.workshop.store;
     match workspace::keep_outputs(&Globs::new(patterns), &stage.site.copy, store) {
         Ok(kept) => {
-            report
-                .notes
-                .extend(kept.is_empty().then(|| format!("no file matched its `outputs`: {}", text::list(patterns))));
+            let is_idle = |pattern: &&String| {
+                let globs = Globs::new(std::slice::from_ref(*pattern));
+                !pattern.starts_with('!') && !kept.iter().any(|file| globs.matches(&file.path))
+            };
+            let idle = text::list(patterns.iter().filter(is_idle));
+            let note = format!("no file matched its `outputs`, which start at the `workdir`: {idle}");
+            report.notes.extend((!idle.is_empty()).then_some(note));
             report.contents.extend(kept.iter().map(|file| file.sha256));
             report.files = Some(store.put(json!(kept).to_string())?);
         }

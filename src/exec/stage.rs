@@ -33,7 +33,6 @@ pub(super) struct Stage {
     /// What the copy holds of an earlier attempt's work, and the paths that this touched.
     pub earlier: Option<(Edits, Vec<String>)>,
     layers: Vec<Arc<Layer>>,
-    at_work: Arc<()>,
 }
 
 impl Drop for Stage {
@@ -65,7 +64,6 @@ impl Stage {
             outer: Outer::default(),
         };
         let stage = Self {
-            at_work: workshop.at_work.clone(),
             site,
             workshop,
             task,

@@ -47,8 +47,6 @@ pub struct Workshop {
     /// By the hash of what each holds.
     layers: Mutex<HashMap<Digest, Weak<Layer>>>,
     can_keep_layers: OnceLock<bool>,
-    /// Each stage holds a clone, so its count says whether others are at work.
-    pub(super) at_work: Arc<()>,
 }
 
 /// Files that several processes see and none can write. The last to let go removes them, and blocks.
@@ -62,14 +60,7 @@ impl Drop for Layer {
 
 impl Workshop {
     pub fn new(host: Host, folder: RunFolder, store: Arc<ArtifactWriter>) -> Self {
-        Self {
-            host,
-            folder,
-            store,
-            layers: Mutex::default(),
-            can_keep_layers: OnceLock::new(),
-            at_work: Arc::default(),
-        }
+        Self { host, folder, store, layers: Mutex::default(), can_keep_layers: OnceLock::new() }
     }
 
     pub(super) fn rules(&self, workdir: &Path) -> Rules {

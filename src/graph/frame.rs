@@ -138,7 +138,7 @@ impl<'g> Frame<'g> {
             Input { optional: read.optional, ..input }
         });
         let mut inputs: Vec<Input> = reads.collect();
-        drop_superseded(self.graph, &mut inputs);
+        drop_superseded(self.graph, state, &mut inputs);
 
         // What the head also asked for by name is shown once, as feedback.
         for made in &start.feedback {

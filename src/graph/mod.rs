@@ -28,4 +28,5 @@ pub use estimate::{
 pub use lowered::Graph;
 pub use outlook::{Effect, Outlook};
 pub use rivals::{Rivals, losers};
+pub use start::descends_from;
 pub use subject::{subject_of_artifact, subject_of_task};

@@ -15,7 +15,7 @@ pub fn left_by(node: usize, id: &StepId, product: Product, state: &RunState) -> 
         Product::PartialDiff => unfinished_tree(step)?,
         _ => return None,
     };
-    Some(LeftFiles { node, place, tree })
+    Some(LeftFiles { node, place, tree, is_finished: product == Product::Diff })
 }
 
 fn unfinished_tree(step: &StepState) -> Option<Digest> {
@@ -23,20 +23,42 @@ fn unfinished_tree(step: &StepState) -> Option<Digest> {
     step.unfinished_edits().map(|edits| edits.tree).or_else(untouched)
 }
 
-/// Whether `newer` takes the place of `older`: one agent builds on the other, and it came later.
-fn supersedes(graph: &Graph, newer: &LeftFiles, older: &LeftFiles) -> bool {
+/// Whether the step at `place` began from these files, or from what other agents had made of them.
+pub fn descends_from(state: &RunState, mut place: usize, tree: Digest) -> bool {
+    let began_with = |step: &StepState| Some(step.start.as_ref()?.workspace.as_ref()?.start);
+    let ended_with = |step: &StepState| {
+        let result = step.result().and_then(|result| Some(result.accepted.change?.result_digest));
+        result.or_else(|| step.unfinished_edits().map(|edits| edits.tree))
+    };
+    while let Some((id, step)) = state.steps.get_index(place) {
+        // A list's items all begin alike.
+        let Some(start) = began_with(step).or_else(|| began_with(state.step(&id.with_item(0))?)) else { break };
+        if start == tree {
+            return true;
+        }
+        match (0..place).find(|&earlier| ended_with(&state.steps[earlier]) == Some(start)) {
+            Some(earlier) => place = earlier,
+            None => return false,
+        }
+    }
+    true
+}
+
+/// Whether `newer` takes the place of `older`: it was built on it, or is a later pass of what `older` was built on.
+fn supersedes(graph: &Graph, state: &RunState, newer: &LeftFiles, older: &LeftFiles) -> bool {
     let [newer_spec, older_spec] = [newer, older].map(|files| &graph.specs[files.node]);
-    let are_related = newer.node == older.node
-        || newer_spec.copy.forebears.contains(&older_spec.id)
-        || older_spec.copy.forebears.contains(&newer_spec.id);
-    are_related && newer.place > older.place
+    let is_later_pass = newer.node == older.node || older_spec.copy.forebears.contains(&newer_spec.id);
+    let is_heir =
+        || newer_spec.copy.forebears.contains(&older_spec.id) && descends_from(state, newer.place, older.tree);
+    newer.place > older.place && (is_later_pass || is_heir())
 }
 
 /// An optional diff is absent where another input holds later work of the same line. A gate then shows one change, and not two rivals.
-pub fn drop_superseded(graph: &Graph, inputs: &mut [Input]) {
+pub fn drop_superseded(graph: &Graph, state: &RunState, inputs: &mut [Input]) {
     let results = Vec::from_iter(inputs.iter().filter_map(|input| Some((input.left?, input.reference.clone()))));
     for input in inputs.iter_mut().filter(|input| input.optional) {
-        let newer = results.iter().filter(|(other, _)| input.left.is_some_and(|own| supersedes(graph, other, &own)));
+        let newer =
+            results.iter().filter(|(other, _)| input.left.is_some_and(|own| supersedes(graph, state, other, &own)));
         if let Some((_, name)) = newer.max_by_key(|(other, _)| other.place) {
             input.content = Content::Absent(format!("{name} is the later state of that work"));
             input.change = None;
@@ -51,7 +73,8 @@ pub fn workspace(graph: &Graph, node: usize, pass: &StepId, inputs: &[Input], st
     let workdir = spec.copy.workdir.as_ref()?;
     let frozen = state.baselines.get(workdir)?;
     let reads = graph.checked.wiring.reads[node].iter().zip(inputs);
-    let source = reads.filter(|(read, _)| read.is_workdir).filter_map(|(_, input)| input.left).next_back();
+    let sources = reads.filter(|(read, _)| read.is_workdir).filter_map(|(_, input)| input.left);
+    let source = sources.max_by_key(|files| files.is_finished);
     let own = own_line(graph, node, pass, state);
     let start = [source, own].into_iter().flatten().max_by_key(|files| files.place);
     if start.is_none() && !spec.copy.sources.is_empty() {
@@ -82,7 +105,8 @@ fn own_line(graph: &Graph, node: usize, pass: &StepId, state: &RunState) -> Opti
     let heirs = (0..graph.specs.len()).filter(|&heir| graph.specs[heir].copy.forebears.contains(&spec.id));
     let later =
         Vec::from_iter(heirs.filter_map(|heir| newest(heir, &[Product::Diff])).filter(|files| files.place > own.place));
-    let tips = Vec::from_iter(later.iter().filter(|files| !later.iter().any(|other| supersedes(graph, other, files))));
+    let tips =
+        Vec::from_iter(later.iter().filter(|files| !later.iter().any(|other| supersedes(graph, state, other, files))));
     Some(if let [only] = tips[..] { *only } else { own })
 }
 

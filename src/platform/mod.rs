@@ -132,16 +132,40 @@ pub fn remove_tree(folder: &Path) -> io::Result<()> {
         if error.kind() == io::ErrorKind::NotFound {
             return Ok(());
         }
-        let mut folders = vec![folder.to_owned()];
-        while let Some(next) = folders.pop() {
-            #[cfg(unix)]
-            std::fs::set_permissions(&next, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-            let inner =
-                std::fs::read_dir(&next)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            folders.extend(inner.map(|entry| entry.path()));
-        }
+        make_readable(folder)?;
         std::fs::remove_dir_all(folder)
     })
+}
+
+/// Gives the owner full rights to every folder in a tree, and the right to read every file. Symlinks are not followed.
+pub fn make_readable(folder: &Path) -> io::Result<()> {
+    let mut folders = vec![folder.to_owned()];
+    while let Some(next) = folders.pop() {
+        add_rights(&next, 0o700)?;
+        for entry in std::fs::read_dir(&next)?.flatten() {
+            match entry.file_type()? {
+                kind if kind.is_dir() => folders.push(entry.path()),
+                kind if kind.is_file() => add_rights(&entry.path(), 0o400)?,
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(unix)]
+fn add_rights(path: &Path, rights: u32) -> io::Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    let mode = path.symlink_metadata()?.permissions().mode();
+    if mode & rights == rights {
+        return Ok(());
+    }
+    std::fs::set_permissions(path, PermissionsExt::from_mode(mode | rights))
+}
+
+#[cfg(not(unix))]
+fn add_rights(_path: &Path, _rights: u32) -> io::Result<()> {
+    Ok(())
 }
 
 /// Whether a folder in an overlay's top layer hides what the layers below have in it.

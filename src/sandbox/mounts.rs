@@ -71,7 +71,10 @@ impl Mounts<'_> {
     fn place_copy(&mut self, site: &Site) {
         let outer = &site.outer;
         if let Some(files) = &outer.files {
-            self.lend_own(files, &outer.top);
+            match &outer.changes {
+                Some([upper, work]) => self.add(&[&"--overlay-src", files, &"--overlay", upper, work, &outer.top]),
+                None => self.lend_own(files, &outer.top),
+            }
             for folder in outer.dependencies.iter().map(|folder| outer.top.join(folder)) {
                 self.lend(&folder, &folder);
             }

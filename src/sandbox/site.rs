@@ -43,6 +43,8 @@ pub struct Outer {
     pub top: PathBuf,
     /// A copy of the rest of it, which other processes share. Only a sandbox needs one.
     pub files: Option<PathBuf>,
+    /// An overlay's top layer and working folder, so that a build beside the copy, such as Cargo's `target`, goes to disk and not to memory.
+    pub changes: Option<[PathBuf; 2]>,
     /// Relative to `top`.
     pub dependencies: Vec<String>,
     /// Git's objects, and any stores that those borrow from.

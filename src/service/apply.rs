@@ -155,8 +155,8 @@ fn newest_change(
     found.cloned().ok_or_else(|| match node {
         _ if changes.is_empty() => Error::new(
             Code::ArtifactNotFound,
-            "no `coding_agent` of this run has made a change",
-            "See how the run stands with atlas_get_run or `atlas show`.",
+            "no `coding_agent` of this run has made a change and finished",
+            "See how the run stands with atlas_get_run or `atlas show`. What a failed agent left is in `<node>.partial_diff`.",
         ),
         Some(node) => Error::new(
             Code::UnknownNode,

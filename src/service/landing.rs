@@ -34,12 +34,16 @@ impl Landing<'_> {
 
     pub fn on_branch(&self, change: Rebased, branch: &str, base: Option<&str>, message: &str) -> Result<Landed> {
         let commit = Commit { folder: Path::new(self.workdir), branch, message, base, may_merge: self.may_merge };
-        let Committed { id, was_there, merged, kept_apart } =
+        let Committed { id, was_there, merged, kept_apart, moved_on } =
             commit.make(change).map_err(|error| self.explain_commit(error, branch))?;
         let apart = (!kept_apart.is_empty()).then(|| {
             format!("The run saw uncommitted work that is not on the branch, so test it there: {}.", list(&kept_apart))
         });
-        Ok(Landed { was_there, commit: Some(id), warnings: untested(&merged).into_iter().chain(apart).collect() })
+        let later = (!moved_on.is_empty()).then(|| {
+            format!("The branch starts at today's HEAD, and was not tested with its commits to {}.", list(&moved_on))
+        });
+        let warnings = [untested(&merged), apart, later].into_iter().flatten().collect();
+        Ok(Landed { was_there, commit: Some(id), warnings })
     }
 
     fn explain(&self, error: ApplyError) -> Error {
@@ -80,6 +84,11 @@ impl Landing<'_> {
                 Code::PatchConflict,
                 format!("nothing was committed, because the change builds on uncommitted work in {}", list(paths)),
                 "Commit that work first; or use three_way (--3way), which commits the change without it.",
+            ),
+            CommitError::Unmerged(ApplyError::Conflicts(conflicts)) => Error::new(
+                Code::PatchConflict,
+                format!("nothing was committed, because HEAD differs from what the run saw: {}", list(conflicts)),
+                "If the run saw uncommitted work in those files, commit it and apply again. Otherwise run the workflow again.",
             ),
             CommitError::Unmerged(error) => self.explain(error),
             CommitError::Git(said) => {

@@ -15,8 +15,26 @@ use crate::store::{Artifacts, RunFolder};
 #[derive(Default)]
 pub struct Reusable {
     by_key: HashMap<Digest, Twins>,
-    /// What agents that did not finish had done, by their keys and ids, and where that is stored.
-    unfinished: HashMap<(Digest, StepId), (Edits, Artifacts)>,
+    /// What agents that did not finish had done, and where that is stored.
+    unfinished: HashMap<Assignment, (Edits, Artifacts)>,
+}
+
+/// A step, what it was told and the files that it began with. Edits are worth going on from even with another model or a new commit.
+#[derive(PartialEq, Eq, Hash)]
+struct Assignment {
+    step: StepId,
+    projection: Digest,
+    files: Option<Digest>,
+}
+
+impl Assignment {
+    fn of(step: &StepId, start: &StepStart) -> Self {
+        Self {
+            step: step.clone(),
+            projection: start.projection,
+            files: start.workspace.as_ref().map(|files| files.start),
+        }
+    }
 }
 
 /// The steps that had one key, in order of id. Each result is given out once, so that samples stay distinct.
@@ -78,8 +96,8 @@ impl Reusable {
         for (place, (key, id, step)) in
             steps.chunk_by(|one, next| one.0 == next.0).flat_map(|twins| twins.iter().enumerate())
         {
-            if let Some(edits) = step.unfinished_edits() {
-                self.unfinished.entry((*key, (*id).clone())).or_insert_with(|| (edits.clone(), folder.artifacts()));
+            if let Some((edits, start)) = step.unfinished_edits().zip(step.start.as_ref()) {
+                self.unfinished.entry(Assignment::of(id, start)).or_insert_with(|| (edits.clone(), folder.artifacts()));
             }
             let twins = self.by_key.entry(*key).or_default();
             if place == twins.results.len() {
@@ -110,8 +128,8 @@ impl Reusable {
         self.by_key.is_empty()
     }
 
-    pub fn unfinished(&self, keys: &[Digest], step: &StepId) -> Option<&(Edits, Artifacts)> {
-        keys.iter().find_map(|key| self.unfinished.get(&(*key, step.clone())))
+    pub fn unfinished(&self, step: &StepId, start: &StepStart) -> Option<&(Edits, Artifacts)> {
+        self.unfinished.get(&Assignment::of(step, start))
     }
 
     /// A step takes its own earlier result if it has one, so that the order in which twins begin does not matter.

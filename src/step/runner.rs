@@ -151,8 +151,7 @@ impl ActiveStep {
         if !spec.work.makes_diff() || self.kept.is_some() || self.with_state(is_new) != Some(true) {
             return Ok(());
         }
-        let keys = reuse_keys(spec, start.key, None, &start.reach);
-        let Some((edits, source)) = self.context.reusable.unfinished(&keys, id).cloned() else { return Ok(()) };
+        let Some((edits, source)) = self.context.reusable.unfinished(id, start).cloned() else { return Ok(()) };
         let journal = &self.context.journal;
         let store = journal.artifacts.clone();
         let digests = Vec::from_iter(edits.artifacts());

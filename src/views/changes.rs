@@ -4,7 +4,7 @@ use atlas_core::run::{Change, RunState, StepId};
 use atlas_core::workflow::Plan;
 
 use crate::error::Result;
-use crate::graph::{ChangeApprovals, Graph};
+use crate::graph::{ChangeApprovals, Graph, descends_from};
 
 const NODES_LISTED_MAX: usize = 200;
 
@@ -25,9 +25,11 @@ pub fn changes(state: &RunState) -> indexmap::IndexMap<String, (StepId, String, 
 pub fn is_built_on(graph: &Graph, state: &RunState, earlier: &StepId, later: &StepId) -> bool {
     let is_heir =
         |(own, node): (&Graph, usize)| own.specs[node].copy.forebears.iter().any(|id| id == earlier.local_node());
+    let result = state.step(earlier).and_then(|step| Some(step.result()?.accepted.change?.result_digest));
     earlier.parent() == later.parent()
         && state.steps.get_index_of(earlier) < state.steps.get_index_of(later)
         && graph.find(&later.node).is_some_and(is_heir)
+        && state.steps.get_index_of(later).zip(result).is_some_and(|(place, tree)| descends_from(state, place, tree))
 }
 
 /// The nodes whose change could be applied now.

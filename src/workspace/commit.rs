@@ -16,6 +16,7 @@ use super::tree::{Difference, Entry, Mode};
 use crate::store::StoreError;
 
 const SUBMODULE: &str = "160000";
+const UNTESTED_NAMED_MAX: usize = 20;
 
 pub struct Commit<'a> {
     pub folder: &'a Path,
@@ -33,6 +34,8 @@ pub struct Committed {
     pub merged: Vec<String>,
     /// Files that the run saw otherwise than the commit has them.
     pub kept_apart: Vec<String>,
+    /// Files that later commits have changed under it.
+    pub moved_on: Vec<String>,
 }
 
 pub enum CommitError {
@@ -81,18 +84,21 @@ impl Commit<'_> {
         let (parent, change) = self.choose_parent(&head, change)?;
         let tree = parent.tree_with(&change, &repository.top)?;
         let kept_apart = parent.differing_files(&change);
+        let moved_on = self.base_id().map(|base| parent.changed_since(base, &change)).unwrap_or_default();
         let tip = printed(git(self.folder).args(["rev-parse", "--quiet", "--verify", &reference]));
         let was_there = !tip.is_empty();
         let id =
             if was_there { self.same_commit(tip.trim())? } else { self.add_branch(&reference, &tree, &parent.id)? };
-        Ok(Committed { id, was_there, merged: change.merged, kept_apart })
+        Ok(Committed { id, was_there, merged: change.merged, kept_apart, moved_on })
+    }
+
+    fn base_id(&self) -> Option<&str> {
+        self.base.filter(|id| id.chars().all(|c| c.is_ascii_hexdigit()))
     }
 
     /// The run's own commit, where the change was tested; or else `HEAD`, which may hold what was uncommitted then.
     fn choose_parent(&self, head: &str, change: Rebased) -> Result<(Parent<'_>, Rebased)> {
-        let is_id = |id: &&str| id.chars().all(|c| c.is_ascii_hexdigit());
-        let base =
-            self.base.filter(is_id).filter(|_| !self.may_merge).and_then(|id| Parent::read(self.folder, id).ok());
+        let base = self.base_id().filter(|_| !self.may_merge).and_then(|id| Parent::read(self.folder, id).ok());
         if let Some(base) = base.filter(|base| base.misfits(&change).is_ok_and(|paths| paths.is_empty())) {
             return Ok((base, change));
         }
@@ -105,6 +111,12 @@ impl Commit<'_> {
             return Err(CommitError::Uncommitted(misfits));
         }
         let change = change.onto(|path| head.version(path)).map_err(CommitError::Unmerged)?;
+        let blocked = misfits.iter().filter(|path| head.blocks(path, &change));
+        let conflicts =
+            Vec::from_iter(blocked.map(|path| format!("{path} clashes with a folder or file of that name")));
+        if !conflicts.is_empty() {
+            return Err(CommitError::Unmerged(ApplyError::Conflicts(conflicts)));
+        }
         Ok((head, change))
     }
 
@@ -154,22 +166,31 @@ impl<'a> Parent<'a> {
     fn misfits(&self, change: &Rebased) -> Result<Vec<String>> {
         let mut misfits = Vec::new();
         for Difference { path, old, .. } in change.baseline.differences(&change.result) {
-            let above = || path.match_indices('/').map(|(at, _)| &path[..at]);
             let is_submodule = |outer: &&str| self.entries.get(*outer).is_some_and(|(mode, _)| mode == SUBMODULE);
-            if let Some(submodule) = above().find(is_submodule) {
+            if let Some(submodule) = folders_above(path).find(is_submodule) {
                 return Err(CommitError::InSubmodule(submodule.to_owned()));
             }
-            // Git would silently drop a file that stands where a folder is to be, or the reverse.
-            let inside = format!("{path}/");
-            let below = self.entries.range(inside.clone()..).map(|(other, _)| other.as_str());
-            let mut neighbours = above().chain(below.take_while(|other| other.starts_with(&inside)));
-            let is_blocked =
-                neighbours.any(|other| self.entries.contains_key(other) && !change.baseline.0.contains_key(other));
-            if is_blocked || !self.holds(path, old, change) {
+            if self.blocks(path, change) || !self.holds(path, old, change) {
                 misfits.push(path.to_owned());
             }
         }
         Ok(misfits)
+    }
+
+    /// Git would silently drop a file that stands where a folder is to be, or the reverse.
+    fn blocks(&self, path: &str, change: &Rebased) -> bool {
+        let inside = format!("{path}/");
+        let below = self.entries.range(inside.clone()..).map(|(other, _)| other.as_str());
+        let mut neighbours = folders_above(path).chain(below.take_while(|other| other.starts_with(&inside)));
+        neighbours.any(|other| self.entries.contains_key(other) && !change.baseline.0.contains_key(other))
+    }
+
+    /// The files that commits since `base` have made otherwise than the run tested them.
+    fn changed_since(&self, base: &str, change: &Rebased) -> Vec<String> {
+        let changed =
+            printed(git(self.folder).args(["diff", "--name-only", "--no-renames", "--relative", "-z", base, &self.id]));
+        let is_untested = |path: &&str| !self.holds(path, change.baseline.0.get(*path).copied(), change);
+        changed.split_terminator('\0').filter(is_untested).take(UNTESTED_NAMED_MAX).map(str::to_owned).collect()
     }
 
     fn holds(&self, path: &str, entry: Option<Entry>, change: &Rebased) -> bool {
@@ -233,6 +254,10 @@ impl<'a> Parent<'a> {
         };
         (edited + &untracked).split_terminator('\0').filter(was_so).map(str::to_owned).collect()
     }
+}
+
+fn folders_above(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(at, _)| &path[..at])
 }
 
 /// The input goes through a file, so that neither side can wait for the other.

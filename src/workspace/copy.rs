@@ -11,7 +11,7 @@ use atlas_core::text::MIB;
 
 use super::binary::as_text;
 use super::error::{Result, refuse};
-use super::patch::PATCH_BYTES_MAX;
+use super::patch::{PATCH_BYTES_MAX, Patch};
 use super::scan::{Rules, Walked};
 use super::snapshots::{SnapshotStore, content_at, hash_all};
 use super::tree::{Difference, Entry, Tree, is_plain_path};
@@ -35,11 +35,20 @@ impl WorkingCopy<'_> {
     /// Its files; and those that cannot be in a change, each with the reason. They stay as they were, so that one odd
     /// file does not cost the rest.
     pub fn read(&self, rules: Rules) -> Result<(Tree, Vec<String>)> {
+        let rules = rules.for_result();
+        self.scan(&rules).or_else(|_| {
+            // A test may have left a file or folder that even its owner cannot read.
+            let _ = platform::make_readable(&self.folder);
+            self.scan(&rules)
+        })
+    }
+
+    fn scan(&self, rules: &Rules) -> Result<(Tree, Vec<String>)> {
         let mut result = if self.is_layer { self.uncovered() } else { Tree::default() };
         let unchanged_rules = |path: &str| self.snapshots.content(path, result.0.get(path)?.sha256).ok();
         let tracked = &self.start.0.keys().cloned().collect();
         let walked = Walked { root: &self.folder, tracked, skipped: self.lent, unchanged_rules: &unchanged_rules };
-        let listing = rules.for_result().list(&walked)?;
+        let listing = rules.list(&walked)?;
         let mut left_out =
             Vec::from_iter(listing.misnamed.iter().map(|path| format!("{path} (its name is not UTF-8)")));
         result.0.extend(hash_all(&self.folder, &listing.files)?.0);
@@ -59,20 +68,23 @@ impl WorkingCopy<'_> {
         Ok((result, left_out))
     }
 
-    fn oddity(&self, &Difference { path, old, new }: &Difference<'_>) -> Option<&'static str> {
-        let file = self.folder.join(path);
-        let bytes = new.and_then(|_| file.symlink_metadata().ok()).map_or(0, |found| found.len());
-        let is_text =
-            || new.and_then(|new| content_at(&file, new.sha256)).is_some_and(|bytes| as_text(&bytes).is_some());
-        if bytes > ARTIFACT_BYTES_MAX as u64 || old.is_some_and(|old| self.snapshots.is_too_large(old.sha256)) {
-            Some("over 32 MiB")
-        } else if bytes > BINARY_BYTES_MAX && !is_text() {
-            Some("binary, and over 8 MiB")
-        } else if old.is_none() && bytes > PATCH_BYTES_MAX as u64 && is_text() {
-            Some("new, and over 4 MiB")
-        } else {
-            None
+    fn oddity(&self, change: &Difference<'_>) -> Option<&'static str> {
+        let file = self.folder.join(change.path);
+        let new_bytes = change.new.and_then(|_| file.symlink_metadata().ok()).map_or(0, |found| found.len());
+        let old_bytes = change.old.and_then(|old| self.snapshots.size(old.sha256)).unwrap_or(0);
+        if new_bytes.max(old_bytes) > ARTIFACT_BYTES_MAX as u64 {
+            return Some("over 32 MiB");
         }
+        // A diff adds one mark to a line, so it is at most twice the size of its two sides.
+        if 2 * (new_bytes + old_bytes) <= PATCH_BYTES_MAX as u64 {
+            return None;
+        }
+        let read = |entry: Option<Entry>| entry.and_then(|entry| self.content(change.path, entry.sha256).ok());
+        let [before, after] = [change.old, change.new].map(|entry| read(entry).unwrap_or_default());
+        if new_bytes > BINARY_BYTES_MAX && as_text(&after).is_none() {
+            return Some("binary, and over 8 MiB");
+        }
+        Patch::new().add(*change, &before, &after).err().map(|_| "its own diff is over 4 MiB")
     }
 
     /// The starting files that still show through the layer. Anything in it but a folder covers its own path and all

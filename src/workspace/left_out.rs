@@ -57,7 +57,8 @@ pub fn missed<'a>(left_out: impl Iterator<Item = &'a String>, printed: &str) -> 
         let pattern = format!(r#"[./'"`\\]{}(['"`/\\]|\.\w+\b['"`:]|:|$)"#, regex::escape(module));
         Regex::new(&pattern).is_ok_and(|pattern| complaints.iter().any(|line| pattern.is_match(line)))
     };
-    left_out.filter(is_named).cloned().collect()
+    // Many tools look for a `.env` and do well without, and to ask for it would be to ask for its secrets.
+    left_out.filter(|path| !name_of(path).starts_with(".env")).filter(is_named).cloned().collect()
 }
 
 fn name_of(path: &str) -> &str {
@@ -74,11 +75,12 @@ mod tests {
 
     #[test]
     fn only_a_complaint_that_names_a_file_counts() {
-        let left_out = ["src/p/_version.py", "packages/b/dist", "src/gen.rs", "config.py"].map(str::to_owned);
+        let left_out = ["src/p/_version.py", "packages/b/dist", "src/gen.rs", "config.py", ".env"].map(str::to_owned);
         for (printed, expected) in [
             ("E   ModuleNotFoundError: No module named 'p._version'", &["src/p/_version.py"][..]),
             ("Error: Cannot find module '/r/node_modules/b/dist/index.js'", &["packages/b/dist"]),
             ("error[E0583]: file not found for module `gen`", &["src/gen.rs"]),
+            ("No such file or directory: '.env'", &[]),
             ("AssertionError: 'config' is wrong\nNo module named 'configparser2'", &[]),
         ] {
             assert_eq!(missed(left_out.iter(), printed), expected, "{printed}");

@@ -11,7 +11,7 @@ use super::error::Result;
 use super::tree::{Difference, Entry, Mode, Tree};
 
 /// How the markers that a merge of items leaves begin.
-const MARKER: &[u8] = b"<<<<<<< item ";
+const MARKERS: [&[u8]; 3] = [b"<<<<<<< item ", b"||||||| before", b">>>>>>> item "];
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Version {
@@ -64,11 +64,19 @@ pub struct Merge<'a> {
     /// By path: the items that have changed it.
     authors: BTreeMap<String, Vec<u32>>,
     conflicted: BTreeSet<String>,
+    /// The paths that one item removed and another changed.
+    removed: BTreeSet<String>,
 }
 
 impl<'a> Merge<'a> {
     pub fn new(start: &'a Tree) -> Self {
-        Self { start, tree: start.clone(), authors: BTreeMap::new(), conflicted: BTreeSet::new() }
+        Self {
+            start,
+            tree: start.clone(),
+            authors: BTreeMap::new(),
+            conflicted: BTreeSet::new(),
+            removed: BTreeSet::new(),
+        }
     }
 
     pub fn add(&mut self, item: u32, result: &Tree, files: &mut impl Files) -> Result<()> {
@@ -95,6 +103,9 @@ impl<'a> Merge<'a> {
         let [base, ours, theirs] = entries.map(|entry| entry.map(read).transpose());
         let earlier = self.authors.get(path).into_iter().flatten().map(u32::to_string);
         let labels = [format!("item {}", text::list(earlier)), format!("item {item}")];
+        if entries[1..].contains(&None) {
+            self.removed.insert(path.to_owned());
+        }
         let MergedFile { version, is_conflicted } = merge_file(base?, [ours?, theirs?], [&labels[0], &labels[1]]);
         self.conflicted.extend(is_conflicted.then(|| path.to_owned()));
         version.map(|Version { mode, content }| Ok(Entry { mode, sha256: files.put(content)? })).transpose()
@@ -117,7 +128,8 @@ impl<'a> Merge<'a> {
     pub fn conflicts(&self) -> Vec<String> {
         let describe = |path: &String| {
             let items = BTreeSet::from_iter(self.authors.get(path).into_iter().flatten());
-            format!("{path} (items {})", text::list(items.into_iter().map(u32::to_string)))
+            let removal = if self.removed.contains(path) { "; one removed it" } else { "" };
+            format!("{path} (items {}{removal})", text::list(items.into_iter().map(u32::to_string)))
         };
         self.conflicted.iter().map(describe).collect()
     }
@@ -129,7 +141,7 @@ pub fn unresolved([baseline, start, result]: [&Tree; 3], files: &impl Files) -> 
     for Difference { path, old, new } in baseline.differences(start) {
         let has_marker = |entry: Option<Entry>| -> Result<bool> {
             let content = entry.map(|entry| files.read(path, entry.sha256)).transpose()?.unwrap_or_default();
-            Ok(content.split(|byte| *byte == b'\n').any(|line| line.starts_with(MARKER)))
+            Ok(content.split(|byte| *byte == b'\n').any(|line| MARKERS.iter().any(|marker| line.starts_with(marker))))
         };
         if has_marker(new)? && has_marker(result.0.get(path).copied())? && !has_marker(old)? {
             marked.push(path.to_owned());

@@ -15,6 +15,8 @@ use super::tree::{Difference, Entry, Mode};
 pub const PATCH_BYTES_MAX: usize = 4 * MIB;
 /// Of binary files, as they are encoded.
 const LITERAL_BYTES_MAX: usize = 24 * MIB;
+/// Of the changed lines of one file that is not UTF-8. With more, only its size is shown.
+const SPELLED_OUT_BYTES_MAX: usize = MIB / 4;
 const CONTEXT_LINES: usize = 3;
 /// Past this the diff is still right, but no longer the shortest.
 const SEARCH_TIME_MAX: Duration = Duration::from_secs(5);
@@ -71,12 +73,15 @@ impl Patch {
         self.literal_bytes += self.text.len() - start;
         self.binaries.push(file.path.to_owned());
         let sizes = format!("{} bytes before, {} after", before.len(), after.len());
-        let Some((before, after)) = spelled_out(before).zip(spelled_out(after)) else {
+        let mut hunks = format!("Text that is not UTF-8: {sizes}. Its lines, with other bytes as \\xNN:\n");
+        let texts = spelled_out(before).zip(spelled_out(after));
+        if let Some((before, after)) = &texts {
+            write_hunks(&mut hunks, before, after, self.deadline);
+        }
+        if texts.is_none() || hunks.len() > SPELLED_OUT_BYTES_MAX {
             self.text += &format!("# A binary file: {sizes}.\n");
             return;
-        };
-        let mut hunks = format!("Text that is not UTF-8: {sizes}. Its lines, with other bytes as \\xNN:\n");
-        write_hunks(&mut hunks, &before, &after, self.deadline);
+        }
         self.text.extend(hunks.split_inclusive('\n').flat_map(|line| ["# ", line]));
     }
 }

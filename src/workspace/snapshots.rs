@@ -132,11 +132,11 @@ impl SnapshotStore {
     }
 
     pub fn bytes(&self, tree: &Tree) -> u64 {
-        tree.0.values().filter_map(|entry| self.sources(entry.sha256).flatten().next()).map(|file| file.limit()).sum()
+        tree.0.values().filter_map(|entry| self.size(entry.sha256)).sum()
     }
 
-    pub(super) fn is_too_large(&self, digest: Digest) -> bool {
-        self.sources(digest).flatten().any(|source| source.limit() > ARTIFACT_BYTES_MAX as u64)
+    pub(super) fn size(&self, digest: Digest) -> Option<u64> {
+        self.sources(digest).flatten().next().map(|file| file.limit())
     }
 
     /// Makes empty folders, such as those on which dependencies are lent, and returns those that the tree leaves room for.

@@ -71,6 +71,14 @@ fn uncommitted_work_under_the_change_is_refused_or_kept_apart() {
     bench.shell("project", "git commit -qam mine");
     assert!(bench.cli_json(&["apply", &run, "--branch", "two"])["warnings"].is_null());
     assert_eq!(bench.shell("project", "git show two:a.txt"), lines(&[(2, "two"), (11, "mine")]));
+
+    bench.shell("project", "echo later >> other; git commit -qam later");
+    let later = bench.cli_json(&["apply", &run, "--branch", "three"]);
+    assert_has(&later["warnings"], "not tested with its commits to other.");
+
+    bench.shell("project", "mkdir link; touch link/x; git add .; git commit -qm clash");
+    let clash = bench.cli_json(&["apply", &run, "--branch", "four", "--3way"]);
+    assert_has(&clash["error"], "link clashes with a folder");
 }
 
 #[test]

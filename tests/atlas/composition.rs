@@ -109,7 +109,7 @@ fn a_conflict_names_its_files_and_items_and_another_agent_must_really_resolve_it
     );
     assert_has(mcp.read(&run, "resolve.diff"), "c.txt");
 
-    let idle = json!({"resolve": {"prompt": "@@touch other@@"}});
+    let idle = json!({"resolve": {"prompt": "@@sed -i /^.......\\ item\\ 0/d a.txt@@"}});
     let run = mcp.ok("run_workflow", json!({"reuse_from": id(&run), "node_overrides": idle}));
     assert_eq!((&run["failed_node"], &run["failed_code"]), (&json!("resolve"), &json!("merge_conflict")));
     assert_has(&run["failed_error"], "conflict markers in a.txt");
@@ -118,9 +118,12 @@ fn a_conflict_names_its_files_and_items_and_another_agent_must_really_resolve_it
     let gated = format!("{alone}  - {{id: gate, type: human, prompt: Good?}}\nedges: [{{from: code, to: gate}}]");
     assert_eq!(mcp.run_with(&gated, clashing.clone())["failed_code"], "merge_conflict");
     // With nothing to take the merged change, the items may be rival answers.
-    let rivals = mcp.run_with(&alone, clashing);
+    let rivals = mcp.run_with(&alone, clashing.clone());
     assert_has(&mcp.read_json(&rivals, "code.output")[2]["diff"], "+deux");
     assert_has(&rivals["warnings"], "no merged diff");
+    let judge = "  - {id: judge, type: llm, prompt: Pick., consumes: [code.output]}\n  - {id: gate, type: human, prompt: Good?}\n";
+    let judged = format!("{alone}{judge}edges: [{{from: code, to: judge}}, {{from: judge, to: gate}}]");
+    assert_eq!(mcp.run_with(&judged, clashing)["status"], "paused");
 }
 
 #[test]
@@ -182,8 +185,10 @@ fn a_failed_agents_edits_are_kept_and_each_way_of_going_on_starts_from_them() {
     assert_eq!(bench.added_lines(&failed, "code.partial_diff"), twice[..2]);
     bench.assert_verified(id(&failed));
 
-    let more_turns =
-        mcp.ok("run_workflow", json!({"reuse_from": id(&failed), "node_overrides": {"code": {"max_turns": 300}}}));
+    let more_turns = mcp.ok(
+        "run_workflow",
+        json!({"reuse_from": id(&failed), "node_overrides": {"code": {"max_turns": 300, "allow_no_change": "true"}}}),
+    );
     assert_eq!(bench.added_lines(&more_turns, "code.diff"), twice);
     bench.assert_verified(id(&more_turns));
     assert_eq!(
@@ -201,6 +206,42 @@ fn a_failed_agents_edits_are_kept_and_each_way_of_going_on_starts_from_them() {
     let misspoke = mcp.run(&coder("output_schema: {required: [verdict]}"));
     assert_eq!(misspoke["failed_code"], "schema_mismatch");
     assert_has(mcp.read(&misspoke, "code.partial_diff"), "+good");
+}
+
+#[test]
+fn among_unrelated_agents_one_that_failed_hides_no_finished_work() {
+    let bench = obedient();
+    let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
+    let yaml = |second: &str| {
+        format!(
+            "
+name: either
+nodes:
+  - {{id: a, type: coding_agent, prompt: '@@echo a > a@@', workdir: project, on_error: continue}}
+  - {{id: b, type: coding_agent, prompt: '@@{second}@@', workdir: project, on_error: continue}}
+  - {{id: c, type: coding_agent, prompt: '@@echo c > c@@', workdir_from: [a, b]}}
+  - {{id: gate, type: human, prompt: Good?}}
+edges: [{{from: a, to: c}}, {{from: b, to: c}}, {{from: c, to: gate}}]
+"
+        )
+    };
+    let run = mcp.run(&yaml("exit 1"));
+    assert_eq!(bench.added_lines(&run, "c.diff"), ["+++ b/a", "+a", "+++ b/c", "+c"]);
+    let run = mcp.run(&yaml("echo b > b"));
+    assert_eq!(bench.added_lines(&run, "c.diff"), ["+++ b/b", "+b", "+++ b/c", "+c"]);
+    assert_eq!(diffs_at(&page, &run), ["a.diff", "c.diff"]);
+}
+
+#[test]
+fn large_and_unreadable_files_do_not_cost_the_fix() {
+    let odd = r"rm big.txt; yes $(printf 'caf\351') | head -c 5000000 > old.csv; mkdir shut; echo s > shut/s; chmod 0 shut/s shut";
+    let bench = with_agent(&format!("echo two > a.txt; echo more >> edited.txt; {odd}; say"));
+    bench.shell("project", "seq 900000 > big.txt; cp big.txt edited.txt");
+    let mut mcp = bench.mcp();
+    let run = mcp.run(&coder(""));
+    assert_has(&run["warnings"], "left out of its change: big.txt (its own diff is over 4 MiB)");
+    let added = bench.added_lines(&run, "code.diff");
+    assert_eq!(added, ["+++ b/a.txt", "+two", "+++ b/edited.txt", "+more", "+++ b/shut/s", "+s"]);
 }
 
 #[test]

@@ -68,6 +68,29 @@ fn git_and_sibling_packages_work_in_a_subfolder_of_a_linked_worktree_and_no_secr
 
 #[test]
 #[ignore = "needs bubblewrap"]
+fn edits_outside_the_folder_are_named_and_a_log_loses_its_colours() {
+    let bench = with_agent("echo two > a.txt; echo x >> ../lib/b.txt; mkdir ../target; touch ../target/built; say");
+    bench.shell(".", "mkdir project/app project/lib; touch project/app/a.txt project/lib/b.txt");
+    bench.shell("project", COMMIT_ALL);
+    let yaml = r"
+name: outside
+nodes:
+  - {id: code, type: coding_agent, prompt: Go., workdir: project/app}
+  - {id: tests, type: command, workdir_from: code, run: [printf, '\033[32mall passed\033[0m'], outputs: [a.txt, dist/*]}
+  - {id: review, type: llm, prompt: review, consumes: [tests.output]}
+edges: [{from: code, to: tests}, {from: tests, when: pass, to: review}, {from: tests, when: fail, to: END}]
+";
+    bench.set("agents.json", "sandbox", json!("required"));
+    let run = bench.mcp().run(yaml);
+    assert_has(&run["warnings"], "start at the `workdir`: dist/*");
+    assert_has(&bench.vendor.prompts("review")[0], r#""stdout":"all passed""#);
+    if crate::overlays::has_overlays(&bench) {
+        assert_has(&run["warnings"], "are not in its change: lib/b.txt.");
+    }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
 fn a_repository_that_a_folder_merely_lies_in_stays_out_of_sight() {
     let bench = allowing("required");
     bench.shell("outer", &format!("touch diary; {COMMIT_ALL}; mkdir project; touch project/a"));

@@ -28,7 +28,7 @@ edges: [{from: build, to: read}, {from: build, to: use}, {from: build, to: each}
     );
     assert_eq!((bench.vendor.tags().len(), &mcp.read_json(&run, "use.output")["stdout"]), (2, &json!("one\n")));
     assert_eq!(pluck(&mcp.read_json(&run, "each.files"), "path"), json!(["0/made", "1/made"]));
-    assert_has(&run["warnings"], "no file matched its `outputs`: *.xml");
+    assert_has(&run["warnings"], "no file matched its `outputs`, which start at the `workdir`: *.xml");
 
     let reused = mcp.ok("run_workflow", json!({"reuse_from": id(&run)}));
     assert_eq!(bench.cli_json(&["export", id(&reused), "build.files", "--to", "saved/"])["files"], 2);

@@ -22,7 +22,7 @@ fn team() -> String {
 }
 
 /// Before 0.11, bubblewrap has no overlays, and each agent gets a whole copy.
-fn has_overlays(bench: &Bench) -> bool {
+pub fn has_overlays(bench: &Bench) -> bool {
     bench.shell("", "bwrap --help").contains("--overlay")
 }
 

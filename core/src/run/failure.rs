@@ -170,7 +170,9 @@ impl FailedCode {
             Self::MergeConflict => {
                 "Give each item files of its own; or set `on_error: branch`, with a `__failed__` edge to an agent whose workdir_from is this node"
             }
-            Self::FileLeftOut => "Add that file to the first agent's `include` (--set NODE.include=PATH)",
+            Self::FileLeftOut => {
+                "Add that file to the `include` of the agent that `baseline_of` tests (--set AGENT.include=PATH)"
+            }
             Self::ChangeTooLarge => "Split the task, and have .gitignore cover what the agent builds",
             Self::PermissionDenied => "Give the node what it was refused, or tell the agent to do without",
             Self::Interrupted => "Give it a followup_task",

@@ -18,6 +18,8 @@ pub struct CopySpec {
     /// It is a list of agents whose merged result is wanted, so items that cannot be merged fail it. Otherwise they
     /// may be rival answers to one question.
     pub must_merge: bool,
+    /// The graph lets another process work on the same folder at the same time.
+    pub has_company: bool,
     /// The names of its inputs that list the files which commands kept.
     pub file_lists: Vec<String>,
     pub settings: CopySettings,
@@ -36,16 +38,12 @@ impl CopySpec {
         if !node.runs_process() {
             return Self::default();
         }
-        let reads_its_files = |source: ReadSource| matches!(source, ReadSource::Node { producer, product: Product::Diff | Product::PartialDiff, .. } if producer == index);
-        let is_wanted = || {
-            node.on_error == OnError::Branch
-                || checked.wiring.reads.iter().flatten().any(|read| reads_its_files(read.source))
-        };
         Self {
             workdir: folder_of(&checked.workflow, node).cloned(),
             sources: node.workdir_from.clone(),
             forebears: forebears(&checked.workflow, node).into_iter().map(|source| source.id.clone()).collect(),
-            must_merge: node.makes_diff() && node.for_each.is_some() && is_wanted(),
+            must_merge: node.makes_diff() && node.for_each.is_some() && is_merge_wanted(checked, index),
+            has_company: has_company(checked, index),
             file_lists: (checked.wiring.reads[index].iter())
                 .filter(|read| matches!(read.source, ReadSource::Node { product: Product::Files, .. }))
                 .map(|read| read.reference.to_string())
@@ -53,6 +51,31 @@ impl CopySpec {
             settings: CopySettings::of(node),
         }
     }
+}
+
+/// A gate that lists no inputs, and a failure edge, want it unless the author has a node compare the items' own answers.
+fn is_merge_wanted(checked: &Checked, index: usize) -> bool {
+    let nodes = &checked.workflow.nodes;
+    let is_read = |products: &[Product], is_by_default: bool| {
+        let readers = nodes.iter().zip(&checked.wiring.reads);
+        let mut reads =
+            readers.filter(|(node, _)| node.has_default_inputs == is_by_default).flat_map(|(_, reads)| reads);
+        reads.any(|read| {
+            matches!(read.source, ReadSource::Node { producer, product, .. } if producer == index && products.contains(&product))
+        })
+    };
+    let files = [Product::Diff, Product::PartialDiff];
+    let is_implied = nodes[index].on_error == OnError::Branch || is_read(&files, true);
+    is_read(&files, false) || (is_implied && !is_read(&[Product::Output], false))
+}
+
+fn has_company(checked: &Checked, index: usize) -> bool {
+    let Checked { workflow, topology, .. } = checked;
+    let Some(folder) = folder_of(workflow, &workflow.nodes[index]) else { return false };
+    let later = topology.downstream(&[index]);
+    let earlier = topology.upstream(index);
+    let mut beside = (0..workflow.nodes.len()).filter(|&other| !later.contains(other) && !earlier.contains(other));
+    beside.any(|other| folder_of(workflow, &workflow.nodes[other]) == Some(folder))
 }
 
 impl CopySettings {

@@ -8,6 +8,8 @@ use crate::workflow::FAIL;
 
 /// The line after which git's diff holds a file's bytes.
 pub const BINARY_PATCH: &str = "GIT binary patch\n";
+/// How a terminal's colour code begins.
+const ESCAPE_IN_JSON: &str = "\\u001b[";
 /// Of each stream.
 const LOG_BYTES_SHOWN: usize = 16 * 1024;
 
@@ -22,7 +24,7 @@ pub fn start_and_end(text: &str, bytes_max: usize) -> Cow<'_, str> {
     format!("{start}\n[{missing} bytes are left out here: only the start and the end are shown]\n{end}").into()
 }
 
-/// When a command's output is a log, of which a model is shown only the start and the end.
+/// When a command's output is a log, of which a model is shown only the start and the end, with no colour codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Log {
     OfTests,
@@ -31,12 +33,14 @@ pub enum Log {
 
 impl Log {
     pub(super) fn shortened(self, output: &str) -> Cow<'_, str> {
-        let parsed = Some(output).filter(|output| output.len() > LOG_BYTES_SHOWN).map(serde_json::from_str::<Value>);
+        let has_waste = output.len() > LOG_BYTES_SHOWN || output.contains(ESCAPE_IN_JSON);
+        let parsed = has_waste.then(|| serde_json::from_str::<Value>(output));
         let is_log = |parsed: &Value| self == Self::OfTests || parsed["verdict"] == FAIL;
         let Some(mut log) = parsed.and_then(Result::ok).filter(is_log) else { return output.into() };
         for name in ["stdout", "stderr"] {
             if let Some(Value::String(printed)) = log.get_mut(name) {
-                *printed = start_and_end(printed, LOG_BYTES_SHOWN).into_owned();
+                let plain = anstream::adapter::strip_str(printed).to_string();
+                *printed = start_and_end(&plain, LOG_BYTES_SHOWN).into_owned();
             }
         }
         log.to_string().into()

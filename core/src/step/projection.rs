@@ -62,6 +62,8 @@ pub struct LeftFiles {
     /// The step's place among the run's. Agents that build on each other wait for each other, so timing has no part in it.
     pub place: usize,
     pub tree: Digest,
+    /// The agent succeeded.
+    pub is_finished: bool,
 }
 
 impl Input {

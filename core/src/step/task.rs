@@ -103,6 +103,8 @@ pub struct ProcessTask {
     /// The files that it starts with, and the frozen folder that they come from.
     pub workspace: Option<(Workspace, Baseline)>,
     pub settings: CopySettings,
+    /// Other processes may be at work on the same files.
+    pub has_company: bool,
     pub has_network: bool,
     pub timeout: Duration,
 }

@@ -31,7 +31,7 @@ pub fn apply_overrides(plan: &mut Plan, overrides: &Overrides) -> Vec<Problem> {
         };
         if let Some(mut fields) = field.fields() {
             node::tunables(&mut fields, node);
-            process_fields::override_run(&mut fields, node);
+            process_fields::apply_overrides(&mut fields, node);
             fields.finish();
         }
     }

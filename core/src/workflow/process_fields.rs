@@ -64,8 +64,13 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
     }
 }
 
-/// An override may be one line, as a person types a command.
-pub fn override_run(fields: &mut Fields<'_>, node: &mut Node) {
+/// The fields of a process that a run may change. `run` may then be one line, as a person types a command.
+pub fn apply_overrides(fields: &mut Fields<'_>, node: &mut Node) {
+    if node.kind == NodeKind::CodingAgent
+        && let Some(is_allowed) = fields.optional("allow_no_change").and_then(|field| field.boolean())
+    {
+        node.allow_no_change = is_allowed;
+    }
     if node.kind != NodeKind::Command || node.baseline_of.is_some() {
         return;
     }

@@ -289,6 +289,18 @@ impl Topology {
         self.reach(starts, |link, _| link.back_of.is_none())
     }
 
+    /// `node`, and every node from which links lead to it within one pass.
+    pub fn upstream(&self, node: usize) -> FixedBitSet {
+        let mut found = FixedBitSet::with_capacity(self.incoming.len());
+        let mut unvisited = vec![node];
+        while let Some(next) = unvisited.pop() {
+            if !found.put(next) {
+                unvisited.extend(self.forward_into(next).filter_map(|link| self.links[link].from));
+            }
+        }
+        found
+    }
+
     /// Whether a loop can go round again with no person asking for changes.
     pub fn repeats_by_itself(&self, index: usize) -> bool {
         let this = &self.loops[index];

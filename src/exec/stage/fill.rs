@@ -97,11 +97,9 @@ impl Stage {
             Launch::Command(command) => !command.outputs.is_empty(),
             Launch::Agent(agent) => agent.work.collect.is_some(),
         };
-        // The workshop and this stage hold two.
-        let has_company = self.task.attempt.step.is_in_item() || Arc::strong_count(&self.at_work) > 2;
         let is_large =
             || self.start.0.len() >= SHARED_FILES_MIN || self.snapshots.bytes(&self.start) >= SHARED_BYTES_MIN;
-        has_company && !keeps_files && is_large() && self.workshop.can_keep_layers()
+        self.task.has_company && !keeps_files && is_large() && self.workshop.can_keep_layers()
     }
 
     fn share_files(&mut self, workspace: &Workspace, baseline: &Baseline, included: &Tree) -> Result<()> {
@@ -157,6 +155,11 @@ impl Stage {
             let layer = self.workshop.layer(Digest::of_json(json!([surroundings, own_place])), fill)?;
             self.site.outer.files = Some(layer.0.clone());
             self.layers.push(layer);
+            if self.workshop.can_keep_layers() {
+                let folders = ["outer", "outer-overlay"].map(|name| self.site.scratch.join(name));
+                folders.iter().try_for_each(std::fs::create_dir).at(&self.site.scratch)?;
+                self.site.outer.changes = Some(folders);
+            }
         } else {
             fill(&self.site.top_as_seen())?;
         }

@@ -129,6 +129,29 @@ impl Stage {
         }
     }
 
+    /// The files round the copy that the process has changed or added. New folders, such as a build's, are passed over.
+    fn changed_outside(&self) -> Stored<Vec<String>> {
+        let surroundings = self.task.workspace.as_ref().and_then(|(_, baseline)| baseline.surroundings.as_ref());
+        let Some((surroundings, [layer, _])) = surroundings.zip(self.site.outer.changes.as_ref()) else {
+            return Ok(Vec::new());
+        };
+        let known = self.tree(surroundings.tree)?;
+        let mut changed = Vec::new();
+        let mut folders = vec![String::new()];
+        while let Some(prefix) = folders.pop() {
+            for entry in std::fs::read_dir(layer.join(&prefix)).into_iter().flatten().flatten() {
+                let path = format!("{prefix}{}", entry.file_name().display());
+                if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    changed.push(path);
+                } else if known.has_folder(&path) {
+                    folders.push(path + "/");
+                }
+            }
+        }
+        changed.sort();
+        Ok(changed)
+    }
+
     fn examine(&self, workspace: &Workspace, scratch: &Path) -> Result<Found> {
         let baseline = self.tree(workspace.baseline)?;
         let mut files = CopyFiles { copy: self.copy_in(scratch), store: &self.workshop.store };
@@ -137,6 +160,9 @@ impl Stage {
         let omission =
             (!left_out.is_empty()).then(|| format!("these are left out of its change: {}", text::list(left_out)));
         described.notes.extend(omission.clone());
+        let outside = text::list(self.changed_outside()?);
+        let note = format!("its edits outside its `workdir` are not in its change: {outside}");
+        described.notes.extend((!outside.is_empty()).then_some(note));
 
         let is_untouched = result == self.start;
         let marked = workspace::unresolved([&baseline, &self.start, &result], &files)?;

@@ -123,6 +123,7 @@ impl Machine<'_> {
             launch,
             workspace: self.start.workspace.as_deref().map(with_baseline),
             settings: self.spec.copy.settings.clone(),
+            has_company: self.spec.copy.has_company || self.id.is_in_item(),
             has_network,
             timeout: self.time_limit(default_timeout),
         }
