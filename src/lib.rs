@@ -35,6 +35,7 @@ mod team;
 mod timer;
 mod tools;
 mod views;
+mod webhook;
 mod workspace;
 
 pub use cli::main;

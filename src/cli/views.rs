@@ -10,6 +10,7 @@ use super::terminal::{one_line, table};
 use crate::export::Exported;
 use crate::graph::Rehearsal;
 use crate::planner::WorkflowList;
+use crate::planner::outward::OutwardAct;
 use crate::service::{Applied, RunResult};
 use crate::setup::{Diagnosis, Health, ModelList, Updated};
 use crate::views::{Preview, RunList, ScriptPreview, Summary, awaiting};
@@ -129,6 +130,10 @@ fn problems(label: &str, problems: &[Problem]) -> String {
     labelled(label, problems.iter().map(|problem| format!("[{}] {problem}. {}", problem.code, problem.hint)))
 }
 
+fn outward(acts: &[OutwardAct]) -> String {
+    labelled("Outward", acts.iter().map(|one| one_line(&format!("{} {}", one.node, one.act))))
+}
+
 fn script_preview(preview: &ScriptPreview) -> String {
     let rows = preview.calls.iter().map(|call| {
         let models = if call.is_gate {
@@ -147,6 +152,7 @@ fn script_preview(preview: &ScriptPreview) -> String {
             usd(preview.max_cost_usd)
         )
         + &labelled("Execution hash", [preview.execution_sha256])
+        + &outward(&preview.outward)
         + &labelled("Report", preview.report_titles.iter().map(|title| one_line(title)))
         + &labelled("Warning", &preview.warnings)
         + &problems("Warning", &preview.problems)
@@ -217,6 +223,7 @@ fn preview(preview: &Preview) -> String {
                 .filter(|node| !node.run.is_empty())
                 .map(|node| format!("{} runs {}", node.node, serde_json::json!(node.run))),
         )
+        + &outward(&preview.outward)
         + &preview.rehearsal.as_ref().map(rehearsal).unwrap_or_default()
         + &labelled("Warning", &preview.warnings)
         + &problems("Blocker", &preview.blockers)

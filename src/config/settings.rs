@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::ToolServer;
+use super::{NamedEndpoint, ToolServer};
 
 /// The owner's settings. No tool call can change them.
 // Unknown keys are refused: a misspelt ceiling must not pass for no ceiling.
@@ -33,11 +33,13 @@ pub struct Settings {
     /// Seconds that a model may give no good reply before its steps fail, when neither the workflow nor the call says. Default 900 for an outage, and 21600 for a rate or usage limit.
     #[serde(deserialize_with = "seconds")]
     pub default_patience_s: Option<f64>,
-    /// Hosts on a private network, or on this machine, from which the knowledge base may fetch: `host`, `host:port`, or `*` for all.
+    /// Hosts on a private network, or on this machine, from which the knowledge base and `fetch_url` may fetch: `host`, `host:port`, or `*` for all.
     pub allowed_private_hosts: Vec<String>,
     /// MCP servers, by name. A model may be given their tools as `<name>__<tool>`.
     #[serde(deserialize_with = "super::tool_servers::named")]
     pub mcp_servers: BTreeMap<String, ToolServer>,
+    /// The addresses that `post` and `notify` may send to, by name.
+    pub endpoints: BTreeMap<String, NamedEndpoint>,
 }
 
 impl Settings {

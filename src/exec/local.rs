@@ -7,7 +7,9 @@ use atlas_core::model::ModelRef;
 use atlas_core::run::{Baseline, FailedCode, RunFailure, StepId};
 use atlas_core::step::OfferedTool;
 use atlas_core::step::scripts::{ScriptReport, ScriptTask};
-use atlas_core::step::task::{AttemptId, CallReport, CallTask, Launch, ProcessTask, Prompt, ToolReport, ToolTask};
+use atlas_core::step::task::{
+    AttemptId, CallReport, CallTask, Launch, ProcessTask, Prompt, ToolFault, ToolReport, ToolTask,
+};
 use atlas_provider_sdk::{Billing, Failure, FailureCode, Message, Provider, Relayed, Request, Role, async_trait};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -101,7 +103,9 @@ impl Executor for LocalExecutor {
     async fn call_tool(&self, task: &ToolTask) -> ToolReport {
         timer::within(task.timeout, self.toolbox.call(task)).await.unwrap_or_else(|| {
             let seconds = task.timeout.as_secs_f64();
-            Err(format!("There was no result within {seconds} s. The call may still have had its effect."))
+            let doubt =
+                if task.is_repeatable || !task.is_for_model { "" } else { " The call may still have had its effect." };
+            Err(ToolFault::in_doubt(format!("There was no result within {seconds} s.{doubt}")))
         })
     }
 

@@ -6,7 +6,8 @@ use atlas_core::digest::Digest;
 use atlas_core::run::{Accepted, FailedCode, InputRole, RunState, StepId};
 use atlas_core::schedule::{Absence, Made, Start, Supply};
 use atlas_core::step::{Content, HashedText, Input, Log, StepSpec, Work};
-use atlas_core::workflow::{Given, Product, Read, Reference, Target, conform};
+use atlas_core::workflow::{Given, NOW, Product, Read, Reference, Target, conform};
+use jiff::tz::Offset;
 
 use super::lowered::Graph;
 use super::start::{drop_superseded, left_by};
@@ -118,7 +119,7 @@ impl<'g> Frame<'g> {
                 None => Content::Absent("its step left nothing".to_owned()),
             };
             let is_output = made.product == Product::Output;
-            let is_untrusted = is_output && self.graph.yields_search_results(made.node);
+            let is_untrusted = is_output && self.graph.yields_untrusted_text(made.node);
             let maker = &self.graph.specs[made.node];
             let is_command = is_output && matches!(maker.work, Work::Command(_)) && maker.for_each.is_none();
             let log = is_command.then(|| if is_test(maker, made.role) { Log::OfTests } else { Log::IfFailed });
@@ -133,6 +134,7 @@ impl<'g> Frame<'g> {
                 (Supply::Absent(absence), None) => {
                     Input::new(reference, Content::Absent(explain(&read.reference.target, *absence)))
                 }
+                (Supply::Outside, None) if name == NOW => Input::new(reference, self.start_time(state)),
                 (Supply::Outside, None) => Input::new(reference, self.collected(start.node, &name, state)),
             };
             Input { optional: read.optional, ..input }
@@ -155,6 +157,15 @@ impl<'g> Frame<'g> {
             inputs.extend_from_slice(&self.feedback);
         }
         inputs
+    }
+
+    /// In the local time of whoever started the run, as `2026-03-14T07:00:00+01:00`.
+    fn start_time(&self, state: &RunState) -> Content {
+        let offset = self.graph.plan.origin.utc_offset_s.and_then(|seconds| Offset::from_seconds(seconds).ok());
+        Content::Inline(HashedText::new(format!(
+            "{:.0}",
+            state.started.display_with_offset(offset.unwrap_or(Offset::UTC))
+        )))
     }
 
     /// The newest file of that name from the nearest agent upstream. Those have all settled, so timing plays no part.

@@ -165,7 +165,9 @@ pub fn ending_outputs(
         let output = world.with_state(|state| state.steps.get(&frame.step_id(node, pass))?.product(Product::Output));
         if let Some(digest) = output {
             let embedded = match embed(digest, spec.gives_json() || spec.is_group(), world) {
-                Err(GroupError::Failure(_)) if spec.work.is_script() => embed(digest, false, world),
+                Err(GroupError::Failure(_)) if matches!(spec.work, Work::Script | Work::Tool(_)) => {
+                    embed(digest, false, world)
+                }
                 embedded => embedded,
             };
             outputs.insert(&spec.id, embedded?);

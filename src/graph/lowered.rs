@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use atlas_core::problem::Code;
-use atlas_core::step::StepSpec;
-use atlas_core::workflow::{Checked, Plan, Target, Workflow};
+use atlas_core::step::{StepSpec, Work};
+use atlas_core::workflow::{Checked, Plan, ReadSource, Target, Workflow};
 
 use crate::error::Error;
 
@@ -21,6 +21,8 @@ pub struct Graph {
     pub children: BTreeMap<usize, Graph>,
     /// Writes the `summary`. Only the root has one.
     pub closing: Option<Arc<StepSpec>>,
+    /// By node.
+    untrusted: Vec<bool>,
 }
 
 impl Graph {
@@ -45,7 +47,9 @@ impl Graph {
                 .ok_or_else(|| format!("the plan lacks the workflow of `{}`", spec.name))?;
             children.insert(index, Self::of(plan, &spec.name, child)?);
         }
-        Ok(Self { plan: plan.clone(), parent: parent.to_owned(), checked, specs, children, closing: None })
+        let parent = parent.to_owned();
+        let graph = Self { plan: plan.clone(), parent, checked, specs, children, closing: None, untrusted: Vec::new() };
+        Ok(Self { untrusted: graph.find_untrusted(), ..graph })
     }
 
     /// This graph, and all within it.
@@ -62,17 +66,36 @@ impl Graph {
         }
     }
 
-    /// Whether a node's output holds a search's results, which a model is then warned of.
-    pub fn yields_search_results(&self, node: usize) -> bool {
-        let ends_in_search = |child: &Self| {
-            let topology = &child.checked.topology;
-            let may_end = |inner: &usize| {
-                let links = &topology.outgoing[*inner];
-                links.is_empty() || links.iter().any(|&link| topology.links[link].to.is_none())
-            };
-            (0..child.specs.len()).filter(may_end).any(|inner| child.yields_search_results(inner))
+    /// Whether a node's output holds text from a search or a tool, which a model is then warned of.
+    pub fn yields_untrusted_text(&self, node: usize) -> bool {
+        self.untrusted[node]
+    }
+
+    /// The nodes that may end it.
+    pub fn endings(&self) -> impl Iterator<Item = usize> {
+        let topology = &self.checked.topology;
+        (0..self.specs.len()).filter(|&node| {
+            let links = &topology.outgoing[node];
+            links.is_empty() || links.iter().any(|&link| topology.links[link].to.is_none())
+        })
+    }
+
+    /// Those that bring such text in, and the scripts that pass it on.
+    fn find_untrusted(&self) -> Vec<bool> {
+        let brings_it_in = |(node, spec): (usize, &Arc<StepSpec>)| {
+            let ends_in_it = |child: &Self| child.endings().any(|inner| child.untrusted[inner]);
+            matches!(spec.work, Work::Search(_) | Work::Tool(_)) || self.children.get(&node).is_some_and(ends_in_it)
         };
-        self.specs[node].work.is_search() || self.children.get(&node).is_some_and(ends_in_search)
+        let mut untrusted = Vec::from_iter(self.specs.iter().enumerate().map(brings_it_in));
+        let passes_it_on = |node: usize, untrusted: &[bool]| {
+            let mut reads = self.checked.wiring.reads[node].iter();
+            self.specs[node].work.is_script()
+                && reads.any(|read| matches!(read.source, ReadSource::Node { producer, .. } if untrusted[producer]))
+        };
+        while let Some(node) = (0..untrusted.len()).find(|&node| !untrusted[node] && passes_it_on(node, &untrusted)) {
+            untrusted[node] = true;
+        }
+        untrusted
     }
 
     /// The agents upstream of a node whose files could be collected under this name, nearest first.

@@ -22,6 +22,12 @@ fn unreadable(reason: impl Into<String>) -> Error {
 
 /// This blocks.
 pub fn extract(format: Format, encoding: Option<String>, bytes: &[u8]) -> Result<Extracted> {
+    let extracted = extract_as_it_is(format, encoding, bytes)?;
+    if extracted.text.contains(char::is_alphanumeric) { Ok(extracted) } else { Err(unreadable("it has no text")) }
+}
+
+/// As `extract`, but a text with no words, such as `[]`, will do.
+pub(super) fn extract_as_it_is(format: Format, encoding: Option<String>, bytes: &[u8]) -> Result<Extracted> {
     let Document { text, notes, .. } = if bytes.is_empty() {
         return Err(unreadable("it is empty"));
     } else if format.is_text() && format != Format::Html {
@@ -36,9 +42,6 @@ pub fn extract(format: Format, encoding: Option<String>, bytes: &[u8]) -> Result
     };
     if text.len() > TEXT_BYTES_MAX {
         return Err(Error::new(Code::TooLarge, "its text is over 32 MiB", "Split it."));
-    }
-    if !text.contains(char::is_alphanumeric) {
-        return Err(unreadable("it has no text"));
     }
     let has_headings = !format.is_text() || matches!(format, Format::Markdown | Format::Html);
     Ok(Extracted { text, has_headings, notes })

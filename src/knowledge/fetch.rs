@@ -4,16 +4,19 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use atlas_core::problem::Code;
-use atlas_core::text::{MIB, quote};
+use atlas_core::text::{MIB, clip, quote};
 use atlas_provider_sdk::describe_error;
 use reqwest::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LOCATION};
 use url::{Host, Url};
 
+use super::extract::{extract, extract_as_it_is};
+use crate::blocking::blocking;
 use crate::documents::Format;
 use crate::error::{Error, Result};
+use crate::webhook::{RETRY_WAITS, asked_wait};
 
 const BYTES_MAX: usize = 32 * MIB;
-const TIME_MAX: Duration = Duration::from_secs(30);
+const TIME_MAX: Duration = Duration::from_secs(60);
 const REDIRECTS_MAX: usize = 5;
 /// Networks, and the length of each one's prefix, that are not the public internet.
 const NOT_PUBLIC: [([u8; 4], u32); 14] = [
@@ -57,7 +60,18 @@ fn is_public(address: IpAddr) -> bool {
 }
 
 fn failed(reason: impl Into<String>) -> Error {
-    Error::new(Code::FetchFailed, reason, "Check the address; or download it yourself, and add the file.")
+    Error::new(Code::FetchFailed, reason, "Check the address; or download it yourself, and give the file.")
+}
+
+/// The text at an address. A page with none is refused, since it was likely to be drawn by a script; data may be empty.
+pub async fn fetch_text(address: &str, allowed: &[String]) -> Result<String> {
+    let about = |mut error: Error| {
+        error.0.error = format!("{}: {}", clip(address.trim(), 200), error.0.error);
+        error
+    };
+    let Fetched { format, encoding, bytes } = fetch(address, allowed).await.map_err(about)?;
+    let read = if format.is_text() && format != Format::Html { extract_as_it_is } else { extract };
+    Ok(blocking(move || read(format, encoding, &bytes)).await.map_err(about)?.text)
 }
 
 /// `allowed` lists the hosts that need not be public.
@@ -84,7 +98,7 @@ async fn follow(mut url: Url, allowed: &[String]) -> Result<Fetched> {
             .redirect(reqwest::redirect::Policy::none());
         let client = if addresses.iter().all(|address| is_public(address.ip())) { client } else { client.no_proxy() };
         let client = client.resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses).build().map_err(broken)?;
-        let mut response = client.get(url.clone()).send().await.map_err(broken)?;
+        let mut response = get_patiently(&client, &url).await.map_err(broken)?;
         let header =
             |name| response.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
         if let Some(location) = header(LOCATION).filter(|_| response.status().is_redirection()) {
@@ -115,6 +129,23 @@ async fn follow(mut url: Url, allowed: &[String]) -> Result<Fetched> {
         return Ok(Fetched { format, encoding: charset.map(|charset| charset.name().to_owned()), bytes });
     }
     Err(failed(format!("it redirects more than {REDIRECTS_MAX} times")))
+}
+
+/// Asks again if the server is busy, or the connection breaks.
+async fn get_patiently(client: &reqwest::Client, url: &Url) -> reqwest::Result<reqwest::Response> {
+    let mut waits = RETRY_WAITS.into_iter();
+    loop {
+        let result = client.get(url.clone()).send().await;
+        let asked = match &result {
+            Ok(response) if matches!(response.status().as_u16(), 429 | 502..=504) => Some(asked_wait(response)),
+            Err(error) if !error.is_connect() => Some(Duration::ZERO),
+            _ => None,
+        };
+        match asked.zip(waits.next()) {
+            Some((asked, wait)) => tokio::time::sleep(wait.max(asked)).await,
+            None => return result,
+        }
+    }
 }
 
 async fn checked_addresses(url: &Url, allowed: &[String]) -> Result<Vec<SocketAddr>> {

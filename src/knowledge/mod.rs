@@ -13,6 +13,7 @@ pub use base::{
     AddArgs, Added, CollectionList, CreateArgs, Created, Found, KnowledgeBase, SearchArgs, SourceArgs, SourceList,
     SourcePage, SourcesArgs,
 };
+pub use fetch::fetch_text;
 pub use search::Hit;
 pub use store::{Collection, NewSource, Source, Store};
 pub use vectors::Vector;

@@ -6,13 +6,13 @@ use atlas_core::digest::Digest;
 use atlas_core::model::Binding;
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::text;
-use atlas_core::workflow::{NodeKind, Placed, Plan, served};
+use atlas_core::workflow::{ENDPOINT, Node, NodeKind, POST, Placed, Plan, served};
 
 use super::advice::add_price;
 use super::attachments::Whence;
 use super::models::bind;
 use super::{given_faults, host};
-use crate::config::{Config, connect};
+use crate::config::{Config, Unavailable, connect};
 use crate::engine::Program;
 
 /// Every reason at once, and each cause once however many nodes it affects.
@@ -65,8 +65,10 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
             node.fallback.iter().enumerate().map(|(item, model)| (model, place.key("fallback").index(item)));
         let searcher = node.searcher();
         let tools = place.key("tools");
-        let servers = node.tools.iter().filter_map(|tool| config.tool_server(served(tool)?.0).err());
-        faults.extend(servers.map(|fault| fault.at(tools.clone())));
+        faults.extend(
+            tool_faults(node, config)
+                .map(|fault| fault.at(place.key(if node.tool.is_some() { "tool" } else { "tools" }))),
+        );
         faults.extend(plan.chain(node).filter(|binding| !node.tools.is_empty() && !binding.takes_tools).map(
             |binding| {
                 Problem::error(
@@ -100,4 +102,14 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
         }
     }
     faults
+}
+
+/// The servers and endpoints that a node needs, and that the owner has not set up.
+fn tool_faults(node: &Node, config: &Config) -> impl Iterator<Item = Unavailable> {
+    node.all_tools().filter_map(|tool| match served(tool) {
+        Some((server, _)) => config.tool_server(server).err(),
+        None if tool != POST => None,
+        None if node.tool.is_some() => config.endpoint(node.args.get(ENDPOINT)?.as_str().unwrap_or_default()).err(),
+        None => config.settings.endpoints.is_empty().then(|| config.endpoint("chat").err())?,
+    })
 }

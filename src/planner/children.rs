@@ -6,7 +6,7 @@ use std::path::Path as FilePath;
 use atlas_core::problem::{Code, Problem, Severity};
 use atlas_core::text::{self, quote};
 use atlas_core::workflow::{
-    self, Checked, ITEM, Node, NodeKind, ReadSource, Reference, TASK, Target, Trigger, Validation, Workflow,
+    self, Checked, ITEM, NOW, Node, NodeKind, ReadSource, Reference, TASK, Target, Trigger, Validation, Workflow,
     name_within, node_path,
 };
 
@@ -158,7 +158,7 @@ fn check_with(node: &Node, index: usize, id: &str, child: &Checked) -> Vec<Probl
             if let Target::Given(name) = &read.reference.target {
                 // A name with a dot may be a file that one of its agents leaves.
                 let may_be_collected = name.contains('.') && child.workflow.nodes.iter().any(Node::is_agent);
-                *wanted.entry(name).or_default() |= !read.optional && !may_be_collected;
+                *wanted.entry(name).or_default() |= !read.optional && !may_be_collected && name != NOW;
             }
         }
     }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use atlas_core::digest::Digest;
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::run::FailedCode;
-use atlas_core::step::{ARTIFACT_BYTES_MAX, IMAGES_MAX, StepSpec, fixed_bytes, select};
+use atlas_core::step::{ARTIFACT_BYTES_MAX, IMAGES_MAX, StepSpec, Work, fixed_bytes, select};
 use atlas_core::text::{MIB, clip};
-use atlas_core::workflow::{Given, NodeKind, ReadSource, Target, node_path};
+use atlas_core::workflow::{Given, NOW, NodeKind, ReadSource, Target, node_path};
 
 use super::attachments::{UNREADABLE_HINT, Whence};
 use crate::engine::Program;
@@ -21,7 +21,7 @@ pub fn of_contents(program: &Program, whence: &BTreeMap<String, Whence>) -> Vec<
             faults.push(Problem::error(Code::InvalidAttachment, Path::of("attachments"), message, hint))
         };
         let readers = program.graph().map(|graph| graph.readers(name));
-        let needs_text = |spec: &&StepSpec| spec.work.uses_model() || spec.work.is_script();
+        let needs_text = |spec: &&StepSpec| spec.work.uses_model() || matches!(spec.work, Work::Script | Work::Tool(_));
         let is_text_needed = readers.as_ref().is_none_or(|readers| readers.iter().any(needs_text));
         if let Some(reason) = given.unreadable.as_ref().filter(|_| is_text_needed) {
             refuse(
@@ -89,6 +89,7 @@ pub fn of_node(graph: &Graph, index: usize, artifacts: &HashMap<Digest, Vec<u8>>
         let mut refuse =
             |code, message: String, hint: &str| faults.push(Problem::error(code, read.path.clone(), message, hint));
         match graph.plan.given.get(name) {
+            None if name == NOW => {}
             None if graph.plan.workflow.inputs.contains_key(name) || graph.collectors(index, name).next().is_some() => {
             }
             Some(given) if pointer.is_none() && each.is_none() => {

@@ -69,8 +69,10 @@ impl Planner {
             persist_as,
             base_dir: has_folders.then_some(source.base_dir),
             attached: Default::default(),
+            utc_offset_s: Some(jiff::ZonedDateTime::now().offset().seconds()),
         };
         plan.reuse = sources.reuse(args.rerun.iter().flatten().map(|id| id.trim().to_owned()), &plan)?;
+        plan.reuse.reads_afresh = args.rereads_attachments && plan.has(|node| node.tool.is_some());
         if plan.has(Node::is_agent) && !config.agents.collect.is_empty() {
             let excluded_dirs = config.agents.collect_exclude_dirs.clone();
             plan.collect = Some(Collect { rules: config.agents.collect.clone(), excluded_dirs });

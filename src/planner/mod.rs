@@ -18,6 +18,7 @@ pub mod host;
 mod library;
 mod list_limits;
 mod models;
+pub mod outward;
 mod prepared;
 mod request;
 mod reuse;

@@ -7,7 +7,7 @@ use atlas_core::problem::Code;
 use atlas_core::run::{InputRecord, RunState, Status};
 use atlas_core::step::{StepSpec, Work};
 use atlas_core::text::{self, quote};
-use atlas_core::workflow::{Plan, Product, Reference, Reuse, Target, is_within};
+use atlas_core::workflow::{POST, Plan, Product, Reference, Reuse, Target, is_within};
 
 use super::Planner;
 use super::request::PlanArgs;
@@ -37,10 +37,10 @@ impl SourceRun {
         self.graph.find(name).map(|(graph, index)| &*graph.specs[index])
     }
 
-    fn holds_search_results(&self, name: &Reference) -> bool {
+    fn is_untrusted(&self, name: &Reference) -> bool {
         let maker =
             if let Target::Node { id, product: Product::Output } = &name.target { self.graph.find(id) } else { None };
-        maker.is_some_and(|(graph, node)| graph.yields_search_results(node))
+        maker.is_some_and(|(graph, node)| graph.yields_untrusted_text(node))
             || self.graph.plan.given.get(&name.to_string()).is_some_and(|given| given.is_untrusted)
     }
 
@@ -68,7 +68,7 @@ impl Sources {
         self.0.iter().find(|source| source.folder.id.as_str() == run_id.trim())
     }
 
-    /// From the run itself or, if that has been deleted, from a run that imported the same. Also says if it holds search results.
+    /// From the run itself or, if that has been deleted, from a run that imported the same. Also says if it holds untrusted text.
     pub fn import(&self, run_id: &str, name: &Reference) -> Result<(Vec<u8>, bool)> {
         let own = self.get(run_id).and_then(|source| Some((source, source.artifact(name)?)));
         let copy = || {
@@ -81,7 +81,7 @@ impl Sources {
             let message = format!("`{name}` cannot be imported: the run `{run_id}` is gone, or did not produce it");
             Error::new(Code::ArtifactNotFound, message, "See what that run holds with atlas_get_run.")
         })?;
-        Ok((source.folder.artifacts().read(digest)?, source.holds_search_results(name)))
+        Ok((source.folder.artifacts().read(digest)?, source.is_untrusted(name)))
     }
 
     /// The sources that drew on this run.
@@ -119,9 +119,11 @@ impl Sources {
                 format!("rerun names {}, which is not a node", quote(id)),
                 text::suggest(id, plan.nodes().map(|placed| placed.name)),
             )),
-            None => {
-                Ok(Reuse { runs: self.0.iter().map(|source| source.folder.id.to_string()).collect(), rerun: nodes })
-            }
+            None => Ok(Reuse {
+                runs: self.0.iter().map(|source| source.folder.id.to_string()).collect(),
+                rerun: nodes,
+                reads_afresh: false,
+            }),
         }
     }
 
@@ -132,6 +134,9 @@ impl Sources {
         }
         if matches!(&spec.work, Work::Search(search) if search.collection.is_some()) {
             return Some("the knowledge base is always searched afresh".to_owned());
+        }
+        if plan.reuse.reads_afresh && spec.work.own_tool().is_some_and(|tool| tool.name != POST) {
+            return Some("a tool that only reads is called afresh".to_owned());
         }
         if plan.reuse.rerun.iter().any(|named| is_within(&spec.name, named)) {
             return Some("it is named in rerun".to_owned());

@@ -12,6 +12,7 @@ mod runner;
 mod running;
 mod scope;
 mod scripts;
+mod tool_node;
 mod tools;
 pub use context::{Abort, Binder, Bound, Breakdown, Equipment, RunContext};
 pub use reuse::{Kept, Reusable};

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use atlas_core::digest::Digest;
 use atlas_core::model::search_model;
-use atlas_core::run::{Edits, RunState, StepId, StepResult, StepStart, StepState};
+use atlas_core::run::{Edits, Outcome, RunId, RunState, StepId, StepResult, StepStart, StepState, ToolUse};
 use atlas_core::step::{StepSpec, readable_outputs};
 use atlas_core::workflow::{Backend, is_within};
 
@@ -17,6 +17,9 @@ pub struct Reusable {
     by_key: HashMap<Digest, Twins>,
     /// What agents that did not finish had done, and where that is stored.
     unfinished: HashMap<Assignment, (Edits, Artifacts)>,
+    /// The runs in which a `tool` node's call may have had its effect and left no result, by its key and by its step.
+    doubtful_keys: HashMap<Digest, RunId>,
+    doubtful_steps: HashMap<StepId, RunId>,
 }
 
 /// A step, what it was told and the files that it began with. Edits are worth going on from even with another model or a new commit.
@@ -99,6 +102,10 @@ impl Reusable {
             if let Some((edits, start)) = step.unfinished_edits().zip(step.start.as_ref()) {
                 self.unfinished.entry(Assignment::of(id, start)).or_insert_with(|| (edits.clone(), folder.artifacts()));
             }
+            if is_doubtful(step) {
+                self.doubtful_keys.insert(*key, folder.id.clone());
+                self.doubtful_steps.insert((*id).clone(), folder.id.clone());
+            }
             let twins = self.by_key.entry(*key).or_default();
             if place == twins.results.len() {
                 twins.places.entry((*id).clone()).or_insert(place);
@@ -132,6 +139,12 @@ impl Reusable {
         self.unfinished.get(&Assignment::of(step, start))
     }
 
+    /// The run that may have done what this step would. A job that `is_repeated` has new acts to do under the old ids.
+    pub fn may_have_acted(&self, step: &StepId, start: &StepStart, is_repeated: bool) -> Option<&RunId> {
+        let same_act = self.doubtful_keys.get(&start.reach.extend_key(start.key));
+        same_act.or_else(|| self.doubtful_steps.get(step).filter(|_| !is_repeated))
+    }
+
     /// A step takes its own earlier result if it has one, so that the order in which twins begin does not matter.
     pub fn take(&self, keys: &[Digest], step: &StepId) -> Option<&Kept> {
         let twins = keys.iter().find_map(|key| self.by_key.get(key))?;
@@ -151,4 +164,10 @@ impl Reusable {
         taken.by_step.insert(step.clone(), place);
         twins.results.get(place)?.as_ref()
     }
+}
+
+fn is_doubtful(step: &StepState) -> bool {
+    let was_told_so = step.outcome.as_ref().and_then(Outcome::failure).is_some_and(|failure| failure.is_final);
+    let has_called = step.attempts.is_empty() && step.tool_uses.iter().any(ToolUse::may_have_acted);
+    step.group.is_none() && step.result().is_none() && (was_told_so || has_called)
 }

@@ -69,6 +69,10 @@ impl ActiveStep {
                     }
                     Err(setback) => Err(setback),
                 },
+                Action::ConcludeTool(end) => {
+                    let conclusion = Box::pin(self.conclude_own_tool(end)).await?;
+                    return Ok(StepEnd::Finished(self.context.conclude(&self.step.id, conclusion)?.into()));
+                }
                 Action::Park(reason) => return Ok(StepEnd::Parked(reason)),
                 Action::Reuse => return Box::pin(self.reuse()).await,
                 Action::Begin => Box::pin(self.begin(std::mem::take(&mut supplied))).await,
@@ -91,6 +95,7 @@ impl ActiveStep {
         match action {
             Action::Attempt(Task::Call(task)) => return self.make_call(task).await.map(Some),
             Action::Attempt(Task::Process(task)) => return Box::pin(self.run_process(*task)).await.map(Some),
+            Action::OwnTool(task) => return Box::pin(self.call_own_tool(*task)).await.map(Some),
             Action::Rejoin(task) => Box::pin(self.rejoin(task)).await?,
             Action::OpenGate(gate) => journal.append(Event::GateOpened { step, gate })?,
             Action::Skip { model, code } => journal.append(Event::ModelSkipped { step, model, code })?,
@@ -102,29 +107,35 @@ impl ActiveStep {
                 self.context.news.notify_one();
             }
             Action::Wait(until) => Box::pin(self.nap_until(until)).await?,
-            Action::Begin | Action::Evaluate | Action::Reuse | Action::Park(_) | Action::Finish(_) => {}
+            Action::Begin
+            | Action::Evaluate
+            | Action::ConcludeTool(_)
+            | Action::Reuse
+            | Action::Park(_)
+            | Action::Finish(_) => {}
         }
         Ok(None)
     }
 
     /// For a step that an earlier writer began: checks that what it was shown is still whole.
-    async fn check_inherited_start(&mut self) -> Stored<()> {
+    async fn check_inherited_start(&mut self) -> Result<(), Setback> {
         let Some(start) = self.with_state(|state| state.start.clone()) else { return Ok(()) };
         self.look_for_earlier_result(&start, None);
+        self.take_up_own_tool(&start)?;
         self.take_up_unfinished_work(&start).await?;
         let artifacts = self.context.journal.folder.artifacts();
         self.shown_bytes = self.context.journal.artifacts.bytes(start.stored().iter().copied());
-        blocking_if_large(self.shown_bytes, move || artifacts.read_projection(&start).map(drop)).await
+        Ok(blocking_if_large(self.shown_bytes, move || artifacts.read_projection(&start).map(drop)).await?)
     }
 
     async fn begin(&mut self, supplied: Supplied) -> Result<(), Setback> {
         let mut tools = Vec::new();
-        if let Some(tool_loop) = self.step.spec.work.tools() {
+        if let Some(names) = self.step.spec.work.tool_names() {
             let offered = tokio::select! {
                 biased;
                 () = self.context.halted.cancelled() => return Err(Setback::AskAgain),
                 () = self.step.scope.interrupted() => Err(RunFailure::interrupted()),
-                offered = self.executor().offer_tools(&tool_loop.names) => offered,
+                offered = self.executor().offer_tools(names) => offered,
             };
             tools = offered.map_err(Setback::Failed)?;
         }
@@ -141,6 +152,7 @@ impl ActiveStep {
             blocking_if_large(bytes, move || record_start(&context, &step, &supplied, &tools)).await?;
         self.shown_bytes = shown_bytes;
         self.look_for_earlier_result(&start, first_release_key);
+        self.take_up_own_tool(&start)?;
         Ok(self.take_up_unfinished_work(&start).await?)
     }
 
@@ -163,7 +175,8 @@ impl ActiveStep {
 
     fn look_for_earlier_result(&mut self, start: &StepStart, first_release_key: Option<Digest>) {
         let Step { id, spec, .. } = &self.step;
-        let is_untried = self.with_state(|state| Some(state.attempts.is_empty())) == Some(true);
+        let is_untried =
+            self.with_state(|state| Some(state.attempts.is_empty() && state.tool_uses.is_empty())) == Some(true);
         if is_untried && !self.context.reusable.is_empty() {
             self.kept =
                 self.context.reusable.take(&reuse_keys(spec, start.key, first_release_key, &start.reach), id).cloned();
@@ -241,7 +254,7 @@ fn record_start(
         parts,
         images: projection.images.into(),
         inputs: projection.inputs,
-        tools: spec.work.tools().map(|_| store.put(json!(tools).to_string())).transpose()?,
+        tools: spec.work.tool_names().map(|_| store.put(json!(tools).to_string())).transpose()?,
         reach: context.journal.with_state(|run| reach(spec, id, supplied, run, &context.equipment.fingerprints)),
         workspace: supplied.workspace.clone().map(Box::new),
     };

@@ -35,7 +35,7 @@ impl ActiveStep {
         CallEnd { verdict: verdict.unwrap_or(end.verdict), ..end }
     }
 
-    async fn script_task(&self) -> Stored<ScriptTask> {
+    pub(super) async fn script_task(&self) -> Stored<ScriptTask> {
         let records = self.with_state(|state| Some(state.start.as_ref()?.inputs.clone())).unwrap_or_default();
         let spec = self.step.spec.clone();
         let store = self.context.journal.artifacts.clone();

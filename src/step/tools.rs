@@ -1,7 +1,7 @@
 //! A step's tool calls. Each is in the ledger before it acts.
 
 use atlas_core::run::{Event, RunState, ToolEnd};
-use atlas_core::step::task::ToolTask;
+use atlas_core::step::task::{ToolFault, ToolTask};
 use atlas_core::step::{ARTIFACT_BYTES_MAX, ToolAnswer, ToolCalls, ToolRequest};
 
 use super::active::{ActiveStep, Setback};
@@ -39,15 +39,15 @@ impl ActiveStep {
         let report = if task.is_repeatable {
             // It is simply called again after a resume, so it need not hold up a halt.
             match self.unless_stopped(self.executor().call_tool(task)).await {
-                Err(_) if self.step.scope.is_interrupted() => Err(INTERRUPTED.to_owned()),
+                Err(_) if self.step.scope.is_interrupted() => Err(ToolFault::in_doubt(INTERRUPTED)),
                 report => report?,
             }
         } else if self.is_called_off() {
-            Err("Atlas stopped before this call was made, so it had no effect. Make it again.".to_owned())
+            Err(ToolFault::plain("Atlas stopped before this call was made, so it had no effect. Make it again."))
         } else {
             match self.unless_aborted(self.executor().call_tool(task)).await {
                 Ok(report) => report,
-                Err(_) if self.step.scope.is_interrupted() => Err(INTERRUPTED.to_owned()),
+                Err(_) if self.step.scope.is_interrupted() => Err(ToolFault::in_doubt(INTERRUPTED)),
                 Err(_) => return Err(Setback::AskAgain),
             }
         };
@@ -56,16 +56,17 @@ impl ActiveStep {
 
     pub async fn finish_tool(&self, answer: ToolAnswer) -> Stored<()> {
         let store = self.context.journal.artifacts.clone();
-        let keep = |text: String, is_error| {
-            blocking_if_large(text.len() as u64, move || store.put(text).map(|result| ToolEnd { result, is_error }))
+        let keep = |text: String, is_error, may_have_acted| {
+            let end = move |result| ToolEnd { result, is_error, may_have_acted };
+            blocking_if_large(text.len() as u64, move || store.put(text).map(end))
         };
         let end = match answer {
-            ToolAnswer::Stored(result) => ToolEnd { result, is_error: false },
-            ToolAnswer::Words(Ok(text) | Err(text)) if text.len() > ARTIFACT_BYTES_MAX => {
-                keep("The result is over 32 MiB. Ask for less.".to_owned(), true).await?
+            ToolAnswer::Stored(result) => ToolEnd { result, is_error: false, may_have_acted: false },
+            ToolAnswer::Words(Ok(text) | Err(ToolFault { words: text, .. })) if text.len() > ARTIFACT_BYTES_MAX => {
+                keep("The result is over 32 MiB. Ask for less.".to_owned(), true, true).await?
             }
-            ToolAnswer::Words(Ok(text)) => keep(text, false).await?,
-            ToolAnswer::Words(Err(text)) => keep(text, true).await?,
+            ToolAnswer::Words(Ok(text)) => keep(text, false, false).await?,
+            ToolAnswer::Words(Err(fault)) => keep(fault.words, true, fault.may_have_acted).await?,
         };
         self.context.journal.append(Event::ToolFinished { step: self.step.id.clone(), end })
     }

@@ -6,4 +6,5 @@ pub mod schema;
 mod servers;
 pub mod team;
 mod toolbox;
+mod web;
 pub use toolbox::RunTools;

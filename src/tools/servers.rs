@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use atlas_core::run::{FailedCode, RunFailure};
 use atlas_core::step::OfferedTool;
-use atlas_core::step::task::ToolReport;
+use atlas_core::step::task::{ToolFault, ToolReport, ToolTask};
 use atlas_core::text::{self, clip, quote};
 use atlas_core::workflow::{EVERY_TOOL, SERVER_SEPARATOR, served};
 use atlas_process::Supervised;
 use atlas_provider_sdk::Tool;
-use rmcp::RoleClient;
-use rmcp::model::{CallToolRequestParams, ContentBlock};
+use rmcp::model::{CallToolRequestParams, ContentBlock, ErrorCode};
 use rmcp::service::RunningService;
-use serde_json::{Map, Value};
+use rmcp::{RoleClient, ServiceError};
+use serde_json::Value;
 
 use super::link::{Link, link, masked};
 use super::schema;
@@ -98,16 +98,19 @@ impl ToolServers {
         Ok(())
     }
 
-    /// `name` is the one that the model was given.
-    pub async fn call(&self, server: &str, name: &str, arguments: Map<String, Value>) -> ToolReport {
-        let session = self.session(server).await?;
+    pub async fn call(&self, server: &str, task: &ToolTask) -> ToolReport {
+        let (name, arguments) = (&*task.name, task.arguments.clone());
+        let session = self.session(server).await.map_err(ToolFault::plain)?;
         let (own, _) = session
             .tools
             .iter()
             .find(|(_, offered)| offered.tool.name == name)
-            .ok_or("The server no longer has this tool.")?;
+            .ok_or(ToolFault::plain("The server no longer has this tool."))?;
         let called = session.client.call_tool(CallToolRequestParams::new(own.clone()).with_arguments(arguments)).await;
-        let result = called.map_err(|error| masked(format!("The call failed: {error}"), &session.secrets))?;
+        let result = called.map_err(|error| ToolFault {
+            may_have_acted: !matches!(&error, ServiceError::McpError(refusal) if refusal.code == ErrorCode::INVALID_PARAMS),
+            words: masked(format!("The call failed: {error}"), &session.secrets),
+        })?;
         let words = |block: &ContentBlock| match block {
             ContentBlock::Text(block) => block.text.clone(),
             ContentBlock::Image(_) | ContentBlock::Audio(_) => {
@@ -116,6 +119,13 @@ impl ToolServers {
             other => serde_json::json!(other).to_string(),
         };
         let mut parts = Vec::from_iter(result.content.iter().map(words).filter(|text| !text.is_empty()));
+        // A later node takes data apart with a pointer, and so needs it whole.
+        if let Some(data) = result.structured_content.as_ref().filter(|_| !task.is_for_model) {
+            parts = vec![unwrapped(data).map_or_else(
+                || data.to_string(),
+                |value| value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+            )];
+        }
         // A server should repeat its data as text, but may give only a summary there.
         if let Some(data) = &result.structured_content
             && !parts.iter().any(|text| repeats(text, data))
@@ -124,15 +134,18 @@ impl ToolServers {
         }
         let text =
             if parts.is_empty() { "[no content]".to_owned() } else { masked(parts.join("\n"), &session.secrets) };
-        if result.is_error == Some(true) { Err(text) } else { Ok(text) }
+        if result.is_error == Some(true) { Err(ToolFault::plain(text)) } else { Ok(text) }
     }
 }
 
 /// The official Python SDK wraps a plain value as `{"result": value}`.
+fn unwrapped(data: &Value) -> Option<&Value> {
+    data.get("result").filter(|_| data.as_object().is_some_and(|fields| fields.len() == 1))
+}
+
 fn repeats(text: &str, data: &Value) -> bool {
     let said = serde_json::from_str::<Value>(text).ok();
-    let wrapped = data.get("result").filter(|_| data.as_object().is_some_and(|fields| fields.len() == 1));
-    [Some(data), wrapped].into_iter().flatten().any(|value| said.as_ref() == Some(value) || value == text)
+    [Some(data), unwrapped(data)].into_iter().flatten().any(|value| said.as_ref() == Some(value) || value == text)
 }
 
 fn full_name(server: &str, tool: &str) -> String {

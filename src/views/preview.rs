@@ -21,11 +21,14 @@ use super::Views;
 use super::summary::{NodeBinding, NodeOverride, bindings, overrides};
 use crate::error::Result;
 use crate::graph::{self, DueStep, Fate, Forecast, Graph, NodeQuote, Rehearsal};
+use crate::planner::outward::{self, OutwardAct};
 use crate::planner::{PlanArgs, Prepared, advice, check_execution, host};
 
 const WARNINGS_MAX: usize = 30;
 const REUSED_LISTED_MAX: usize = 200;
 const FILES_LISTED_MAX: usize = 50;
+const CLOSING_NOTE: &str = "One more call when the run is done. It is in the quote.";
+const AFTER_PREVIEW: &str = "Show the user the quote. Then call atlas_run_workflow with the same arguments, less `rehearse`, and expected_execution_sha256.";
 
 #[derive(Serialize, JsonSchema)]
 pub struct Preview {
@@ -38,6 +41,9 @@ pub struct Preview {
     /// Everything that would stop the real run.
     pub blockers: Vec<Problem>,
     pub warnings: Vec<String>,
+    /// All that it may send out of this machine, other than to its models.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub outward: Vec<OutwardAct>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rehearsal: Option<Rehearsal>,
     pub nodes: Vec<NodePreview>,
@@ -208,50 +214,62 @@ impl Views {
         let attachment_details = attachments(prepared, graph);
         let task = plan.given.get(TASK).and_then(|task| prepared.artifacts.get(&task.sha256));
         let fork = prepared.sources.0.first().map(|source| {
-let changed = ids(|node| node.reuse.as_ref().is_some_and(|reuse| reuse.status == ReuseStatus::WillRun));
-let closure = ids(|node| node.quote.worst_case_calls > 0);
-object(json!({"source_run": source.folder.id, "source_status": source.status, "changed": changed, "closure": closure}))
-});
+            let changed = ids(|node| node.reuse.as_ref().is_some_and(|reuse| reuse.status == ReuseStatus::WillRun));
+            let closure = ids(|node| node.quote.worst_case_calls > 0);
+            let (run, status) = (&source.folder.id, source.status);
+            object(json!({"source_run": run, "source_status": status, "changed": changed, "closure": closure}))
+        });
         let kept = || quotes.iter().flat_map(|quote| &forecast.of(&quote.spec.name).kept);
+        let summary = workflow.summary.as_ref().zip(plan.closing.as_ref()).map(|(summary, node)| {
+            object(json!({"model": node.model, "prompt_hint": summary.prompt_hint, "note": CLOSING_NOTE}))
+        });
+        let workflow_id = non_blank(&args.workflow_id).filter(|_| non_blank(&args.yaml).is_none());
+        let unbound = plan.nodes().filter(|placed| placed.node.is_unbound());
         Ok(Preview {
-dry_run: true,
-workflow: non_blank(&args.workflow_id).filter(|_| non_blank(&args.yaml).is_none()).unwrap_or("inline").to_owned(),
-name: workflow.name.clone(),
-task_chars: task.map_or(0, |bytes| String::from_utf8_lossy(bytes).chars().count()),
-quote: Quote::of(plan, &quotes),
-warnings: warnings(prepared, graph, &quotes),
-rehearsal: rehearses.then(|| graph::rehearse(graph, &prepared.artifacts)).transpose()?,
-guards: GuardsPreview {
-max_iterations_effective: workflow.guards.iterations(),
-max_cost_usd: plan.cap.map(|cap| cap.nanousd.usd()),
-max_cost_set_by: plan.cap.map(|cap| cap.set_by),
-max_cost_is_soft: plan.cap.is_some() && plan.models.values().any(|binding| plan.is_unmetered(binding)),
-timeout_s: workflow.guards.timeout_s,
-max_parallelism: workflow.guards.parallelism(),
-},
-reused: kept().take(REUSED_LISTED_MAX).cloned().collect(),
-reused_count: kept().count(),
-fork,
-summary: workflow.summary.as_ref().zip(plan.closing.as_ref()).map(|(summary, node)| {
-object(json!({"model": node.model, "prompt_hint": summary.prompt_hint, "note": "One more call when the run is done. It is in the quote."}))
-}),
-attachments: attachment_details.iter().map(|attachment| attachment.name.clone()).collect(),
-attachment_details,
-persist_as: plan.origin.persist_as.clone(),
-base_spec_sha256: plan.origin.base_spec_sha256,
-effective_spec_sha256: workflow.fingerprint(),
-execution_sha256: is_bound.then(|| plan.execution_sha256()),
-bindings: bindings(plan).collect(),
-overrides: overrides(plan).collect(),
-unconfigured_nodes: plan.nodes().filter(|placed| placed.node.is_unbound()).map(|placed| placed.name).collect(),
-prompt_overridden: ids(|node| node.prompt_overridden),
-next: match blockers.first() {
-Some(first) => format!("The run would be refused. {}", first.hint),
-None => "Show the user the quote. Then call atlas_run_workflow with the same arguments, less `rehearse`, and expected_execution_sha256.".to_owned(),
-},
-blockers,
-nodes,
-})
+            dry_run: true,
+            workflow: workflow_id.unwrap_or("inline").to_owned(),
+            name: workflow.name.clone(),
+            task_chars: task.map_or(0, |bytes| String::from_utf8_lossy(bytes).chars().count()),
+            quote: Quote::of(plan, &quotes),
+            warnings: warnings(prepared, graph, &quotes),
+            outward: outward::acts(graph),
+            rehearsal: rehearses.then(|| graph::rehearse(graph, &prepared.artifacts)).transpose()?,
+            guards: GuardsPreview::of(plan),
+            reused: kept().take(REUSED_LISTED_MAX).cloned().collect(),
+            reused_count: kept().count(),
+            fork,
+            summary,
+            attachments: attachment_details.iter().map(|attachment| attachment.name.clone()).collect(),
+            attachment_details,
+            persist_as: plan.origin.persist_as.clone(),
+            base_spec_sha256: plan.origin.base_spec_sha256,
+            effective_spec_sha256: workflow.fingerprint(),
+            execution_sha256: is_bound.then(|| plan.execution_sha256()),
+            bindings: bindings(plan).collect(),
+            overrides: overrides(plan).collect(),
+            unconfigured_nodes: unbound.map(|placed| placed.name).collect(),
+            prompt_overridden: ids(|node| node.prompt_overridden),
+            next: match blockers.first() {
+                Some(first) => format!("The run would be refused. {}", first.hint),
+                None => AFTER_PREVIEW.to_owned(),
+            },
+            blockers,
+            nodes,
+        })
+    }
+}
+
+impl GuardsPreview {
+    fn of(plan: &Plan) -> Self {
+        let guards = &plan.workflow.guards;
+        Self {
+            max_iterations_effective: guards.iterations(),
+            max_cost_usd: plan.cap.map(|cap| cap.nanousd.usd()),
+            max_cost_set_by: plan.cap.map(|cap| cap.set_by),
+            max_cost_is_soft: plan.cap.is_some() && plan.models.values().any(|binding| plan.is_unmetered(binding)),
+            timeout_s: guards.timeout_s,
+            max_parallelism: guards.parallelism(),
+        }
     }
 }
 
@@ -261,6 +279,7 @@ fn object(value: Value) -> Map<String, Value> {
 
 fn warnings(prepared: &Prepared, graph: &Graph, quotes: &[NodeQuote]) -> Vec<String> {
     let mut warnings = host::warnings(prepared.plan(), &prepared.config.agents);
+    warnings.extend(outward::warnings(graph));
     warnings.extend(host::left_out(prepared.plan(), &prepared.config.home));
     warnings.extend(advice::about_attachments(prepared));
     warnings.extend(advice::about_cost_and_size(prepared, quotes));

@@ -15,10 +15,13 @@ use super::Views;
 use super::preview::Quote;
 use crate::error::Result;
 use crate::graph::{self, NodeQuote};
+use crate::planner::outward::{OutwardAct, acts_of};
 use crate::planner::{PlanArgs, Prepared, advice, check_execution, plan_for, spec_of};
 use crate::script::{self, RehearsedCall};
 
 const LISTED_MAX: usize = 50;
+const AFTER_FAILURE: &str = "It failed on made-up answers, so the quote may be too low. Read the first of `problems`.";
+const AFTER_PREVIEW: &str = "Show the user the quote. Then call atlas_run_script with the same arguments, less `dry_run`, and expected_execution_sha256.";
 
 #[derive(Serialize, JsonSchema)]
 pub struct ScriptPreview {
@@ -33,6 +36,9 @@ pub struct ScriptPreview {
     /// Ignored options, and how the script failed if that may be due to the made-up answers.
     pub problems: Vec<Problem>,
     pub warnings: Vec<String>,
+    /// All that the calls on made-up answers may send out of this machine, other than to their models.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub outward: Vec<OutwardAct>,
     /// Whether it returned a result.
     pub finished: bool,
     /// Of these, `calls` and `log`, the first 50.
@@ -111,28 +117,32 @@ impl Views {
             ]
             .concat(),
         );
-        Ok(ScriptPreview {
-        dry_run: true,
-        name: plan.workflow.name.clone(),
-        quote: total,
-        max_cost_usd: cap,
-        max_cost_set_by: plan.cap.map(|cap| cap.set_by),
-        next: match (blockers.first(), &seen.fault) {
+        let next = match (blockers.first(), &seen.fault) {
             (Some(first), _) => format!("The run would not get through. {}", first.hint),
-            (None, Some(_)) => "It failed on made-up answers, so the quote may be too low. Read the first of `problems`.".to_owned(),
-            (None, None) => "Show the user the quote. Then call atlas_run_script with the same arguments, less `dry_run`, and expected_execution_sha256.".to_owned(),
-        },
-        blockers,
-        problems: problems.into_iter().take(LISTED_MAX).collect(),
-        warnings: warnings.into_iter().take(LISTED_MAX).collect(),
-        finished: seen.fault.is_none(),
-        phases: seen.phases.into_iter().take(LISTED_MAX).collect(),
-        calls: seen.calls.iter().take(LISTED_MAX).map(call).collect(),
-        call_count: seen.calls.len(),
-        reused_count: seen.calls.iter().filter(|call| call.is_reused).count(),
-        log: seen.log.iter().take(LISTED_MAX).map(|line| clip(line, 200)).collect(),
-        report_titles: seen.reports,
-        execution_sha256: plan.execution_sha256(),
-    })
+            (None, Some(_)) => AFTER_FAILURE.to_owned(),
+            (None, None) => AFTER_PREVIEW.to_owned(),
+        };
+        let labels = indexmap::IndexMap::<_, _>::from_iter(seen.calls.iter().map(|call| (&call.id.node, &call.node)));
+        let outward = labels.into_iter().flat_map(|(label, node)| acts_of(label, node));
+        Ok(ScriptPreview {
+            dry_run: true,
+            name: plan.workflow.name.clone(),
+            quote: total,
+            max_cost_usd: cap,
+            max_cost_set_by: plan.cap.map(|cap| cap.set_by),
+            next,
+            outward: outward.take(LISTED_MAX).collect(),
+            blockers,
+            problems: problems.into_iter().take(LISTED_MAX).collect(),
+            warnings: warnings.into_iter().take(LISTED_MAX).collect(),
+            finished: seen.fault.is_none(),
+            phases: seen.phases.into_iter().take(LISTED_MAX).collect(),
+            calls: seen.calls.iter().take(LISTED_MAX).map(call).collect(),
+            call_count: seen.calls.len(),
+            reused_count: seen.calls.iter().filter(|call| call.is_reused).count(),
+            log: seen.log.iter().take(LISTED_MAX).map(|line| clip(line, 200)).collect(),
+            report_titles: seen.reports,
+            execution_sha256: plan.execution_sha256(),
+        })
     }
 }

@@ -49,7 +49,7 @@ pub enum Event {
         #[serde(flatten)]
         end: CallEnd,
     },
-    /// On disk before the tool is called. It is the next of those that the step's last reply asked for.
+    /// On disk before the tool is called. It is the next of those that the step's last reply asked for, or a `tool` node's own.
     ToolStarted {
         step: StepId,
         name: String,
@@ -133,6 +133,9 @@ pub enum Event {
 pub struct ToolEnd {
     pub result: Digest,
     pub is_error: bool,
+    /// It failed in a way that leaves open whether it had its effect.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_have_acted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

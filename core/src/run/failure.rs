@@ -20,6 +20,9 @@ pub struct RunFailure {
     /// For a script's failure: the failed call that it did not catch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uncaught_call: Option<Box<StepId>>,
+    /// For `outcome_unknown`: it was a `tool` node's act, which no retry makes again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_final: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +45,7 @@ impl fmt::Display for CapOwner {
 
 impl RunFailure {
     pub fn new(code: FailedCode, reason: impl Into<String>) -> Self {
-        Self { code, reason: reason.into(), cap_owner: None, uncaught_call: None }
+        Self { code, reason: reason.into(), cap_owner: None, uncaught_call: None, is_final: false }
     }
 
     pub fn interrupted() -> Self {
@@ -53,6 +56,9 @@ impl RunFailure {
     pub fn repair(&self) -> String {
         match &self.cap_owner {
             Some(owner) => format!("Raise {owner} or lower max_output_tokens"),
+            None if self.is_final => {
+                "Find out whether the tool had its effect, and only if it did not, name its node in rerun".to_owned()
+            }
             None => self.code.repair().to_owned(),
         }
     }
@@ -63,9 +69,8 @@ impl RunFailure {
         match self.code {
             FailedCode::BudgetExceeded => !matches!(self.cap_owner.as_deref(), Some(CapOwner::SubWorkflow(_))),
             FailedCode::Attempt(code) => matches!(code, RateLimited | Unavailable | StreamCut | Auth | OutOfCredit),
-            code => {
-                matches!(code, FailedCode::WorkspaceFailed | FailedCode::ToolUnavailable | FailedCode::OutcomeUnknown)
-            }
+            FailedCode::OutcomeUnknown => !self.is_final,
+            code => matches!(code, FailedCode::WorkspaceFailed | FailedCode::ToolUnavailable | FailedCode::ToolFailed),
         }
     }
 }
@@ -107,6 +112,7 @@ pub enum FailedCode {
     CannotSee,
     MergeConflict,
     FileLeftOut,
+    ToolFailed,
     /// Every model failed; this is how the last one did.
     #[serde(untagged)]
     Attempt(FailureCode),
@@ -153,7 +159,8 @@ impl FailedCode {
             Self::NotStarted => "Check the program's name; one in an unusual place needs readable_paths in agents.json",
             Self::OutcomeUnknown => "Find out whether the command had its effect",
             Self::UnknownTool => "Correct the tool's name",
-            Self::ToolUnavailable => "Check that server's entry under mcp_servers in settings.json",
+            Self::ToolUnavailable => "Check its entry under mcp_servers or endpoints in settings.json",
+            Self::ToolFailed => "Remove the cause that the tool names",
             Self::ScriptError => "Correct the script",
             Self::ScriptTimeLimit => "Look for an endless loop, or a regular expression with nested repeats",
             Self::ScriptMemoryLimit => "Look for an array or string that grows without end, or attach less",

@@ -51,7 +51,12 @@ fn has_work(step: &StepState) -> bool {
         let is_answered = attempt.calls().iter().any(Call::is_answered);
         attempt.model().is_some() && !attempt.is_open() && !is_answered && attempt.edits().next().is_none()
     };
-    step.result().is_some() || step.gate.is_some() || step.group.is_some() || !step.attempts.iter().all(came_to_nothing)
+    let has_acted = !step.tool_uses.is_empty();
+    step.result().is_some()
+        || step.gate.is_some()
+        || step.group.is_some()
+        || has_acted
+        || !step.attempts.iter().all(came_to_nothing)
 }
 
 /// The event from which a later step could read how this one ended. `None` if none could yet.

@@ -45,6 +45,15 @@ pub struct ToolUse {
     /// How many attempts there were when it began. A search adds one.
     pub attempts_before: usize,
     pub end: Option<ToolEnd>,
+    /// It came before its step was last told to retry.
+    pub is_forgiven: bool,
+}
+
+impl ToolUse {
+    /// False only if it is known to have failed with no effect.
+    pub fn may_have_acted(&self) -> bool {
+        self.end.is_none_or(|end| !end.is_error || end.may_have_acted)
+    }
 }
 
 /// Of a step that is made of other steps.
@@ -388,8 +397,14 @@ impl StepState {
 
     pub(super) fn start_tool(&mut self, name: String) -> Result<(), &'static str> {
         self.check_idle()?;
-        let (attempt, _) = self.last_tool_calls().ok_or("no reply asked for a tool")?;
-        self.tool_uses.push(ToolUse { name, attempt, attempts_before: self.attempts.len(), end: None });
+        if self.open_tool_use().is_some() {
+            return Err("a tool is in use");
+        }
+        // A `tool` node's step has no attempts.
+        let asked_by = self.last_tool_calls().map(|(attempt, _)| attempt);
+        let attempt = asked_by.or(self.attempts.is_empty().then_some(0)).ok_or("no reply asked for a tool")?;
+        let attempts_before = self.attempts.len();
+        self.tool_uses.push(ToolUse { name, attempt, attempts_before, end: None, is_forgiven: false });
         Ok(())
     }
 

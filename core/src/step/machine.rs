@@ -14,12 +14,13 @@ use super::patience::{Outlook, Patience, Prospect, Wait};
 use super::spec::StepSpec;
 use super::task::{ProcessTask, Task, ToolTask};
 use super::tool_calls::{ToolAnswer, ToolRequest, ToolStep, next_tool_step};
-use super::work::Work;
+use super::tool_node::{self, Next};
+use super::work::{ToolWork, Work};
 use crate::model::ModelRef;
 use crate::pace::Hindrance;
 use crate::run::{
     Attempt, Awaited, Confinement, FailedCode, Gate, GateState, RunFailure, RunState, SkipCode, StepId, StepStart,
-    StepState, Verdict,
+    StepState, ToolEnd, Verdict,
 };
 
 /// What the machine must know that the ledger does not hold.
@@ -42,7 +43,7 @@ pub struct Facts<'a> {
     /// Why this process sends a model nothing just now, and for how much longer.
     pub closure: &'a dyn Fn(&ModelRef) -> Option<(Hindrance, Duration)>,
     pub patience: Patience,
-    /// What the artifacts say of the step's newest request for tools.
+    /// What the artifacts say of the step's newest request for tools, or of its own tool.
     pub tools: Option<&'a ToolRequest>,
 }
 
@@ -62,6 +63,10 @@ pub enum Action {
     OpenGate(Gate),
     /// Run the step's code, and finish as `scripts::conclude` says. That is pure and free, so nothing is recorded first.
     Evaluate,
+    /// Call a `tool` node's tool. The task lacks the arguments that come from inputs, since those are in artifacts.
+    OwnTool(Box<ToolTask>),
+    /// Finish as `tool_node::conclude` says of this result.
+    ConcludeTool(ToolEnd),
     /// Record that a model is passed over.
     Skip {
         model: ModelRef,
@@ -119,6 +124,7 @@ pub fn next(spec: &StepSpec, id: &StepId, run: &RunState, facts: &Facts<'_>) -> 
         Action::Attempt(_)
         | Action::Evaluate
         | Action::Tool(_)
+        | Action::OwnTool(_)
         | Action::BeginTool(_)
         | Action::Announce(_)
         | Action::Wait(_)
@@ -160,6 +166,7 @@ impl<'a> Machine<'a> {
             }
             Work::Command(_) => self.give_up(),
             Work::Script => Action::Evaluate,
+            Work::Tool(tool) => self.use_own_tool(tool),
             Work::Llm(_) | Work::Agent(_) | Work::Search(_) => self.ask_a_model(),
             // A gate was dealt with above, and a sub-workflow is a group, whose own steps come here in its place.
             Work::Gate(_) | Work::Workflow(_) => self.give_up(),
@@ -174,6 +181,20 @@ impl<'a> Machine<'a> {
             Some(GateState { answer: Some((_, answer)), .. }) => {
                 Action::Finish(Conclusion::of_answer(self.spec, self.id, self.facts.catch, &answer.output()).into())
             }
+        }
+    }
+
+    fn use_own_tool(self, work: &ToolWork) -> Action {
+        let Some(tool) = self.facts.tools.and_then(|request| request.offered.first()) else {
+            return self.fail(RunFailure::new(FailedCode::UnknownTool, format!("there is no tool `{}`", work.name)));
+        };
+        match tool_node::next(self.step, tool.is_repeatable, self.spec.retry) {
+            Next::Call { after } => match (self.backoff_end(after), self.tool_task(0, 0, tool, work.args.clone())) {
+                (Some(until), _) => Action::Wait(until),
+                (None, task) => task.map_or_else(|| self.give_up(), |task| Action::OwnTool(task.into())),
+            },
+            Next::Conclude(end) => Action::ConcludeTool(end),
+            Next::InDoubt => self.fail(tool_node::in_doubt(&format!("Atlas stopped while `{}` was called", work.name))),
         }
     }
 

@@ -24,6 +24,7 @@ mod spec;
 mod split;
 pub mod task;
 mod tool_calls;
+pub mod tool_node;
 mod work;
 
 pub use chain::{CORRECTION_BYTES_MAX, ModelSign, model_sign};
@@ -44,4 +45,4 @@ pub use selection::{HashedText, Selections, lossy_text, select};
 pub use spec::{StepSpec, seconds};
 pub use split::{SEAMS, split};
 pub use tool_calls::{ToolAnswer, ToolRequest};
-pub use work::{AgentWork, SearchWork, Work};
+pub use work::{AgentWork, SearchWork, ToolWork, Work};

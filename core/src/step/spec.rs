@@ -28,7 +28,7 @@ pub struct StepSpec {
     pub id: String,
     pub work: Work,
     pub copy: CopySpec,
-    /// What its projection opens with: a prompt, a question, a command's arguments, or a script's code.
+    /// What its projection opens with: a prompt, a question, a command's or a tool's arguments, or a script's code.
     pub prompt: String,
     pub for_each: Option<ForEach>,
     /// Whether each item is also shown the whole list that it comes from.
@@ -94,6 +94,7 @@ impl StepSpec {
             copy: CopySpec::default(),
             prompt: match &node.code {
                 Some(code) => code.clone(),
+                None if let Some(tool) = &node.tool => format!("{tool} {}", json!(node.args)),
                 None if node.run.is_empty() => node.prompt.clone(),
                 None => json!(node.run).to_string(),
             },
@@ -109,7 +110,7 @@ impl StepSpec {
             schema: node
                 .output_schema
                 .clone()
-                .filter(|_| node.uses_model() || node.code.is_some())
+                .filter(|_| node.uses_model() || node.code.is_some() || node.tool.is_some())
                 .map(OutputSchema::compile)
                 .transpose()?,
             route_field: node.route_field.clone(),
@@ -126,11 +127,13 @@ impl StepSpec {
         self.for_each.is_some() || matches!(self.work, Work::Search(_) | Work::Workflow(_))
     }
 
-    /// Whether one step of it leaves JSON. A script may also leave a text, unless it is an item.
+    /// Whether one step of it leaves JSON. A script or a tool may also leave a text, unless it is an item.
     pub fn gives_json(&self) -> bool {
         match self.work {
             Work::Llm(_) | Work::Agent(_) => self.schema.is_some(),
-            Work::Command(_) | Work::Gate(_) | Work::Search(_) | Work::Workflow(_) | Work::Script => true,
+            Work::Command(_) | Work::Gate(_) | Work::Search(_) | Work::Workflow(_) | Work::Script | Work::Tool(_) => {
+                true
+            }
         }
     }
 
@@ -245,6 +248,9 @@ fn key_parts(
     }
     if node.code.is_some() {
         parts.push(("code", json!(node.code)));
+    }
+    if node.tool.is_some() {
+        parts.push(("tool or arguments", json!([node.tool, node.args, node.with])));
     }
     if node.check.is_some() {
         parts.push(("check", json!(node.check)));

@@ -67,7 +67,7 @@ pub struct CallReport {
     pub duration_ms: u64,
 }
 
-/// One of the tool calls that a reply asked for.
+/// One of the tool calls that a reply asked for, or a `tool` node's own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolTask {
     /// The attempt whose reply asked for it.
@@ -78,6 +78,8 @@ pub struct ToolTask {
     pub arguments: Map<String, Value>,
     /// It may be called again if a crash lost its result.
     pub is_repeatable: bool,
+    /// A model reads its result, and so is given it in pages and with a warning.
+    pub is_for_model: bool,
     /// For `read_artifact`: what the step may read, by name.
     pub readable: BTreeMap<String, Digest>,
     /// For `read_artifact`: the step's own earlier tool results, which it may read by hash.
@@ -92,8 +94,25 @@ impl ToolTask {
     }
 }
 
-/// A tool's result, or its failure, in words for the model.
-pub type ToolReport = Result<String, String>;
+/// A tool's result, or its failure, in words.
+pub type ToolReport = Result<String, ToolFault>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolFault {
+    pub words: String,
+    /// No answer came that says whether it had its effect.
+    pub may_have_acted: bool,
+}
+
+impl ToolFault {
+    pub fn plain(words: impl Into<String>) -> Self {
+        Self { words: words.into(), may_have_acted: false }
+    }
+
+    pub fn in_doubt(words: impl Into<String>) -> Self {
+        Self { words: words.into(), may_have_acted: true }
+    }
+}
 
 /// One run of a program in a throwaway copy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

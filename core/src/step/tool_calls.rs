@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::conversation::OfferedTool;
 use super::patience::Patience;
-use super::task::ToolReport;
+use super::task::{ToolFault, ToolReport};
 use crate::digest::Digest;
 use crate::run::{Attempt, FailedCode, StepState, Verdict};
 use crate::text::{self, clip, quote};
@@ -32,7 +32,7 @@ pub enum ToolAnswer {
 
 impl ToolAnswer {
     pub(super) fn failed_search(code: FailedCode, reason: &str) -> Self {
-        Self::Words(Err(format!("The search failed with {code}: {reason}")))
+        Self::Words(Err(ToolFault::plain(format!("The search failed with {code}: {reason}"))))
     }
 }
 
@@ -58,7 +58,7 @@ pub(super) fn next_tool_step<'a>(
     let index = step.uses_of(request.attempt).filter(|used| used.end.is_some()).count();
     let call = request.calls.get(index)?;
     let begun = step.open_tool_use();
-    let refuse = |reason: String| ToolStep::Answer(ToolAnswer::Words(Err(reason)));
+    let refuse = |reason: String| ToolStep::Answer(ToolAnswer::Words(Err(ToolFault::plain(reason))));
     let tool = request.offered.iter().find(|offered| offered.tool.name == call.name);
     let next = match (tool, arguments(call)) {
         (None, _) => {
@@ -85,7 +85,7 @@ fn search<'a>(arguments: &Map<String, Value>, made: Option<&Attempt>, patience: 
     let words = |report| ToolStep::Answer(ToolAnswer::Words(report));
     let query = arguments.get("query").and_then(Value::as_str).map(str::trim);
     let Some(query) = query.filter(|query| (1..=QUERY_CHARS_MAX).contains(&query.chars().count())) else {
-        return words(Err(format!("Give a `query` of 1 to {QUERY_CHARS_MAX} characters.")));
+        return words(Err(ToolFault::plain(format!("Give a `query` of 1 to {QUERY_CHARS_MAX} characters."))));
     };
     let end = made.filter(|attempt| !attempt.is_void()).and_then(|attempt| attempt.calls().last()?.end.as_deref());
     match end.map(|end| (&end.verdict, end.reply)) {

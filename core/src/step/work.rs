@@ -26,6 +26,14 @@ pub enum Work {
     Workflow(WorkflowWork),
     /// Its code is the spec's `prompt`.
     Script,
+    Tool(ToolWork),
+}
+
+#[derive(Debug)]
+pub struct ToolWork {
+    pub name: String,
+    pub args: serde_json::Map<String, serde_json::Value>,
+    pub with: BTreeMap<String, Reference>,
 }
 
 #[derive(Debug)]
@@ -110,6 +118,11 @@ impl Work {
                 check: node.check.clone(),
             }),
             NodeKind::Script => Self::Script,
+            NodeKind::Tool => Self::Tool(ToolWork {
+                name: node.tool.clone().unwrap_or_default(),
+                args: node.args.clone(),
+                with: node.with.clone(),
+            }),
             NodeKind::CodingAgent | NodeKind::Research => Self::Agent(AgentWork {
                 kind: node.agent.unwrap_or_default(),
                 writes: node.makes_diff(),
@@ -163,6 +176,16 @@ impl Work {
 
     pub fn is_script(&self) -> bool {
         matches!(self, Self::Script)
+    }
+
+    pub fn own_tool(&self) -> Option<&ToolWork> {
+        if let Self::Tool(tool) = self { Some(tool) } else { None }
+    }
+
+    /// The tools whose definitions it needs: its own, or its model's.
+    pub fn tool_names(&self) -> Option<&[String]> {
+        let own = self.own_tool().map(|tool| std::slice::from_ref(&tool.name));
+        own.or(self.tools().map(|tools| &tools.names[..]))
     }
 
     pub fn check(&self) -> Option<&String> {

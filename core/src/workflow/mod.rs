@@ -49,12 +49,12 @@ pub use plan::{
 };
 pub use processes::{AgentKind, Instructions};
 pub use read::workflow;
-pub use reference::{Product, Reference, TASK, Target, is_attachment_name, is_id};
+pub use reference::{NOW, Product, Reference, TASK, Target, is_attachment_name, is_id};
 pub use spec::{
     APPROVE, ApprovalMode, Backend, DEFAULT, FAIL, ForEach, Guards, Node, NodeKind, OnError, PASS, REJECT, Workflow,
     folder_of, forebears,
 };
-pub use tools::{EVERY_TOOL, READ_ARTIFACT, SERVER_SEPARATOR, WEB_SEARCH, holds, served};
+pub use tools::{ENDPOINT, EVERY_TOOL, FETCH_URL, POST, READ_ARTIFACT, SERVER_SEPARATOR, WEB_SEARCH, holds, served};
 pub use topology::{Link, Topology, Trigger, Way};
 pub use wiring::{Read, ReadSource, Timing, Wiring};
 pub use yaml::SOURCE_BYTES_MAX;

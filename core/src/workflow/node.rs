@@ -7,14 +7,14 @@ use super::reference::{REFERENCE_HINT, Target, is_id, is_windows_device};
 use super::spec::{END, Import, Node, NodeKind};
 use super::{ITEM, Reference, TASK, form, groups, output_schema, process_fields, tools};
 use crate::model::ModelRef;
-use crate::problem::Code;
+use crate::problem::{Code, Problem, Severity};
 use crate::text::{quote, variant_name};
 
 /// Every field that only some types have.
 const TYPED_FIELDS: &str = "prompt system model fallback thinking max_output_tokens temperature seed timeout_s retry on_error \
     approval_mode workdir workdir_from writable allow_no_change max_turns allow_web allowed_paths backend max_results queries \
     allowed_domains collection run workflow with for_each tools code check form baseline_of include cwd env outputs agent \
-    instructions";
+    instructions tool args";
 /// Any type may spell these out, as the Python Atlas allowed.
 const HARMLESS_VALUES: [(&str, &str); 2] = [("on_error", "stop"), ("approval_mode", "binary")];
 pub const MODEL_HINT: &str =
@@ -64,6 +64,10 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
                 "Pass each input in `with: {<its name there>: <reference>}`.",
             )
         }
+        Some(list) if node.kind == NodeKind::Tool => {
+            let hint = "Pass each input in `with: {<argument>: <reference>}`.";
+            _ = list.report::<()>(Code::UnknownField, "a `tool` node has no `consumes`", hint)
+        }
         Some(list) => node.consumes = or_task(references(list.words())),
         None => read.lists_inputs = false,
     }
@@ -90,6 +94,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
         NodeKind::Workflow => groups::workflow_fields(&mut fields, node),
         NodeKind::Search => groups::search_fields(&mut fields, node),
         NodeKind::Script => script_fields(&mut fields, node, read.lists_inputs),
+        NodeKind::Tool => tools::read_node(&mut fields, node),
         NodeKind::Llm => supply_named(node, &[TASK]),
         _ => {}
     }
@@ -103,7 +108,8 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
         NodeKind::Search => {}
         _ => node.for_each = fields.optional("for_each").and_then(|each| groups::for_each(&each)),
     }
-    read.is_sound = kind.is_some() && field.problems.borrow().len() == reported;
+    let is_error = |problem: &Problem| problem.severity == Severity::Error;
+    read.is_sound = kind.is_some() && !field.problems.borrow()[reported..].iter().any(is_error);
 
     let imports = fields.optional("imports").and_then(|list| list.items());
     node.imports = imports.iter().flatten().filter_map(import).collect();
@@ -113,7 +119,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
 }
 
 fn has_prompt(node: &Node) -> bool {
-    !matches!(node.kind, NodeKind::Command | NodeKind::Workflow | NodeKind::Script)
+    !matches!(node.kind, NodeKind::Command | NodeKind::Workflow | NodeKind::Script | NodeKind::Tool)
 }
 
 fn script_fields(fields: &mut Fields<'_>, node: &mut Node, lists_inputs: bool) {
@@ -186,7 +192,7 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
         set(&mut node.timeout_s, fields.present("timeout_s"), |field| field.positive());
     }
     process_fields::tunables(fields, node);
-    if (node.uses_model() || node.kind == NodeKind::Search)
+    if (node.uses_model() || matches!(node.kind, NodeKind::Search | NodeKind::Tool))
         && let Some(retry) = fields.present("retry")
     {
         node.retry = if retry.is_blank() { 0 } else { retry.integer(0..=10).unwrap_or(0) };

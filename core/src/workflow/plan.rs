@@ -81,7 +81,7 @@ pub struct Given {
     pub imported_from: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<GivenKind>,
-    /// It was imported from a search.
+    /// It was imported from a search or a tool.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_untrusted: bool,
     /// The file that its text was read from, and that file's size. A command is given this.
@@ -180,6 +180,9 @@ pub struct Reuse {
     pub runs: Vec<String>,
     /// Nodes that run again whatever those runs hold.
     pub rerun: BTreeSet<String>,
+    /// A `tool` node that only reads is called again, as attached paths are read again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_afresh: bool,
 }
 
 /// How the plan was asked for, so that `reuse_from` can fill in what a later call leaves out.
@@ -202,6 +205,9 @@ pub struct Origin {
     /// By name, so that a later run can read them again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub attached: BTreeMap<String, AttachedPath>,
+    /// Of the local time when it was asked for, so that `now` is the same for every process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub utc_offset_s: Option<i32>,
 }
 
 impl Plan {

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::text::quote;
 
 pub const TASK: &str = "task";
+/// The time at which the run began, unless something else has this name.
+pub const NOW: &str = "now";
 const ID_BYTES_MAX: usize = 128;
 
-/// `task`, the name of an input or attachment, `item`, or `<node>.output`, `.diff`, `.partial_diff`, `.files`, `.error` or `.changes`; `#/json/pointer` selects a part.
+/// `task`, the name of an input or attachment, `item`, `now`, or `<node>.output`, `.diff`, `.partial_diff`, `.files`, `.error` or `.changes`; `#/json/pointer` selects a part.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 #[schemars(with = "String", inline)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::read::Draft;
-use super::reference::{Product, TASK, Target};
+use super::reference::{NOW, Product, TASK, Target};
 use super::spec::{CHANGES, DEFAULT, END, EXHAUSTED, Edge, FAILED, Node, NodeKind, OnError};
 use super::topology::Trigger;
 use super::{ITEM, PROBLEMS_MAX, Reference, edge_path, gates, node_path};
@@ -61,12 +61,21 @@ pub fn check(draft: &Draft, problems: &mut Vec<Problem>) -> bool {
                 "Rename one of them.",
             );
         }
+        if node.kind == NodeKind::Tool && node.for_each.is_some() && !node.with.values().any(is_item) {
+            let message = format!("`{}` is never given its item, so every call would be the same", node.id);
+            let hint = "Add `with: {<argument>: item}`, or a part of it, such as `item#/url`.";
+            rules.error(Code::InvalidInput, node_path(index).key("for_each"), message, hint);
+        }
         rules.check_prompt(index, node);
         if !draft.doubtful_nodes.contains(&index) {
             rules.check_edges(index, node, &outgoing[index]);
         }
     }
     rules.resolves && !draft.shape_unknown
+}
+
+fn is_item(reference: &Reference) -> bool {
+    matches!(&reference.target, Target::Given(name) if name == ITEM)
 }
 
 struct Rules<'a> {
@@ -158,7 +167,7 @@ impl<'a> Rules<'a> {
                     self.problems.push(Problem::warning(Code::InputMayBeMissing, path, message, hint));
                 } else if let hint = text::suggest(name, self.draft.workflow.inputs.keys())
                     && hint.starts_with("Did")
-                    && name != ITEM
+                    && ![ITEM, NOW].contains(&name.as_str())
                 {
                     self.problems.push(Problem::warning(
                         Code::InputMayBeMissing,
@@ -240,7 +249,7 @@ impl<'a> Rules<'a> {
     fn check_prompt(&mut self, index: usize, node: &Node) {
         let placeholders = node.prompt.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0.trim()));
         let is_input = |name: &&str| {
-            *name == TASK
+            [TASK, NOW].contains(name)
                 || self.draft.workflow.inputs.contains_key(*name)
                 || (node.for_each.is_some() && name.split('.').next() == Some(ITEM))
                 || name.strip_suffix(".output").is_some_and(|id| self.ids.contains_key(id))

@@ -75,7 +75,7 @@ pub struct Node {
     pub id: String,
     #[serde(rename = "type")]
     pub kind: NodeKind,
-    /// Sent as written, followed by the inputs. There is no templating. On a `human` node, the question. On a `search`, the query if there is no other. A `command`, `script` or `workflow` has none.
+    /// Sent as written, followed by the inputs. There is no templating. On a `human` node, the question. On a `search`, the query if there is no other. A `command`, `script`, `tool` or `workflow` has none.
     #[serde(default)]
     pub prompt: String,
     /// A system message.
@@ -167,7 +167,7 @@ pub struct Node {
     /// Lets a `coding_agent` succeed without changing anything.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_no_change: bool,
-    /// What an `llm` node's model may call: kb_search, kb_get_source, kb_list_collections, web_search, read_artifact, and `<server>__<tool>` or `<server>__*` of the owner's MCP servers.
+    /// What an `llm` node's model may call: kb_search, kb_get_source, kb_list_collections, web_search, read_artifact, fetch_url, post, and `<server>__<tool>` or `<server>__*` of the owner's MCP servers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tools: Vec<String>,
     /// How many times an agent, or a node with `tools`, may call its model. Default 200 for an agent, and 12 otherwise.
@@ -195,7 +195,13 @@ pub struct Node {
     /// On a `workflow` node: the id of the saved or built-in workflow to run. Its output is `{<ending node>: output}`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workflow: Option<String>,
-    /// On a `workflow` node: what that workflow gets as each of its inputs, or as its `task`.
+    /// On a `tool` node: `fetch_url`, `post`, a `kb_` tool, or `<server>__<tool>` of the owner's MCP servers. It is called once, with no model.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool: Option<String>,
+    /// On a `tool` node: arguments, as they are written.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: serde_json::Map<String, Value>,
+    /// On a `workflow` node: what that workflow gets as each of its inputs, or as its `task`. On a `tool` node: the arguments that come from inputs; `body.text` names a field within one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub with: BTreeMap<String, Reference>,
     /// Where a `search` looks.
@@ -239,6 +245,7 @@ pub enum NodeKind {
     Search,
     Workflow,
     Script,
+    Tool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -348,6 +355,8 @@ impl Node {
             check: None,
             for_each: None,
             workflow: None,
+            tool: None,
+            args: serde_json::Map::new(),
             with: BTreeMap::new(),
             backend: Backend::default(),
             queries: Vec::new(),
@@ -368,6 +377,11 @@ impl Node {
     /// Whether one step makes many calls, of sizes that nobody knows beforehand.
     pub fn takes_turns(&self) -> bool {
         self.is_agent() || !self.tools.is_empty()
+    }
+
+    /// The tools that it calls, or that its model may.
+    pub fn all_tools(&self) -> impl Iterator<Item = &String> {
+        self.tool.iter().chain(&self.tools)
     }
 
     /// The backend behind its `web_search`.

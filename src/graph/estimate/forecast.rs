@@ -7,7 +7,7 @@ use std::sync::Arc;
 use atlas_core::digest::Digest;
 use atlas_core::run::{Baseline, InputRecord, Outcome, Reach, RunFailure, StepId};
 use atlas_core::step::{Conclusion, Content, Fingerprints, Unprojectable, reach, reuse_keys, scripts};
-use atlas_core::workflow::Product;
+use atlas_core::workflow::{POST, Product};
 
 use super::imagined::Imagined;
 use super::weight::weight;
@@ -115,6 +115,10 @@ pub fn forecast(
         let found = projection.as_ref().and_then(|projection| {
             reusable.take(&reuse_keys(spec, projection.key, projection.first_release_key, &reach), id)
         });
+        // Only a server can say which of its tools only read, so each is taken for one.
+        let is_called_afresh =
+            graph.plan.reuse.reads_afresh && spec.work.own_tool().is_some_and(|tool| tool.name != POST);
+        let found = found.filter(|_| !is_called_afresh);
         let node = nodes.entry(id.node.clone()).or_default();
         if spec.work.is_script()
             && found.is_none()

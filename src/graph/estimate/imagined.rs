@@ -36,7 +36,7 @@ impl<'a> Imagined<'a> {
             plan: Digest::default(),
             execution_sha256: Digest::default(),
         };
-        let mut state = RunState::new(header, Timestamp::UNIX_EPOCH);
+        let mut state = RunState::new(header, Timestamp::now());
         state.baselines = baselines.into_iter().collect();
         Self {
             state,

@@ -220,6 +220,7 @@ fn conclusion(graph: &Graph, step: &Step, answer: &Variant) -> Conclusion {
     let text = match (&answer.text, answer.decision) {
         (None, _) if matches!(spec.work, Work::Command(_)) => return failing(FailedCode::CommandFailed),
         (None, _) if spec.work.is_script() => return failing(FailedCode::ScriptError),
+        (None, _) if matches!(spec.work, Work::Tool(_)) => return failing(FailedCode::ToolFailed),
         (None, _) => return failing(FailureCode::Unavailable.into()),
         (_, Some(decision)) => {
             let mut answer = made_up_answer(&spec.work, decision, "as rehearsed");

@@ -25,6 +25,8 @@ const BYTES_PER_TOKEN_MAX: u64 = 16;
 pub const OUTPUT_TOKENS_TYPICAL: u32 = 1000;
 const FRAME_BYTES_TYPICAL: u64 = 40;
 const ERROR_BYTES_TYPICAL: u64 = 400;
+/// About a web page's text.
+const TOOL_RESULT_BYTES_TYPICAL: u64 = 12_000;
 const DIFF_BYTES_TYPICAL: u64 = 6000;
 const COMMAND_OUTPUT_BYTES_TYPICAL: u64 = 2000;
 const RESULT_BYTES_TYPICAL: u64 = 900;
@@ -294,6 +296,7 @@ impl<'a> Shape<'a> {
                 Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, COMMAND_OUTPUT_BYTES_MAX as u64)
             }
             (Product::Output, Work::Script) => Bytes::usually(COMMAND_OUTPUT_BYTES_TYPICAL, ARTIFACT_BYTES_MAX as u64),
+            (Product::Output, Work::Tool(_)) => Bytes::usually(TOOL_RESULT_BYTES_TYPICAL, ARTIFACT_BYTES_MAX as u64),
             (Product::Output, Work::Search(search)) => {
                 let results = u64::from(search.results_max);
                 Bytes::usually(results * RESULT_BYTES_TYPICAL, results * Query::RESULT_BYTES_MAX)

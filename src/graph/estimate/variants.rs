@@ -36,6 +36,12 @@ pub fn answers(graph: &Graph, node: usize, notes: &mut BTreeSet<String>) -> Vec<
         is_always: false,
     };
     let listed = |route: Option<&str>| Vec::from_iter(route.map(str::to_owned));
+    let each_route = |text: &str| {
+        Vec::from_iter(spec.routes.iter().map(|(trigger, spelling)| {
+            let route = if let Trigger::Value(key) = trigger { key.as_str() } else { DEFAULT };
+            answer(&format!("gives {spelling}"), Some(text.to_owned()), listed(Some(route)))
+        }))
+    };
     let mut answers: Vec<Variant> = match &spec.work {
         Work::Workflow(_) => Vec::new(),
         Work::Gate(gate) => {
@@ -66,13 +72,9 @@ pub fn answers(graph: &Graph, node: usize, notes: &mut BTreeSet<String>) -> Vec<
                 .collect()
         }
         // Its code decides the usual path. Each route is also played, with what the code returned.
-        Work::Script => {
-            let routes = spec.routes.iter().map(|(trigger, spelling)| {
-                let route = if let Trigger::Value(key) = trigger { key.as_str() } else { DEFAULT };
-                answer(&format!("gives {spelling}"), Some(String::new()), listed(Some(route)))
-            });
-            [answer("", Some(String::new()), Vec::new())].into_iter().chain(routes).collect()
-        }
+        Work::Script => [answer("", Some(String::new()), Vec::new())].into_iter().chain(each_route("")).collect(),
+        Work::Tool(_) if spec.routes.is_empty() => vec![answer("", Some(made_up_result(graph, spec)), Vec::new())],
+        Work::Tool(_) => each_route(&made_up_result(graph, spec)),
         Work::Search(_) => {
             let found = json!([{"query": "made up", "url": "https://example.com/", "title": "made up", "snippet": "made up", "source_id": "s1", "text": "made up", "published": null}]);
             vec![answer("", Some(found.to_string()), Vec::new())]
@@ -96,35 +98,56 @@ pub fn answers(graph: &Graph, node: usize, notes: &mut BTreeSet<String>) -> Vec<
     answers.into_iter().chain(stubborn).chain([failure]).chain(collapse).collect()
 }
 
-/// Nothing, unless a `for_each` goes over it: then a list, whose items have each field that is asked of them.
+/// Nothing, unless a `for_each` goes over it.
 fn made_up_stdout(graph: &Graph, command: &StepSpec) -> String {
-    let own = Reference::product(&command.id, Product::Output).target;
+    made_up_list(graph, command).map(|list| list.to_string()).unwrap_or_default()
+}
+
+/// Its schema's example, or else a value with each part that other nodes ask of it.
+fn made_up_result(graph: &Graph, tool: &StepSpec) -> String {
+    if let Some(schema) = &tool.schema {
+        return made_up(&schema.json).to_string();
+    }
+    let own = Reference::product(&tool.id, Product::Output).target;
+    let mut result = json!("made up");
+    for (spec, reads) in graph.specs.iter().zip(&graph.checked.wiring.reads).filter(|_| tool.for_each.is_none()) {
+        for reference in reads.iter().map(|read| &read.reference).filter(|reference| reference.target == own) {
+            let is_list = spec.for_each.as_ref().is_some_and(|each| each.over == *reference && each.split.is_none());
+            let list = made_up_list(graph, tool).filter(|_| is_list);
+            put_at(&mut result, reference.pointer.as_deref().unwrap_or_default(), list);
+        }
+    }
+    result.to_string()
+}
+
+/// A list whose items have each field that is asked of them. `None` if no `for_each` goes over the node's output.
+fn made_up_list(graph: &Graph, maker: &StepSpec) -> Option<Value> {
+    let own = Reference::product(&maker.id, Product::Output).target;
     let lists = graph.specs.iter().zip(&graph.checked.wiring.reads);
     let mut lists =
         lists.filter(|(spec, _)| spec.for_each.as_ref().is_some_and(|each| each.over.target == own)).peekable();
-    if lists.peek().is_none() {
-        return String::new();
-    }
+    lists.peek()?;
     let mut item = json!("made up");
     for (spec, reads) in lists {
-        let pointers = reads
-            .iter()
-            .filter(|read| spec.is_item(&read.reference))
-            .filter_map(|read| read.reference.pointer.as_deref());
-        for pointer in pointers {
-            let mut place = &mut item;
-            for field in pointer.split('/').skip(1) {
-                if !place.is_object() {
-                    *place = json!({});
-                }
-                place = &mut place[field];
-            }
-            if place.is_null() {
-                *place = json!("made up");
-            }
+        let parts = reads.iter().filter(|read| spec.is_item(&read.reference));
+        for pointer in parts.filter_map(|read| read.reference.pointer.as_deref()) {
+            put_at(&mut item, pointer, None);
         }
     }
-    json!([item, item]).to_string()
+    Some(json!([item, item]))
+}
+
+/// With no `part`, whatever is there already will do.
+fn put_at(mut place: &mut Value, pointer: &str, part: Option<Value>) {
+    for field in pointer.split('/').skip(1) {
+        if !place.is_object() {
+            *place = json!({});
+        }
+        place = &mut place[field];
+    }
+    if part.is_some() || place.is_null() {
+        *place = part.unwrap_or(json!("made up"));
+    }
 }
 
 /// For each route value: its label, a reply that chooses it, and the route that the real check finds in that reply.

@@ -55,6 +55,9 @@ pub struct StepDetail {
     pub reused_from: Option<RunId>,
     pub error: Option<String>,
     pub attempts: Vec<AttemptDetail>,
+    /// A `tool` node's calls.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub tools: Vec<ToolDetail>,
     #[serde(flatten)]
     pub answer: Option<GateAnswer>,
 }
@@ -153,6 +156,7 @@ fn step_report(id: &StepId, step: &StepState, run: Status) -> StepDetail {
             _ => None,
         },
         answer: GateAnswer::of(step),
+        tools: step.tool_uses.iter().filter(|_| step.attempts.is_empty()).map(tool_report).collect(),
         attempts: step
             .attempts
             .iter()
@@ -187,17 +191,19 @@ fn attempt_report<'a>(attempt: &Attempt, uses: impl Iterator<Item = &'a ToolUse>
         reply_sha256: end.and_then(|end| end.reply),
         reasoning_sha256: end.and_then(|end| end.reasoning),
         tool_calls_sha256: attempt.tool_calls(),
-        tools: uses
-            .map(|used| ToolDetail {
-                name: used.name.clone(),
-                result_sha256: used.end.map(|end| end.result),
-                is_error: used.end.is_some_and(|end| end.is_error),
-            })
-            .collect(),
+        tools: uses.map(tool_report).collect(),
         process: process.map(|confinement| ProcessDetail {
             confinement,
             calls: totals.calls,
             transcript_sha256: attempt.transcript(),
         }),
+    }
+}
+
+fn tool_report(used: &ToolUse) -> ToolDetail {
+    ToolDetail {
+        name: used.name.clone(),
+        result_sha256: used.end.map(|end| end.result),
+        is_error: used.end.is_some_and(|end| end.is_error),
     }
 }

@@ -30,6 +30,7 @@ impl RunState {
         self.forget_steps_never_begun();
         for step in self.steps.values_mut().filter(|step| step.outcome.is_none()).map(Arc::make_mut) {
             step.forgiven = step.attempts.len() - usize::from(step.open_attempt().is_some());
+            step.tool_uses.iter_mut().for_each(|used| used.is_forgiven = true);
             step.group.iter_mut().for_each(|group| group.began_after = self.running_time);
         }
         self.weather.values_mut().for_each(|weather| weather.spell = None);

@@ -42,6 +42,7 @@ impl Machine<'_> {
             name: tool.tool.name.clone(),
             arguments,
             is_repeatable: tool.is_repeatable,
+            is_for_model: self.spec.work.uses_model(),
             readable: BTreeMap::new(),
             own_results: Vec::new(),
             timeout: self.time_limit(TOOL_TIMEOUT_DEFAULT),
