@@ -2,6 +2,7 @@
 //!
 //! The interfaces are the command line, MCP and the approval page; see `docs/`. `docs/architecture.md` maps the modules.
 
+mod accounts;
 mod approval;
 mod blocking;
 mod cli;
@@ -17,6 +18,7 @@ mod graph;
 mod javascript;
 mod knowledge;
 mod mcp;
+mod notify;
 mod planner;
 mod platform;
 mod render;

@@ -80,6 +80,7 @@ pub enum Code {
     StaleEvidence,
     NotApproved,
     PatchConflict,
+    BudgetExceeded,
     CollectionNotFound,
     CollectionExists,
     SourceNotFound,

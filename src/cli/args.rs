@@ -1,23 +1,31 @@
 //! The command line's grammar.
 
+mod knowledge;
+mod values;
+
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use atlas_core::run::Status;
+use atlas_core::run::{RunId, Status};
 use atlas_process::SUPERVISE;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub use self::knowledge::Kb;
+pub use self::values::Setting;
+use self::values::{days, decider_name, loopback, pair, setting};
 use crate::documents::EXTRACT;
 use crate::javascript::EVALUATE;
 use crate::mcp::{ToolSet, WORKER_FLAG};
+use crate::notify::NOTIFY;
 use crate::script::INTERPRET;
+use crate::views::Grouping;
 
 /// Run graphs of language model calls: every reply checked, every artifact hashed, every cent counted.
 #[derive(Parser)]
 #[command(
     name = "atlas",
     version,
-    after_help = "Exit codes: 0 done, 1 failed, 2 invalid input, 3 paused at a gate, 4 cancelled, 5 partial (with --strict), 130 interrupted."
+    after_help = "A RUN is a run's id, the end of it, or `last`.\nExit codes: 0 done, 1 failed, 2 invalid input, 3 paused at a gate, 4 cancelled, 5 partial (with --strict), 130 interrupted."
 )]
 pub struct Cli {
     /// The folder that holds config/, workflows/ and runs/ [default: ~/.atlas]
@@ -48,7 +56,7 @@ pub enum Command {
         /// The workflow to print
         id: Option<String>,
     },
-    /// Save a workflow under an id
+    /// Save a workflow or a script under an id
     Save {
         id: String,
         #[arg(value_name = "FILE|ID")]
@@ -86,6 +94,15 @@ pub enum Command {
     Runs {
         #[arg(long)]
         status: Option<StatusName>,
+        /// Only the runs of the workflow that has this name
+        #[arg(long, value_name = "NAME")]
+        workflow: Option<String>,
+        /// Only those that began since then: 7d, 12h, today, or a date
+        #[arg(long, value_name = "TIME")]
+        since: Option<String>,
+        /// Only those whose task, folders or workflow's name hold this
+        #[arg(long, visible_alias = "grep")]
+        text: Option<String>,
         #[arg(long, default_value_t = 20)]
         limit: usize,
         /// List the runs older than this one
@@ -101,6 +118,43 @@ pub enum Command {
         /// Follow the run until it ends
         #[arg(long)]
         wait: bool,
+    },
+    /// Print all that has happened in a run, with each agent's tool calls
+    Logs {
+        #[arg(default_value = "last")]
+        run: String,
+        /// Go on printing until the run ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Show what changed between two runs: prompts, outputs by item and field, and cost
+    Diff {
+        #[arg(value_name = "RUN")]
+        a: String,
+        #[arg(value_name = "RUN", default_value = "last")]
+        b: String,
+        /// How many differences to list in each node's output
+        #[arg(long, default_value_t = 200)]
+        limit: usize,
+    },
+    /// Show what this home has spent, pruned runs included
+    Cost {
+        /// 7d, today, or a date. Whole days in UTC are counted [default: all time]
+        #[arg(long, value_name = "TIME")]
+        since: Option<String>,
+        #[arg(long, default_value = "workflow")]
+        by: Grouping,
+    },
+    /// Send the notifications that a crash or an outage has left unsent
+    #[command(name = NOTIFY)]
+    Notify {
+        /// Send a made-up one, to try the settings
+        #[arg(long)]
+        test: bool,
+        #[arg(long, hide = true)]
+        run: Option<RunId>,
+        #[arg(long, hide = true)]
+        page: Option<String>,
     },
     /// Print an artifact: <node>.output, .input, .system, .diff, .partial_diff, .files, .transcript, .error or .changes, task, an attachment, or a hash
     Cat {
@@ -182,6 +236,9 @@ pub enum Command {
         /// The sets of tools to offer
         #[arg(long, value_delimiter = ',', default_value = "workflows")]
         tools: Vec<ToolSet>,
+        /// Give only what the assistant's next move needs, unless a call says `brief: false`
+        #[arg(long)]
+        brief: bool,
         #[arg(long = WORKER_FLAG, hide = true)]
         part: Option<WorkerPart>,
     },
@@ -237,6 +294,17 @@ pub enum Command {
     },
 }
 
+impl Command {
+    /// Whether it may become the writer of runs, and stays long enough to send what is left unsent.
+    pub fn carries_runs(&self) -> bool {
+        match self {
+            Self::Run(run) => !run.dry_run && !run.rehearse,
+            Self::Resume(_) | Self::Mcp { .. } | Self::Serve { .. } | Self::Approvals { .. } => true,
+            _ => false,
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct Run {
     /// A file, or the id of a saved or built-in workflow
@@ -248,7 +316,7 @@ pub struct Run {
     /// Provider:model for every node that names none
     #[arg(long)]
     pub model: Option<String>,
-    /// Override a node's field. An empty value clears it; fallback and include take a comma-separated list, run a command line, and env NAME=VALUE
+    /// Override a node's field, or one of `guards`. An empty value clears it; fallback and include take a comma-separated list, run a command line, and env NAME=VALUE
     #[arg(long, value_name = "NODE.FIELD=VALUE", value_parser = setting)]
     pub set: Vec<Setting>,
     /// Give a declared input. The value is text, or JSON where its schema wants something else
@@ -328,13 +396,6 @@ pub struct Resume {
     pub strict: bool,
 }
 
-#[derive(Clone)]
-pub struct Setting {
-    pub node: String,
-    pub field: String,
-    pub value: String,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Editor {
     Claude,
@@ -352,30 +413,6 @@ pub enum Allowed {
 pub enum WorkerPart {
     Launcher,
     Server,
-}
-
-fn setting(text: &str) -> Result<Setting, &'static str> {
-    let parts = text.split_once('=').and_then(|(target, value)| Some((target.rsplit_once('.')?, value)));
-    let ((node, field), value) = parts.ok_or("write it like reviewer.retry=2")?;
-    Ok(Setting { node: node.to_owned(), field: field.to_owned(), value: value.to_owned() })
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
-        .ok_or("write a name, `=` and its value, like notes=docs/notes.md")
-}
-
-fn days(text: &str) -> Result<std::time::Duration, &'static str> {
-    let count = text.strip_suffix('d').unwrap_or(text).parse::<f64>().ok();
-    count
-        .and_then(|days| std::time::Duration::try_from_secs_f64(days * 86_400.0).ok())
-        .ok_or("give a number of days, such as 30")
-}
-
-fn loopback(text: &str) -> Result<IpAddr, &'static str> {
-    let address = if text == "localhost" { Some([127, 0, 0, 1].into()) } else { text.parse().ok() };
-    address.filter(IpAddr::is_loopback).ok_or("Atlas spends money and reads files for whoever calls it, so it listens on loopback only; use 127.0.0.1, and an SSH tunnel from elsewhere")
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -399,69 +436,4 @@ impl From<StatusName> for Status {
             StatusName::Cancelled => Self::Cancelled,
         }
     }
-}
-
-#[derive(Subcommand)]
-pub enum Kb {
-    /// Make a collection
-    Create {
-        name: String,
-        /// Also search by meaning, with a model such as Local:all-minilm-l6-v2
-        #[arg(long, value_name = "MODEL")]
-        embedding_model: Option<String>,
-        #[arg(long)]
-        description: Option<String>,
-    },
-    /// List the collections
-    List,
-    /// Add a file, a folder or a URL; - reads text from standard input
-    Add {
-        #[arg(value_name = "PATH|URL|-")]
-        source: String,
-        /// Its id or name [default: the only one]
-        #[arg(long, short)]
-        collection: Option<String>,
-        #[arg(long)]
-        title: Option<String>,
-        /// Take only the matching files of a folder
-        #[arg(long, value_name = "PATTERN")]
-        glob: Option<String>,
-    },
-    /// Add a folder's new and changed files, and remove the sources whose files have gone from it
-    Sync {
-        folder: PathBuf,
-        /// Its id or name [default: the only one]
-        #[arg(long, short)]
-        collection: Option<String>,
-        /// Take only the matching files
-        #[arg(long, value_name = "PATTERN")]
-        glob: Option<String>,
-    },
-    /// List a collection's sources
-    Sources {
-        #[arg(long, short)]
-        collection: Option<String>,
-    },
-    /// Find the passages that best match some words
-    Search {
-        #[arg(required = true)]
-        words: Vec<String>,
-        #[arg(long, short)]
-        collection: Option<String>,
-        #[arg(long, value_name = "COUNT")]
-        top_k: Option<usize>,
-    },
-    /// Print a source's text
-    Cat { source: String },
-    /// Remove a source
-    Remove { source: String },
-    /// Remove a collection and all its sources
-    Drop { collection: String },
-}
-
-fn decider_name(text: &str) -> Result<String, String> {
-    const CHARS_MAX: usize = 100;
-    let name = text.trim();
-    let is_fit = (1..=CHARS_MAX).contains(&name.chars().count()) && !name.contains(char::is_control);
-    is_fit.then(|| name.to_owned()).ok_or_else(|| format!("give a name of one line, up to {CHARS_MAX} characters"))
 }

@@ -4,21 +4,24 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use atlas_core::digest::Digest;
+use atlas_core::run::RunId;
 use atlas_core::text::variant_name;
 use clap::CommandFactory;
 
 use super::args::{Cli, Command};
 use super::progress::Progress;
 use super::run::{DECIDE_ELSEWHERE, FOR_EVER};
-use super::{Exit, Front, terminal, views};
+use super::{Exit, Front, history, terminal, views};
 use crate::engine::{CancelArgs, Retention};
 use crate::error::{Error, Result};
 use crate::export::{Caller, ExportArgs};
+use crate::mcp::Offer;
+use crate::notify::{deliver, deliver_test};
 use crate::planner::{DeleteArgs, SaveArgs, ValidateArgs};
 use crate::service::{ApplyArgs, GetArgs, Until};
 use crate::setup::{doctor, list_models, update_models};
 use crate::store::AtPath;
-use crate::views::{ListArgs, ReadArgs};
+use crate::views::{CompareArgs, CostArgs, ListArgs, ReadArgs, usual_origin};
 
 impl Front {
     pub(super) async fn execute(&self, command: Command) -> Result<Exit> {
@@ -26,13 +29,22 @@ impl Front {
         match command {
             Command::Run(run) => return self.run(*run).await,
             Command::Resume(resume) => return self.resume(resume).await,
-            Command::Mcp { tools, .. } => return self.serve_stdio(tools).await,
+            Command::Mcp { tools, brief, .. } => return self.serve_stdio(Offer { sets: tools, is_brief: brief }).await,
+            Command::Notify { test, run, page } => return self.notify(test, run, page).await,
+            Command::Logs { run, follow } => self.logs(&run, follow).await?,
+            Command::Cost { since, by } => {
+                self.print(&service.views.cost(&CostArgs { since, by: Some(by) })?, history::cost)?
+            }
+            Command::Diff { a, b, limit } => self.print(
+                &service.views.compare(&CompareArgs { run_a: a, run_b: b, limit: Some(limit) })?,
+                history::comparison,
+            )?,
             Command::Kb(command) => self.knowledge(command).await?,
             Command::Serve { host, port } => return self.serve_http(host, port).await,
             Command::Approvals { link, name, port } => return self.serve_approvals(link, name, port).await,
             Command::Validate { workflow, mermaid } => return self.validate(&workflow, mermaid),
             Command::Doctor { probe } => {
-                let diagnosis = doctor(service.home(), probe.as_deref()).await?;
+                let diagnosis = doctor(service.home(), service.knowledge.accounts.clone(), probe.as_deref()).await?;
                 self.print(&diagnosis, views::diagnosis)?;
                 return Ok(if diagnosis.ok { Exit::Done } else { Exit::Failed });
             }
@@ -46,25 +58,22 @@ impl Front {
             Command::Models { filter, .. } => {
                 self.print(&list_models(service.home(), filter.as_deref())?, views::models)?
             }
-            Command::Runs { status, limit, cursor } => self.print(
-                &service.views.list_runs(&ListArgs { limit: Some(limit), cursor, status: status.map(Into::into) })?,
-                views::runs,
-            )?,
+            Command::Runs { status, workflow, since, text, limit, cursor } => {
+                let args =
+                    ListArgs { limit: Some(limit), cursor, status: status.map(Into::into), workflow, since, text };
+                self.print(&service.views.list_runs(&args)?, history::runs)?
+            }
             Command::Save { id, workflow, expect } => {
                 let named = self.named_workflow(&workflow)?;
-                if named.is_script {
-                    let path = service.home().workflows_dir().join(format!("{id}.js"));
-                    return Err(Error::argument(
-                        "`atlas save` is for graphs",
-                        format!("Copy the script to {}.", path.display()),
-                    ));
-                }
                 if !self.json && !self.show_problems(&named) {
                     return Ok(Exit::InvalidInput);
                 }
+                let (yaml, script) =
+                    if named.is_script { (String::new(), Some(named.text)) } else { (named.text, None) };
                 let saved = service.planner.save_workflow(&SaveArgs {
                     workflow_id: id,
-                    yaml: named.text,
+                    yaml,
+                    script,
                     expected_sha256: expect,
                 })?;
                 self.print(&saved, |saved| format!("Saved {} (sha256 {})", saved.path, saved.file_sha256))?;
@@ -80,7 +89,7 @@ impl Front {
                 )?;
             }
             Command::Show { run, node, wait } => {
-                let mut progress = Progress::default();
+                let mut progress = Progress::new(service.engine.runs.clone());
                 let args = GetArgs { run_id: run, node, wait_s: FOR_EVER.filter(|_| wait), until: Until::End };
                 let summary = service
                     .get_run(args, &mut |state, activities| {
@@ -153,6 +162,17 @@ impl Front {
             Command::Supervise { .. } | Command::Extract | Command::Interpret | Command::Evaluate => {}
         }
         Ok(Exit::Done)
+    }
+
+    async fn notify(&self, is_test: bool, run: Option<RunId>, page: Option<String>) -> Result<Exit> {
+        let home = self.service.home();
+        let delivery = if is_test {
+            deliver_test(home).await?
+        } else {
+            deliver(home, &self.service.engine.runs, run, &page.unwrap_or_else(usual_origin)).await?
+        };
+        self.print(&delivery, views::delivery)?;
+        Ok(if delivery.faults.is_empty() { Exit::Done } else { Exit::Failed })
     }
 
     fn validate(&self, workflow: &str, mermaid: bool) -> Result<Exit> {

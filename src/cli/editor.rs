@@ -11,7 +11,7 @@ use jsonc_parser::cst::{CstInputValue, CstNode, CstRootNode};
 use super::args::Editor;
 use crate::config::Home;
 use crate::error::{Error, Result};
-use crate::mcp::ToolSet;
+use crate::mcp::{BRIEF_FLAG, ToolSet};
 use crate::platform;
 use crate::store::AtPath;
 
@@ -95,6 +95,9 @@ fn with_entry(
             at..arguments.len().min(at + 1 + usize::from(arguments[at] == flag))
         });
         arguments.splice(replaced, [flag.to_owned(), value]);
+    }
+    if !arguments.iter().any(|argument| argument == BRIEF_FLAG) {
+        arguments.push(BRIEF_FLAG.to_owned());
     }
     let arguments = CstInputValue::Array(arguments.into_iter().map(CstInputValue::String).collect());
     for (name, value) in [("type", "stdio".into()), ("command", command.into()), ("args", arguments)] {

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod editor;
+mod history;
 mod init;
 mod knowledge;
 mod progress;
@@ -89,9 +90,9 @@ fn start(cli: Cli) -> Result<Exit> {
     let base_dir = match &cli.command {
         Command::Evaluate => return Ok(crate::javascript::evaluate_here().map(|()| Exit::Done)?),
         Command::Extract => return Ok(crate::documents::extract_here().map(|()| Exit::Done)?),
-        Command::Mcp { part: None, tools } => return Ok(mcp::relay(&home, tools).map(|()| Exit::Done)?),
-        Command::Mcp { part: Some(WorkerPart::Launcher), tools } => {
-            return Ok(mcp::launch_worker(&home, tools).map(|()| Exit::Done)?);
+        Command::Mcp { part: part @ (None | Some(WorkerPart::Launcher)), tools, brief } => {
+            let start = if part.is_none() { mcp::relay } else { mcp::launch_worker };
+            return Ok(start(&home, &mcp::Offer { sets: tools.clone(), is_brief: *brief }).map(|()| Exit::Done)?);
         }
         // HTTP clients cannot know where the server was started.
         Command::Serve { .. } => home.root().to_owned(),
@@ -105,8 +106,14 @@ fn start(cli: Cli) -> Result<Exit> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().max_blocking_threads(BLOCKING_THREADS_MAX).enable_all().build()?;
     let front = Front { service: Service::new(home, base_dir), json: cli.json };
-    let result = runtime.block_on(front.execute(cli.command));
-    runtime.block_on(front.service.engine.tracer.flush());
+    let result = runtime.block_on(async {
+        if cli.command.carries_runs() {
+            front.service.notifier.catch_up();
+        }
+        let result = front.execute(cli.command).await;
+        tokio::join!(front.service.engine.tracer.flush(), front.service.notifier.flush());
+        result
+    });
     // Everything that matters is on disk. A read of stdin or a model being loaded is not waited for.
     runtime.shutdown_background();
     result
@@ -133,6 +140,7 @@ fn report(error: &Error, json: bool) -> Exit {
         | Code::FetchFailed
         | Code::EmbeddingFailed
         | Code::NotApproved
+        | Code::BudgetExceeded
         | Code::PatchConflict => Exit::Failed,
         _ => Exit::InvalidInput,
     }

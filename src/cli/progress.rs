@@ -1,11 +1,11 @@
-//! A run's progress on stderr: a live line for each step on a terminal, and a plain log elsewhere.
+//! A run's progress on stderr: a live line for each step and a bar for each list on a terminal, and a plain log elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use atlas_core::model::ModelRef;
-use atlas_core::run::{Attempt, Awaited, Decision, Note, Outcome, RunId, RunState, StepId, StepState, Verdict};
-use atlas_core::text::{clip, variant_name};
+use atlas_core::run::{Attempt, Awaited, Decision, Group, Note, Outcome, RunId, RunState, StepId, StepState, Verdict};
+use atlas_core::text::{clip, span_of_time, variant_name};
 use atlas_core::workflow::{DEFAULT, FAIL};
 use atlas_provider_sdk::Activity;
 use console::style;
@@ -14,16 +14,19 @@ use jiff::Timestamp;
 
 use super::terminal::{self, one_line};
 use crate::engine::Activities;
+use crate::graph::name_of_step;
+use crate::store::Runs;
 use crate::views::awaiting;
 
 const LIVE_LINES_MAX: usize = 16;
 const ITEMS_TOLD_MAX: u32 = 20;
 const WAIT_TOLD_EVERY: Duration = Duration::from_secs(120);
 const SPINNER: &str = "{spinner:.cyan} {prefix:.bold} {wide_msg}";
+const LIST: &str = "{spinner:.cyan} {prefix:.bold} {bar:24} {pos} of {len} items; {wide_msg}";
 const DOWNLOAD: &str = "{spinner:.cyan} {prefix:.bold} {msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta}";
 
-#[derive(Default)]
 pub struct Progress {
+    runs: Runs,
     /// Known from the first update on.
     pub run_id: Option<RunId>,
     lines: MultiProgress,
@@ -34,6 +37,8 @@ pub struct Progress {
     told_finished: usize,
     told_download: bool,
     told_items: BTreeMap<StepId, u32>,
+    /// When each list was first seen, and how many of its items had ended by then.
+    lists_met: BTreeMap<StepId, (Instant, u32)>,
     /// By step: what its process was last said to be doing.
     told_doing: BTreeMap<usize, String>,
     told_gates: usize,
@@ -75,6 +80,41 @@ impl Waits {
 }
 
 impl Progress {
+    pub fn new(runs: Runs) -> Self {
+        Self {
+            runs,
+            run_id: None,
+            lines: MultiProgress::new(),
+            live: BTreeMap::new(),
+            told_attempts: BTreeMap::new(),
+            told_steps: 0,
+            told_finished: 0,
+            told_download: false,
+            told_items: BTreeMap::new(),
+            lists_met: BTreeMap::new(),
+            told_doing: BTreeMap::new(),
+            told_gates: 0,
+            told_notes: 0,
+            waits: Waits::default(),
+        }
+    }
+
+    /// An item is named by its path or its first words too.
+    fn name(&self, state: &RunState, id: &StepId) -> String {
+        one_line(&name_of_step(&self.runs.folder(state.header.run_id.clone()).artifacts(), state, id))
+    }
+
+    /// A list's failures, its cost so far, and the time left at the pace that has been seen here.
+    fn standing(&mut self, id: &StepId, list: &Group) -> String {
+        let ended = list.succeeded + list.failed;
+        let (since, ended_then) = *self.lists_met.entry(id.clone()).or_insert((Instant::now(), ended));
+        let left = list.items.unwrap_or(0).saturating_sub(ended);
+        let time_left = since.elapsed().checked_div(ended.saturating_sub(ended_then)).map(|each| each * left);
+        let failed = (list.failed > 0).then(|| format!("{} failed so far", list.failed));
+        let time_left = time_left.filter(|_| left > 0).map(|time| format!("about {} left", span_of_time(time)));
+        Vec::from_iter([failed, Some(list.totals.accounted.to_string()), time_left].into_iter().flatten()).join(", ")
+    }
+
     pub fn update(&mut self, state: &RunState, activities: &Activities) {
         if self.run_id.replace(state.header.run_id.clone()).is_none() {
             self.tell(&format!("Run {} of {}", state.header.run_id, one_line(&state.header.graph)));
@@ -83,7 +123,7 @@ impl Progress {
         self.told_steps = state.steps.len();
         for &index in state.finish_order.iter().skip(self.told_finished) {
             let Some((id, step)) = state.steps.get_index(index) else { continue };
-            self.tell_failures(index, id, step);
+            self.tell_failures(state, index, id, step);
             self.told_attempts.remove(&index);
             self.told_doing.remove(&index);
             self.live.remove(&index).inspect(|line| line.finish_and_clear());
@@ -92,14 +132,13 @@ impl Progress {
             match items.filter(|(total, _)| *total > ITEMS_TOLD_MAX) {
                 Some((total, outer)) if id.parent().as_ref() == Some(&outer) => {
                     let count = *self.told_items.entry(outer.clone()).and_modify(|count| *count += 1).or_insert(1);
-                    if count.is_multiple_of(total.div_ceil(10)) && count < total {
-                        let failed = state.group(&outer).map(|list| list.failed).filter(|failed| *failed > 0);
-                        let failed = failed.map(|failed| format!("; {failed} failed so far")).unwrap_or_default();
-                        self.tell(&format!("  {outer} {count} of {total} items{failed}"));
+                    if count.is_multiple_of(total.div_ceil(10)) && count < total && self.lines.is_hidden() {
+                        let standing = state.group(&outer).map(|list| self.standing(&outer, list)).unwrap_or_default();
+                        self.tell(&format!("  {outer} {count} of {total} items; {standing}"));
                     }
                 }
                 Some(_) => {}
-                None => self.tell(&finished_line(id, step)),
+                None => self.tell(&finished_line(&self.name(state, id), step)),
             }
         }
         self.told_finished = state.finish_order.len();
@@ -112,7 +151,7 @@ impl Progress {
         }
         for index in self.told_attempts.keys().copied().collect::<Vec<_>>() {
             let Some((id, step)) = state.steps.get_index(index) else { continue };
-            self.tell_failures(index, id, step);
+            self.tell_failures(state, index, id, step);
             self.show_live(index, id, step, activities.get(id).cloned(), state.waiting(Timestamp::now()).next());
         }
         for line in self.waits.news(state) {
@@ -155,7 +194,7 @@ impl Progress {
         }
     }
 
-    fn tell_failures(&mut self, index: usize, id: &StepId, step: &StepState) {
+    fn tell_failures(&mut self, state: &RunState, index: usize, id: &StepId, step: &StepState) {
         let settled = step.attempts.len() - usize::from(step.open_attempt().is_some());
         let told = self.told_attempts.insert(index, settled).unwrap_or(settled);
         for attempt in &step.attempts[told.max(step.forgiven).min(settled)..settled] {
@@ -163,8 +202,9 @@ impl Progress {
                 attempt.failure().filter(|(code, _)| self.waits.is_worth_telling(attempt, code))
             {
                 self.tell(&format!(
-                    "{} {id} {} {code}: {}",
+                    "{} {} {} {code}: {}",
                     style("!").yellow().for_stderr(),
+                    self.name(state, id),
                     attempt.author(),
                     one_line(reason)
                 ));
@@ -180,6 +220,8 @@ impl Progress {
         activity: Option<Activity>,
         awaited: Option<&Awaited>,
     ) {
+        let list = step.group.as_deref().filter(|group| group.items.is_some() && !id.is_in_item());
+        let standing = list.map(|list| self.standing(id, list));
         if self.lines.is_hidden() {
             if let Some(Activity::Doing(what)) = &activity
                 && self.told_doing.insert(index, what.clone()).as_ref() != Some(what)
@@ -191,6 +233,11 @@ impl Progress {
             {
                 self.tell(&format!("Downloading the model ({} MB); this happens once", total_bytes / 1_000_000));
             }
+            return;
+        }
+        // A list's bar stands for its items. Only one that runs a program, or downloads a model, has more to show.
+        if id.is_in_item() && !matches!(activity, Some(Activity::Doing(_) | Activity::Downloading { .. })) {
+            self.live.remove(&index).inspect(|line| line.finish_and_clear());
             return;
         }
         if !self.live.contains_key(&index) && self.live.len() < LIVE_LINES_MAX {
@@ -217,13 +264,15 @@ impl Progress {
                 (DOWNLOAD, "downloading the model".to_owned())
             }
             (None, Some(Activity::Loading)) => (SPINNER, "loading the model".to_owned()),
-            (None, _) if let Some(group) = &step.group => (
-                SPINNER,
-                group
-                    .items
-                    .map(|total| format!("{} of {total} items", group.succeeded + group.failed))
-                    .unwrap_or_default(),
-            ),
+            (None, _) if let Some((list, standing)) = list.zip(standing) => {
+                line.set_length(list.items.unwrap_or(0).into());
+                line.set_position((list.succeeded + list.failed).into());
+                (LIST, standing)
+            }
+            (None, _) if step.group.is_some() => (SPINNER, String::new()),
+            (None, _) if let Some(used) = step.open_tool_use() => {
+                (SPINNER, one_line(&format!("calling {}", used.name)))
+            }
             (None, _) if step.gate.is_some() => (SPINNER, "waiting for a decision; Ctrl-C leaves it open".to_owned()),
             (None, _) => (SPINNER, "waiting its turn".to_owned()),
         };
@@ -234,7 +283,7 @@ impl Progress {
     }
 }
 
-fn finished_line(id: &StepId, step: &StepState) -> String {
+fn finished_line(name: &str, step: &StepState) -> String {
     let totals = step.totals();
     let (mark, detail) = match &step.outcome {
         Some(_) if let Some(answer) = step.answer() => {
@@ -266,6 +315,7 @@ fn finished_line(id: &StepId, step: &StepState) -> String {
                             .unwrap_or_default();
                         format!("{items}{:.1} s, {tokens}, {cost}", step.duration().as_secs_f64())
                     }
+                    None if !step.tool_uses.is_empty() => format!("{:.1} s{route}", step.duration().as_secs_f64()),
                     None => format!("{seconds:.1} s{route}"),
                 };
                 // A command that an edge leads on from has succeeded as a step, whatever its verdict.
@@ -281,5 +331,5 @@ fn finished_line(id: &StepId, step: &StepState) -> String {
         Some(Outcome::Failed { failure }) => (style("✗").red(), format!("failed with {}", failure.code)),
         Some(Outcome::ChangesRequested { .. }) | None => (style(" "), String::new()),
     };
-    format!("{} {id} {}", mark.for_stderr(), one_line(&detail))
+    format!("{} {name} {}", mark.for_stderr(), one_line(&detail))
 }

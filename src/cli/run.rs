@@ -15,10 +15,10 @@ use super::progress::Progress;
 use super::{Exit, Front, snippets, terminal, views};
 use crate::approval::Approvals;
 use crate::blocking::OffThread;
-use crate::engine::Activities;
+use crate::engine::{Activities, LAST_RUN};
 use crate::error::{Error, Result};
 use crate::export::{Caller, ExportArgs};
-use crate::planner::{Attachment, LAST_RUN, Language, PlanArgs, TASK_BYTES_MAX, ValidateArgs};
+use crate::planner::{Attachment, Language, PlanArgs, TASK_BYTES_MAX, ValidateArgs};
 use crate::platform;
 use crate::service::{GetArgs, OnProgress, RunArgs, RunResult, Until};
 use crate::views::Summary;
@@ -45,7 +45,7 @@ impl Named {
         let language = if self.is_script { Language::Script } else { Language::Yaml };
         let (yaml, workflow_id) =
             if self.is_file { (Some(self.text.clone()), None) } else { (None, Some(self.name.clone())) };
-        ValidateArgs { yaml, workflow_id, language, mermaid: false }
+        ValidateArgs { yaml, workflow_id, language, ..ValidateArgs::default() }
     }
 }
 
@@ -142,7 +142,7 @@ impl Front {
         work: impl AsyncFnOnce(OnProgress<'_>) -> Result<Summary>,
     ) -> Result<Exit> {
         let stop = platform::stop_signal()?;
-        let mut progress = Progress::default();
+        let mut progress = Progress::new(self.service.engine.runs.clone());
         let page = (until() == Until::End).then(|| Approvals::install(&self.service, "atlas run"));
         let mut on_progress = |state: &RunState, activities: &Activities| {
             progress.update(state, activities);

@@ -19,9 +19,9 @@ fn listen(host: IpAddr, port: Option<u16>) -> Result<TcpListener> {
 }
 
 impl Front {
-    pub(super) async fn serve_stdio(&self, sets: Vec<mcp::ToolSet>) -> Result<Exit> {
+    pub(super) async fn serve_stdio(&self, offer: mcp::Offer) -> Result<Exit> {
         Approvals::install(&self.service, "atlas mcp");
-        self.serve_until_stopped(mcp::serve_stdio(self.service.clone(), sets)).await
+        self.serve_until_stopped(mcp::serve_stdio(self.service.clone(), offer)).await
     }
 
     pub(super) async fn serve_http(&self, host: IpAddr, port: Option<u16>) -> Result<Exit> {

@@ -9,13 +9,14 @@ use indexmap::IndexSet;
 use super::terminal::{one_line, table};
 use crate::export::Exported;
 use crate::graph::Rehearsal;
+use crate::notify::Delivery;
 use crate::planner::WorkflowList;
 use crate::planner::outward::OutwardAct;
 use crate::service::{Applied, RunResult};
 use crate::setup::{Diagnosis, Health, ModelList, Updated};
-use crate::views::{Preview, RunList, ScriptPreview, Summary, awaiting};
+use crate::views::{Preview, ScriptPreview, Summary, awaiting};
 
-fn usd(amount: Option<f64>) -> String {
+pub fn usd(amount: Option<f64>) -> String {
     amount.and_then(NanoUsd::from_usd).map_or("unknown".to_owned(), |amount| amount.to_string())
 }
 
@@ -23,7 +24,7 @@ fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }
 
-fn labelled(label: &str, lines: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+pub fn labelled(label: &str, lines: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     lines.into_iter().map(|line| format!("{label}: {line}\n")).collect()
 }
 
@@ -105,17 +106,14 @@ pub fn applied(applied: &Applied) -> String {
         + &format!("The change of {}, to {} files, {verb} {place}", applied.step, applied.file_count)
 }
 
-fn status_in_words(status: Status, is_partial: bool) -> String {
+pub fn status_in_words(status: Status, is_partial: bool) -> String {
     variant_name(&status) + if is_partial { " (partial)" } else { "" }
 }
 
-pub fn runs(list: &RunList) -> String {
-    let rows = list.runs.iter().map(|run| {
-        [run.run_id.to_string(), status_in_words(run.status, run.partial), usd(run.cost_usd), clip(&run.graph, 60)]
-    });
-    table(["RUN", "STATUS", "COST", "WORKFLOW"], rows)
-        + &labelled("Unreadable", list.unreadable.iter().map(|run| format!("{}: {}", run.run_id, run.error)))
-        + &labelled("Older runs", list.next_cursor.iter().map(|cursor| format!("atlas runs --cursor {cursor}")))
+pub fn delivery(Delivery { sent, faults }: &Delivery) -> String {
+    let lines = labelled("Sent", sent.iter().map(|text| one_line(text)))
+        + &labelled("Not sent", faults.iter().map(|fault| one_line(fault)));
+    if lines.is_empty() { "Nothing is waiting to be sent.".to_owned() } else { lines }
 }
 
 pub fn dry_run(result: &RunResult) -> String {
@@ -264,7 +262,7 @@ pub fn verdict(summary: &Summary) -> String {
     let new_run =
         format!("atlas run --reuse-from {id}    (finished steps are free; add a FILE or --set to change the rest)");
     let retry = summary.failure.iter().filter(|failure| failure.is_mended_in_place()).map(|failure| {
-        let cap = if failure.code == FailedCode::BudgetExceeded { " --max-cost USD" } else { "" };
+        let cap = if failure.wants_higher_cap() { " --max-cost USD" } else { "" };
         let repeated = match failure.code {
             FailedCode::OutcomeUnknown => "runs that command again",
             _ => "nothing is repeated",
@@ -280,7 +278,8 @@ pub fn verdict(summary: &Summary) -> String {
             Some(format!("atlas run --reuse-from {id}    (runs the rest; these items are free)"))
         }
         Status::Done => {
-            let apply = summary.approved_changes.first().map(|node| format!("atlas apply {id} --node {node}"));
+            let unapplied = summary.approved_changes.iter().find(|node| !summary.applied_changes.contains_key(*node));
+            let apply = unapplied.map(|node| format!("atlas apply {id} --node {node}"));
             // A new run would put every decision to the person again.
             let has_gates = summary.node_details.values().any(|node| node.model_used.as_deref() == Some("human"));
             let again = format!("atlas run --reuse-from {id}    (does again only what failed, and what follows)");
@@ -303,6 +302,10 @@ pub fn verdict(summary: &Summary) -> String {
             summary.projected_usd.map(|projected| format!("about ${projected:.4}, going by this sample")),
         )
         + &labelled("Report", summary.script.iter().flat_map(|script| &script.reports).map(|report| &report.path))
+        + &labelled(
+            "Applied",
+            summary.applied_changes.iter().map(|(node, place)| one_line(&format!("{node}, {place}"))),
+        )
         + &labelled("Failed at", failure)
         + &labelled(
             "Waiting",
@@ -355,7 +358,12 @@ pub fn summary(summary: &Summary) -> String {
         });
         table(["STEP", "MODEL", "COST", "REPLY", "VERDICT", ""], rows) + "\n"
     });
-    table(["NODE", "STATUS", "PASSES", "MODEL", "TOKENS IN/OUT", "COST", ""], rows)
+    let about = [("Workflow", &summary.graph), ("Task", &summary.about.task), ("Folder", &summary.about.folder)];
+    let about =
+        about.into_iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| labelled(label, [one_line(text)]));
+    about.collect::<String>()
+        + "\n"
+        + &table(["NODE", "STATUS", "PASSES", "MODEL", "TOKENS IN/OUT", "COST", ""], rows)
         + "\n"
         + &attempts.collect::<String>()
         + &labelled(

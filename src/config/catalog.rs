@@ -127,7 +127,7 @@ impl Config {
         is_default || self.providers.find(id).is_some() || self.describe(id).is_ok_and(has_variable)
     }
 
-    /// Every variable that some provider or MCP server reads.
+    /// Every variable that some provider, MCP server or endpoint reads.
     pub fn variables(&self) -> Vec<String> {
         let providers = self.provider_ids().into_iter().filter_map(|id| self.describe(id).ok());
         let variables = providers.flat_map(|one| {
@@ -135,7 +135,9 @@ impl Config {
         });
         let of_providers = self.providers.providers.iter().flat_map(|entry| [&entry.headers, &entry.query]);
         let of_servers = self.settings.mcp_servers.values().flat_map(|server| [&server.headers, &server.env]);
-        let filled_in = of_providers.chain(of_servers).flatten().flat_map(|(_, value)| variables_in(value));
+        let of_endpoints = self.settings.endpoints.values().flat_map(|one| one.headers.values().chain([&one.url]));
+        let texts = of_providers.chain(of_servers).flatten().map(|(_, value)| value).chain(of_endpoints);
+        let filled_in = texts.flat_map(|text| variables_in(text));
         variables.flatten().chain(registry::search_variables()).chain(filled_in.map(str::to_owned)).collect()
     }
 

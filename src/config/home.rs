@@ -86,6 +86,8 @@ impl Home {
             self.config_dir().join(".env"),
             self.runs_dir(),
             self.0.join("locks"),
+            self.0.join("accounts"),
+            self.0.join("notices"),
             self.0.join("knowledge"),
             self.documents_dir(),
         ];

@@ -10,6 +10,7 @@ mod keys;
 mod litellm;
 mod masked;
 mod named_endpoints;
+mod notify;
 mod plugins;
 mod pricing;
 mod providers;
@@ -37,6 +38,7 @@ pub use home::Home;
 pub use keys::Keys;
 pub use masked::mask;
 pub use named_endpoints::NamedEndpoint;
+pub use notify::{Notify, Occasion};
 pub use pricing::Pricing;
 pub use providers::Providers;
 pub use registry::{Query, agent, is_loopback, name_in_telemetry, vendor_in_variable};
@@ -79,7 +81,7 @@ impl Config {
         let config = Self {
             home: home.clone(),
             providers: note(Providers::load(home), &mut problems),
-            settings: note(read_json(&folder.join("settings.json")), &mut problems),
+            settings: note(Settings::load(home), &mut problems),
             keys: Keys::load(home).unwrap_or_else(|problem| {
                 problems.push(*problem);
                 Keys::of_environment(home)
@@ -90,6 +92,12 @@ impl Config {
             updates: note(Updates::load(home), &mut problems),
         };
         (config, problems)
+    }
+}
+
+impl Settings {
+    pub fn load(home: &Home) -> Result<Self, Box<Problem>> {
+        read_json(&home.config_dir().join("settings.json"))
     }
 }
 

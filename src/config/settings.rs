@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::{NamedEndpoint, ToolServer};
+use super::{NamedEndpoint, Notify, ToolServer};
 
 /// The owner's settings. No tool call can change them.
 // Unknown keys are refused: a misspelt ceiling must not pass for no ceiling.
@@ -26,6 +26,10 @@ pub struct Settings {
     #[serde(deserialize_with = "amount")]
     #[schemars(with = "Option<f64>")]
     pub max_cost_usd: Option<NanoUsd>,
+    /// A cap on all that the home spends in a day (UTC), in US dollars: every run, embeddings and probes.
+    #[serde(deserialize_with = "amount")]
+    #[schemars(with = "Option<f64>")]
+    pub max_cost_usd_per_day: Option<NanoUsd>,
     /// The cap of a script, a team, or a workflow with an agent or tools, when neither its workflow nor its call names one. Default 5.
     #[serde(deserialize_with = "amount")]
     #[schemars(with = "Option<f64>")]
@@ -40,6 +44,8 @@ pub struct Settings {
     pub mcp_servers: BTreeMap<String, ToolServer>,
     /// The addresses that `post` and `notify` may send to, by name.
     pub endpoints: BTreeMap<String, NamedEndpoint>,
+    /// Who is told when a run needs a person, waits or ends.
+    pub notify: Option<Notify>,
 }
 
 impl Settings {

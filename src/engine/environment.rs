@@ -5,6 +5,8 @@ use std::sync::Arc;
 use atlas_core::run::RunId;
 use atlas_core::workflow::Plan;
 use serde_json::Value;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use crate::error::Result;
 use crate::exec::Watcher;
@@ -34,6 +36,10 @@ pub trait Environment: Send + Sync {
     fn reusable(&self, plan: &Plan) -> Result<Reusable>;
     /// Saves a run's workflow under its `persist_as`, and gives the result or the error.
     fn save_workflow(&self, workflow_id: String, yaml: String) -> Value;
+    /// Called as a run gets a writer here. If anyone wants its news, this gives the way to say that it has some.
+    fn watch(&self, _folder: &RunFolder, _stopped: CancellationToken) -> Option<Arc<Notify>> {
+        None
+    }
     /// Called again and again while a run of this process has an open gate.
     fn gate_is_open(&self, run_id: &RunId, gate_id: &str);
 }

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use atlas_core::run::{RunId, RunState, Status};
+use atlas_core::run::{RunId, RunState, Status, StepId};
+use atlas_provider_sdk::Activity;
 use indexmap::IndexMap;
 use tokio::time::Instant;
 
@@ -99,9 +100,12 @@ impl Follower {
         })
     }
 
-    /// Empty unless this process writes the run.
+    /// Of a run that another process writes, only what its agents are doing.
     pub fn activities(&self) -> Activities {
-        self.writers.get(&self.folder.id).map(|writer| locked(&writer.activities).clone()).unwrap_or_default()
+        self.writers.get(&self.folder.id).map(|writer| locked(&writer.activities).clone()).unwrap_or_else(|| {
+            let of_agent = |(id, what): (&StepId, &String)| (id.clone(), Activity::Doing(what.clone()));
+            self.with_state(|state| state.doing.iter().map(of_agent).collect())
+        })
     }
 
     pub async fn refresh(&mut self) -> Stored<()> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
@@ -165,7 +165,14 @@ impl Engine {
     ) -> Result<Tenure> {
         let activities = Arc::<Mutex<Activities>>::default();
         let seen = activities.clone();
+        let own_context = Arc::new(OnceLock::<Weak<RunContext>>::new());
+        let recorder = own_context.clone();
         let watcher: Watcher = Arc::new(move |step, activity| {
+            if let Activity::Doing(what) = &activity
+                && let Some(context) = recorder.get().and_then(Weak::upgrade)
+            {
+                context.note_agents_act(step, what);
+            }
             // There may be thousands of items, and nobody watches each.
             if !step.is_in_item() || !matches!(activity, Activity::Receiving { .. }) {
                 locked(&seen).insert(step.clone(), activity);
@@ -173,9 +180,11 @@ impl Engine {
         });
         let new_writer =
             NewWriter { plan, folder: &journal.folder, store: journal.artifacts.clone(), watcher, if_missing };
-        let equipment = self.environment()?.equip(new_writer)?;
+        let environment = self.environment()?;
+        let equipment = environment.equip(new_writer)?;
         let recorded = first_event.map(|event| journal.append(event));
         let context = Arc::new(RunContext::new(journal, plan, equipment, reusable));
+        own_context.get_or_init(|| Arc::downgrade(&context));
         if let Some(Err(error)) = recorded {
             context.break_down(error);
         }
@@ -190,7 +199,8 @@ impl Engine {
         };
         self.writers.add(context.journal.folder.id.clone(), handle);
         self.tracer.follow(&context.journal, stopped.clone());
-        Ok(Tenure { context, letters, stopped })
+        let listener = environment.watch(&context.journal.folder, stopped.clone());
+        Ok(Tenure { context, letters, listener, stopped })
     }
 
     fn spawn_writer(&self, program: Program, tenure: Tenure) {

@@ -23,7 +23,7 @@ pub use decide::{DecideArgs, Decider};
 pub use environment::{Environment, IfMissing, NewWriter};
 pub use follower::{Follower, Wake};
 pub use launch::{NewRun, Started};
-pub use lookup::run_folder;
+pub use lookup::{LAST_RUN, run_folder};
 pub use mailbox::new_request_id;
 pub use program::Program;
 pub use prune::Retention;

@@ -9,7 +9,7 @@ use atlas_core::run::{Ending, Event, FailedCode, RunFailure, RunState, Status};
 use atlas_core::step::seconds;
 use futures_util::FutureExt;
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::environment::Environment;
 use super::letters::{accept, accept_inbox};
@@ -36,7 +36,11 @@ impl Writer {
     pub async fn carry(self, mut tenure: Tenure) {
         let mut driver = Driver::new(&self.program, &tenure.context);
         loop {
-            let written = caught(self.write(&mut driver, &tenure.context, &mut tenure.letters)).await;
+            let written = tokio::select! {
+                biased;
+                written = caught(self.write(&mut driver, &tenure.context, &mut tenure.letters)) => written,
+                never = tell_news(&tenure.context.journal, tenure.listener.as_deref()) => match never {},
+            };
             let Some(taken_over) = self.step_down(tenure, written) else { return };
             let next = tokio::time::timeout(PAUSED_KEPT_FOR, taken_over).await;
             self.writers.forget_lapsed();
@@ -167,6 +171,19 @@ impl Writer {
             _ => Ok(()),
         }
     }
+}
+
+async fn tell_news(journal: &Journal, listener: Option<&Notify>) -> Infallible {
+    let mut told = (0, None);
+    while let Some(listener) = listener {
+        tokio::time::sleep(INBOX_INTERVAL).await;
+        let news = journal.with_state(|state| (state.gate_count(), state.long_wait().map(|(_, began)| began)));
+        if news != told && journal.commit().await.is_ok() {
+            told = news;
+            listener.notify_one();
+        }
+    }
+    std::future::pending().await
 }
 
 /// A panic leaves the run resumable, as any other breakdown does.

@@ -34,6 +34,8 @@ pub(super) struct WriterHandle {
 pub(super) struct Tenure {
     pub context: Arc<RunContext>,
     pub letters: mpsc::UnboundedReceiver<Letter>,
+    /// Is told of each new gate and long wait, once that is on disk.
+    pub listener: Option<Arc<tokio::sync::Notify>>,
     pub stopped: CancellationToken,
 }
 

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use atlas_core::run::{Confinement, Edits, RunFailure};
 use atlas_core::step::lossy_text;
 use atlas_core::step::task::{AgentFiles, AgentLaunch, AgentReport, CommandReport, ProcessExit, ProcessReport};
-use atlas_core::text::{clip, tail};
+use atlas_core::text::tail;
 use atlas_provider_sdk::agent::{self, Agent, Denial, Ending, Line, Payment, Turn};
 use atlas_provider_sdk::async_trait;
 use tokio_util::sync::CancellationToken;
@@ -25,7 +25,6 @@ use crate::workspace::WorkspaceError;
 
 const INPUT_FILE: &str = "input.json";
 const STATE_DIR: &str = "state";
-const ACTIVITY_CHARS_MAX: usize = 120;
 const LAST_WORDS_CHARS: usize = 300;
 
 pub(super) struct PreparedAgent {
@@ -184,13 +183,12 @@ impl PreparedProcess for PreparedAgent {
         let (command, gateway) = self.command(funding, &time_limit).await?;
         let mut result = None;
         let mut limit_reset = None;
-        self.stage.tell("starting".to_owned());
         let mut last_turn = None;
         let mut listen = |line: &[u8]| {
             match self.agent.read_line(line) {
                 Line::ToolUse(what) => {
                     last_turn = None;
-                    self.stage.tell(clip(&what, ACTIVITY_CHARS_MAX));
+                    self.stage.tell(&what);
                 }
                 Line::Result(mut report) => {
                     if let Some(Turn::Said(words)) = last_turn.take().filter(|_| report.text.is_empty()) {

@@ -93,7 +93,7 @@ impl PreparedProcess for PreparedCommand {
 
     async fn run(self: Box<Self>, _: Funding, stop: CancellationToken) -> Stored<ProcessReport> {
         let Self { stage, launch, command } = *self;
-        stage.tell(launch.argv.join(" "));
+        stage.tell(&launch.argv.join(" "));
         let finished =
             sandbox::run(command, &stage.site.scratch, &TimeLimit::new(stage.task.timeout), &stop, None).await;
         blocking(move || report(&stage, &launch, &finished)).await

@@ -19,6 +19,8 @@ use crate::sandbox::{self, Job, Outer, Site};
 use crate::store::{AtPath, Stored};
 use crate::workspace::{SnapshotStore, Tree};
 
+const ACTIVITY_CHARS_MAX: usize = 120;
+
 /// A site that is filled and ready. Dropping it removes its folders, and blocks.
 pub(super) struct Stage {
     pub site: Site,
@@ -95,8 +97,8 @@ impl Stage {
         sandbox::command(&self.site, &job).at(&self.site.scratch)
     }
 
-    pub fn tell(&self, what: String) {
-        (self.watcher)(&self.task.attempt.step, Activity::Doing(what));
+    pub fn tell(&self, what: &str) {
+        (self.watcher)(&self.task.attempt.step, Activity::Doing(atlas_core::text::clip(what, ACTIVITY_CHARS_MAX)));
     }
 
     /// A program that fails while the disk is full has most likely failed because of that. The copy must still be

@@ -255,9 +255,12 @@ impl Items {
         let Some((id, cause)) = self.lowest_failure.as_ref().filter(|_| is_too_many || is_nothing_done) else {
             return check_size(self.output_bytes as usize).err().map(|failure| (u32::MAX, failure));
         };
+        let place = (0..self.count()).position(|place| Some(self.labels.index_at(place)) == id.item);
+        let path = place.and_then(|place| self.labels.by_step[place].first());
+        let item = path.map_or_else(|| id.to_string(), |path| format!("{id} ({path})"));
         let what = match allowed {
-            Some(_) if !is_too_many => format!("every item failed, such as {id}"),
-            Some(allowed) => format!("more items failed than max_failures allows ({allowed}), such as {id}"),
+            Some(_) if !is_too_many => format!("every item failed, such as {item}"),
+            Some(allowed) => format!("more items failed than max_failures allows ({allowed}), such as {item}"),
             None => format!("the query {id} failed"),
         };
         Some((id.item?, failure_within(&what, cause)))

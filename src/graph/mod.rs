@@ -29,4 +29,4 @@ pub use lowered::Graph;
 pub use outlook::{Effect, Outlook};
 pub use rivals::{Rivals, losers};
 pub use start::descends_from;
-pub use subject::{subject_of_artifact, subject_of_task};
+pub use subject::{name_of_step, subject_of_artifact, subject_of_item, subject_of_task};

@@ -1,8 +1,9 @@
 //! A few words that tell one item, or one task, from another.
 
 use atlas_core::digest::Digest;
+use atlas_core::run::{RunState, StepId};
 use atlas_core::text::{MIB, clip};
-use atlas_core::workflow::{Plan, TASK};
+use atlas_core::workflow::{ITEM, Plan, TASK};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
@@ -26,6 +27,21 @@ pub fn subject_of(text: &str) -> String {
 pub fn subject_of_artifact(artifacts: &Artifacts, digest: Digest) -> Option<String> {
     let start = artifacts.read_start(digest, BYTES_READ).ok()?;
     Some(subject_of(&String::from_utf8_lossy(&start))).filter(|subject| !subject.is_empty())
+}
+
+/// Of an item, or of the item that a step lies in. `None` if it failed before it could begin.
+pub fn subject_of_item(artifacts: &Artifacts, state: &RunState, id: &StepId) -> Option<String> {
+    let own = || {
+        let inputs = &state.step(id)?.start.as_ref()?.inputs;
+        let item = inputs.iter().find(|input| input.name.split('#').next() == Some(ITEM) && id.item.is_some())?;
+        subject_of_artifact(artifacts, item.sha256?)
+    };
+    own().or_else(|| state.subject(id))
+}
+
+/// Such as `read@1[7] (in/a.pdf)`.
+pub fn name_of_step(artifacts: &Artifacts, state: &RunState, id: &StepId) -> String {
+    subject_of_item(artifacts, state, id).map_or_else(|| id.to_string(), |subject| format!("{id} ({subject})"))
 }
 
 /// Empty if there is none.

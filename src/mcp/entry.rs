@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::brief;
 use crate::engine::Activities;
 use crate::error::Error;
 use crate::service::Service;
@@ -44,7 +45,7 @@ pub fn entry<Args, Out, Work>(
     title: &str,
     description: &'static str,
     effect: Effect,
-    output: Object,
+    mut output: Object,
     work: impl Fn(Arc<Service>, Args, Reporter) -> Work + Send + Sync + 'static,
 ) -> Entry
 where
@@ -53,12 +54,14 @@ where
     Work: Future<Output = Result<Out>> + Send + 'static,
 {
     let input = Arc::new(schema::of_arguments::<Args>());
+    let mut offered = (*input).clone();
+    brief::offer(name, &mut offered, &mut output);
     let annotations = ToolAnnotations::with_title(title)
         .read_only(effect == Effect::Reads)
         .destructive(effect == Effect::Destroys)
         .idempotent(effect != Effect::Spends)
         .open_world(matches!(effect, Effect::Spends | Effect::Adds));
-    let definition = Tool::new(name, description, input.clone())
+    let definition = Tool::new(name, description, offered)
         .with_title(title)
         .with_raw_output_schema(Arc::new(output))
         .with_annotations(annotations);

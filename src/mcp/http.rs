@@ -15,6 +15,7 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use subtle::ConstantTimeEq;
 
 use super::server::Server;
+use super::sets::Offer;
 use super::{MESSAGE_BYTES_MAX, ToolSet};
 use crate::service::Service;
 
@@ -32,7 +33,7 @@ pub fn router(service: Arc<Service>, address: SocketAddr, token: Option<String>)
     let router = [("/mcp", ToolSet::Workflows), ("/mcp/knowledge", ToolSet::Knowledge), ("/mcp/teams", ToolSet::Teams)]
         .into_iter()
         .fold(Router::new(), |router, (path, set)| {
-            let server = Server { service: service.clone(), sets: vec![set] };
+            let server = Server::new(service.clone(), Offer { sets: vec![set], is_brief: false });
             let mut sessions = LocalSessionManager::default();
             sessions.session_config.completed_cache_ttl = RESULT_KEPT;
             let mcp = StreamableHttpService::new(move || Ok(server.clone()), Arc::new(sessions), config.clone());

@@ -13,6 +13,14 @@ pub enum ToolSet {
     Teams,
 }
 
+/// What one server gives its client.
+#[derive(Clone)]
+pub struct Offer {
+    pub sets: Vec<ToolSet>,
+    /// For calls that do not say.
+    pub is_brief: bool,
+}
+
 impl ToolSet {
     fn entries(self) -> &'static [Entry] {
         match self {

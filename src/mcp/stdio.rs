@@ -13,7 +13,7 @@ use rmcp::ServiceExt;
 use rmcp::transport::async_rw::AsyncRwTransport;
 
 use super::server::Server;
-use super::{MESSAGE_BYTES_MAX, ToolSet};
+use super::{MESSAGE_BYTES_MAX, Offer};
 use crate::blocking::blocking;
 use crate::config::Home;
 use crate::platform;
@@ -21,25 +21,27 @@ use crate::service::Service;
 
 /// The hidden flag of `atlas mcp` that names a process's part: `launcher` or `server`.
 pub const WORKER_FLAG: &str = "worker";
+pub const BRIEF_FLAG: &str = "--brief";
 /// No JSON-RPC message is an empty line, so the worker sends one to say that it has answered all it will.
 const GOODBYE: &[u8] = b"\n";
 
-fn worker_command(home: &Home, sets: &[ToolSet], part: &str) -> io::Result<Command> {
+fn worker_command(home: &Home, offer: &Offer, part: &str) -> io::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["mcp", &format!("--{WORKER_FLAG}"), part, "--home"]).arg(home.root());
-    command.args(sets.iter().map(|set| format!("--tools={}", text::variant_name(set))));
+    command.args(offer.is_brief.then_some(BRIEF_FLAG));
+    command.args(offer.sets.iter().map(|set| format!("--tools={}", text::variant_name(set))));
     atlas_process::detach(&mut command);
     Ok(command)
 }
 
 /// Starts the worker and exits, which takes the worker out of the tree that some editors kill.
-pub fn launch_worker(home: &Home, sets: &[ToolSet]) -> io::Result<()> {
-    worker_command(home, sets, "server")?.spawn().map(drop)
+pub fn launch_worker(home: &Home, offer: &Offer) -> io::Result<()> {
+    worker_command(home, offer, "server")?.spawn().map(drop)
 }
 
 /// The worker gets pipes of its own: if it held the editor's, the editor would wait for it.
-pub fn relay(home: &Home, sets: &[ToolSet]) -> io::Result<()> {
-    let mut launcher = worker_command(home, sets, "launcher")?
+pub fn relay(home: &Home, offer: &Offer) -> io::Result<()> {
+    let mut launcher = worker_command(home, offer, "launcher")?
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -73,12 +75,12 @@ fn forward(mut from: impl BufRead, to: &mut impl Write, last: Option<&[u8]>) -> 
 }
 
 /// Serves until the client has gone and every run has ended.
-pub async fn serve_stdio(service: Arc<Service>, sets: Vec<ToolSet>) -> io::Result<()> {
+pub async fn serve_stdio(service: Arc<Service>, offer: Offer) -> io::Result<()> {
     let streams = platform::reserve_standard_streams()?;
     let [input, output] =
         [&streams.input, &streams.output].map(|stream| stream.try_clone().map(tokio::fs::File::from_std));
     let transport = AsyncRwTransport::new_server(input?, output?).with_max_line_length(MESSAGE_BYTES_MAX);
-    match (Server { service: service.clone(), sets }).serve(transport).await {
+    match Server::new(service.clone(), offer).serve(transport).await {
         Ok(session) => drop(session.waiting().await),
         Err(error) => tracing::info!(%error, "the client left before a session began"),
     }

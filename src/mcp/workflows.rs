@@ -12,9 +12,12 @@ use crate::service::{Applied, ApplyArgs, GetArgs, ResumeArgs, RunArgs, Starting}
 use crate::setup::{ModelList, ModelsArgs, list_models};
 use crate::tools::arguments::NoArgs;
 use crate::tools::schema;
-use crate::views::{ArtifactPage, ListArgs, Preview, ReadArgs, RunList, ScriptPreview, Summary};
+use crate::views::{
+    ArtifactPage, CompareArgs, Comparison, CostArgs, CostReport, ListArgs, Preview, ReadArgs, RunList, ScriptPreview,
+    Summary,
+};
 
-const VALIDATE: &str = "Check a workflow before anything else; it is free. Returns every problem at once, each with its line and a hint. With a workflow_id it also returns that workflow's YAML and hash. The format:
+const VALIDATE: &str = "Check a workflow or script first; it is free. Returns every problem at once, each with its line and a hint. With a workflow_id it also returns that workflow's YAML and hash. The format:
 name: review
 entry: draft
 nodes:
@@ -30,7 +33,7 @@ edges:
   - {from: check, when: redo, to: draft}
   - {from: check, when: pass, to: final}
 guards: {max_iterations: 3, max_cost_usd: 1}
-Edges order nodes; only `consumes` passes data (default [task]), and there is no templating. Without `entry`, nodes that no edge leads to start in parallel. Other types: human, script (JavaScript `code`, for exact work), search, coding_agent, research, command, workflow. `for_each: {over: <array, folder or table>}` maps a node. The resources atlas://skill/* have every field.";
+Edges order nodes; only `consumes` passes data (default [task]), and there is no templating. Without `entry`, nodes that no edge leads to start in parallel. Other types: human, script (JavaScript `code`, for exact work), tool, search, coding_agent, research, command, workflow. `for_each: {over: <array, folder or table>}` maps a node. The resources atlas://skill/* have every field.";
 
 const SCRIPT: &str = "Use when the calls to make depend on earlier answers, so that no graph fits. It can cost money: pass dry_run: true first. Then it behaves as atlas_run_workflow does. Example:
 export const meta = {name: 'survey', deliverable: true}
@@ -129,10 +132,26 @@ pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         entry(
             "atlas_list_runs",
             "List runs",
-            "Use to find a run's id, newest first; for example with status `interrupted` to find runs to resume.",
+            "Use to find a run's id, newest first, by its status, workflow, age or words. Any tool also takes `last`, or the end of an id.",
             Reads,
             of_result::<RunList>(),
             async |service, args: ListArgs, _| service.blocking(move |service| service.views.list_runs(&args)).await,
+        ),
+        entry(
+            "atlas_compare_runs",
+            "Compare two runs",
+            "Use after an edit and a second run, to see what it changed: in the inputs, in each node's prompt and settings, in outputs by item and field, and in cost.",
+            Reads,
+            of_result::<Comparison>(),
+            async |service, args: CompareArgs, _| service.blocking(move |service| service.views.compare(&args)).await,
+        ),
+        entry(
+            "atlas_get_cost",
+            "See what has been spent",
+            "Use when the user asks what Atlas has cost: sums by workflow, model or day, with pruned runs, and how much of today's cap is used.",
+            Reads,
+            of_result::<CostReport>(),
+            async |service, args: CostArgs, _| service.blocking(move |service| service.views.cost(&args)).await,
         ),
         entry(
             "atlas_resume_run",
@@ -179,7 +198,7 @@ pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         entry(
             "atlas_save_workflow",
             "Save a workflow",
-            "Use to keep a valid workflow under an id for later runs. To replace one, pass its current hash as expected_sha256, so that nobody's edit is lost.",
+            "Use to keep a valid workflow or script under an id for later runs. To replace one, pass its current hash as expected_sha256, so that nobody's edit is lost.",
             Destroys,
             of_result::<Saved>(),
             async |service, args: SaveArgs, _| {

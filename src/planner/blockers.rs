@@ -89,7 +89,10 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
                 )
             });
             faults.extend(fault.flatten().map(|fault| fault.at(path.clone())));
-            if let Some((binding, cap)) = binding.filter(|binding| binding.price.is_none()).zip(plan.cap_over(&name)) {
+            if let Some((binding, cap)) = binding
+                .filter(|binding| binding.price.is_none())
+                .zip(plan.cap_over(&name).or(config.settings.max_cost_usd_per_day))
+            {
                 let message = format!("{} has no price, so the cap of {cap} cannot be kept", binding.model);
                 faults.push(Problem::error(Code::PriceUnknown, path, message, add_price(config, &binding.model)));
             }

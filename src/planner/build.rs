@@ -20,13 +20,11 @@ use super::script_draft::heading;
 use super::source::{SourceText, no_workflow};
 use super::{Planner, host};
 use crate::config::{Config, Home};
-use crate::engine::Program;
+use crate::engine::{LAST_RUN, Program};
 use crate::error::{Error, Result};
 use crate::graph::{self, Forecast, Graph};
 use crate::store::RunFolder;
 
-/// As `reuse_from`.
-pub const LAST_RUN: &str = "last";
 const LAST_RUNS_SEARCHED: usize = 200;
 const TEAM_AT_WORK_MAX: u32 = 8;
 

@@ -52,6 +52,13 @@ impl Planner {
         (validation, children)
     }
 
+    /// Of a valid workflow whose `max_iterations` has been overridden, since that bounds theirs.
+    pub(super) fn children_of(&self, workflow: &Workflow, source: &SourceText) -> Children {
+        let mut children = Children::default();
+        self.read_children(workflow, "", workflow.guards.max_iterations, &source.base_dir, &mut children);
+        children
+    }
+
     fn read_children(
         &self,
         workflow: &Workflow,

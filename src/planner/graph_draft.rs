@@ -23,8 +23,17 @@ impl Planner {
         config: &Config,
         sources: &mut Sources,
     ) -> Result<Draft> {
-        let (validation, children) = self.validate_whole(&source, false);
-        let Some(checked) = validation.checked else { return Err(Error::invalid_workflow(validation.problems)) };
+        let (validation, mut children) = self.validate_whole(&source, false);
+        let Some(mut checked) = validation.checked else { return Err(Error::invalid_workflow(validation.problems)) };
+        let base_spec_sha256 = checked.workflow.fingerprint();
+        let mut own_overrides = args.node_overrides.clone().unwrap_or_default();
+        host::resolve_overrides(&mut own_overrides, &self.base_dir);
+        let overrides = merge_overrides(inherited_overrides, own_overrides);
+        let written_iterations = checked.workflow.guards.max_iterations;
+        let mut problems = workflow::override_guards(&mut checked.workflow, &overrides);
+        if checked.workflow.guards.max_iterations != written_iterations {
+            children = self.children_of(&checked.workflow, &source);
+        }
         let persist_as = self.check_persist_as(args, &source.text)?;
 
         if let Some(fork) = &checked.workflow.fork {
@@ -44,10 +53,7 @@ impl Planner {
             ..Plan::default()
         };
         let base_models = plan.nodes().filter_map(|placed| Some((placed.name, placed.node.model.clone()?))).collect();
-        let mut own_overrides = args.node_overrides.clone().unwrap_or_default();
-        host::resolve_overrides(&mut own_overrides, &self.base_dir);
-        let overrides = merge_overrides(inherited_overrides, own_overrides);
-        let problems = workflow::apply_overrides(&mut plan, &overrides);
+        problems.extend(workflow::apply_overrides(&mut plan, &overrides));
         if !problems.is_empty() {
             return Err(Error::of_problems(problems));
         }
@@ -61,7 +67,7 @@ impl Planner {
         }
         plan.origin = Origin {
             source: givens.store(source.text.into_bytes()),
-            base_spec_sha256: checked.workflow.fingerprint(),
+            base_spec_sha256,
             base_models,
             overrides,
             max_cost_nanousd: None,
@@ -90,7 +96,7 @@ impl Planner {
                 "Leave persist_as out.",
             ));
         }
-        self.check_save(id, source, None)?;
+        self.check_save(id, source, false, None)?;
         Ok(Some(id.to_owned()))
     }
 }

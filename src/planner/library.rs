@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
 use atlas_core::text::{self, non_blank, quote};
-use atlas_core::workflow::{self, MetaKind, SOURCE_BYTES_MAX, is_id};
+use atlas_core::workflow::{self, MetaKind, SOURCE_BYTES_MAX, Workflow, is_id};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,10 @@ pub struct SaveArgs {
     /// The name to save under: ASCII letters, digits, `_`, `.` and `-`.
     pub workflow_id: String,
     /// The workflow's text.
+    #[serde(default)]
     pub yaml: String,
+    /// A script's text, in place of `yaml`.
+    pub script: Option<String>,
     /// To replace a saved workflow: its current `file_sha256`, from atlas_validate_workflow.
     pub expected_sha256: Option<String>,
 }
@@ -182,11 +185,21 @@ impl Planner {
     }
 
     /// Returns whether `id` is new. Saving the same text again needs no hash.
-    pub(super) fn check_save(&self, id: &str, yaml: &str, expected_sha256: Option<&str>) -> Result<bool> {
+    pub(super) fn check_save(
+        &self,
+        id: &str,
+        text: &str,
+        is_script: bool,
+        expected_sha256: Option<&str>,
+    ) -> Result<bool> {
         if !is_id(id) || !id.contains(|c: char| c.is_ascii_alphabetic()) {
             return Err(bad_id(id));
         }
-        let Some(current) = self.saved_workflow(id, false)? else {
+        if self.saved_workflow(id, !is_script)?.is_some() {
+            let message = format!("a {} is saved as `{id}`", if is_script { "graph" } else { "script" });
+            return Err(Error::new(Code::WorkflowExists, message, "Choose another id, or delete that one."));
+        }
+        let Some(current) = self.saved_workflow(id, is_script)? else {
             // A hash for a file that is not there was either an example's, or is stale.
             return expected_sha256
                 .map_or(Ok(()), |expected| check_hash(id, &self.workflow_file(id)?, expected))
@@ -194,7 +207,7 @@ impl Planner {
         };
         match expected_sha256 {
             Some(expected) => check_hash(id, &current, expected).map(|()| false),
-            None if current.bytes == with_final_newline(yaml).as_bytes() => Ok(false),
+            None if current.bytes == with_final_newline(text).as_bytes() => Ok(false),
             None => {
                 let next =
                     "Choose another id, or replace it by saving with its current hash as expected_sha256 (--expect).";
@@ -211,9 +224,50 @@ impl Planner {
 
     fn write_workflow(&self, args: &SaveArgs) -> Result<Saved> {
         let id = args.workflow_id.trim();
-        let yaml = with_final_newline(&args.yaml);
+        let script = non_blank(&args.script);
+        if script.is_some() != args.yaml.trim().is_empty() {
+            return Err(Error::argument(
+                "give either `yaml` or `script`",
+                "A graph is `yaml`, and JavaScript is `script`.",
+            ));
+        }
+        let is_script = script.is_some();
+        let text = with_final_newline(script.unwrap_or(&args.yaml));
+        let (workflow, warnings) =
+            if is_script { (heading(&text)?, Vec::new()) } else { self.graph_to_save(id, &text)? };
+        let folder = self.home.workflows_dir();
+        let path = self.workflow_path(id, is_script)?;
+        let _only_editor = self.lock_library()?;
+        let created = self.check_save(id, &text, is_script, non_blank(&args.expected_sha256))?;
+        let write = || {
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_data()?;
+            file.persist(&path)?;
+            crate::platform::sync_folder(&folder)
+        };
+        write().at(&path)?;
+        let preview = if is_script {
+            "atlas_run_script, dry_run and script_id"
+        } else {
+            "atlas_dry_run_workflow and workflow_id"
+        };
+        Ok(Saved {
+            saved: true,
+            created,
+            workflow_id: id.to_owned(),
+            path: path.display().to_string(),
+            file_sha256: Digest::of(&text),
+            spec_fingerprint: workflow.fingerprint(),
+            warnings,
+            next: format!("Preview it with {preview} `{id}`."),
+        })
+    }
+
+    /// With its warnings.
+    fn graph_to_save(&self, id: &str, yaml: &str) -> Result<(Workflow, Vec<String>)> {
         let source = SourceText {
-            text: yaml.clone(),
+            text: yaml.to_owned(),
             is_script: false,
             id: Some(id.to_owned()),
             file_sha256: None,
@@ -221,34 +275,12 @@ impl Planner {
         };
         let (validation, _) = self.validate_whole(&source, true);
         let Some(checked) = validation.checked else { return Err(Error::invalid_workflow(validation.problems)) };
-        let folder = self.home.workflows_dir();
-        let path = self.workflow_path(id, false)?;
-        let _only_editor = self.lock_library()?;
-        let created = self.check_save(id, &yaml, non_blank(&args.expected_sha256))?;
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-            file.write_all(yaml.as_bytes())?;
-            file.as_file().sync_data()?;
-            file.persist(&path)?;
-            crate::platform::sync_folder(&folder)
-        };
-        write().at(&path)?;
-
         let mut warnings: Vec<String> = validation.problems.iter().map(advice::sentence).collect();
         warnings.extend(advice::one_vendor(&checked));
         if checked.workflow.meta.as_ref().is_some_and(|meta| meta.kind == MetaKind::Example) {
             warnings.push("meta.kind is `example`; use `custom` for a workflow of your own.".to_owned());
         }
-        Ok(Saved {
-            saved: true,
-            created,
-            workflow_id: id.to_owned(),
-            path: path.display().to_string(),
-            file_sha256: Digest::of(&yaml),
-            spec_fingerprint: checked.workflow.fingerprint(),
-            warnings,
-            next: format!("Preview it with atlas_dry_run_workflow and workflow_id `{id}`."),
-        })
+        Ok((checked.workflow, warnings))
     }
 
     pub fn delete_workflow(&self, args: &DeleteArgs) -> Result<Deleted> {

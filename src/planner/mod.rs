@@ -28,7 +28,7 @@ mod validate;
 
 pub use attachments::Attachment;
 pub use binder::{LiveBinder, plan_for, spec_of};
-pub use build::{LAST_RUN, call_patience, check_execution};
+pub use build::{call_patience, check_execution};
 pub use givens::TASK_BYTES_MAX;
 pub use library::{DeleteArgs, Deleted, SaveArgs, Saved, WorkflowList};
 pub use models::chosen_model;

@@ -65,7 +65,7 @@ pub struct Sources(pub Vec<SourceRun>);
 
 impl Sources {
     pub fn get(&self, run_id: &str) -> Option<&SourceRun> {
-        self.0.iter().find(|source| source.folder.id.as_str() == run_id.trim())
+        self.0.iter().find(|source| source.folder.id.as_str().ends_with(run_id.trim()))
     }
 
     /// From the run itself or, if that has been deleted, from a run that imported the same. Also says if it holds untrusted text.

@@ -22,6 +22,8 @@ const PAIRS_MAX: usize = 50;
 pub struct ValidateArgs {
     /// The workflow's text. It wins over workflow_id.
     pub yaml: Option<String>,
+    /// A script's text, in place of `yaml`.
+    pub script: Option<String>,
     /// A saved or built-in workflow. The result then holds its text and hash.
     pub workflow_id: Option<String>,
     /// Also return the graph as a Mermaid flowchart.
@@ -105,8 +107,11 @@ pub struct Heterogeneity {
 
 impl Planner {
     pub fn validate(&self, args: &ValidateArgs) -> Result<Validated> {
-        let source =
-            self.workflow_source(non_blank(&args.yaml), &args.workflow_id, args.language)?.ok_or_else(no_workflow)?;
+        let script = non_blank(&args.script);
+        let language = if script.is_some() { Language::Script } else { args.language };
+        let source = self
+            .workflow_source(script.or(non_blank(&args.yaml)), &args.workflow_id, language)?
+            .ok_or_else(no_workflow)?;
         if source.is_script {
             return self.validate_script(source);
         }

@@ -104,6 +104,9 @@ impl Service {
             }
             None => landing.in_folder(trees, &self.home().private_paths())?,
         };
+        let place = branch.map_or_else(|| format!("in {workdir}"), |branch| format!("on the branch {branch}"));
+        // The change has landed, and the note only saves advice to apply it.
+        let _ = std::fs::write(folder.applied_note(change.patch_digest), place);
         Ok(Applied {
             applied: true,
             already_applied: landed.was_there,

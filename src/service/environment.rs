@@ -5,13 +5,18 @@ use std::sync::Arc;
 use atlas_core::run::RunId;
 use atlas_core::workflow::Plan;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
-use crate::config::Keys;
+use crate::accounts::DailyCap;
+use crate::config::{Keys, Settings};
 use crate::engine::{Environment, IfMissing, NewWriter};
 use crate::error::{Error, Result};
 use crate::exec::{LocalExecutor, RunLanes, Workshop};
+use crate::notify::Notifier;
 use crate::planner::{LiveBinder, Planner, SaveArgs, Sources, host};
 use crate::step::{Equipment, Reusable};
+use crate::store::RunFolder;
 use crate::tools::RunTools;
 use crate::tools::team::Teams;
 use crate::views::PageLink;
@@ -20,6 +25,7 @@ pub(super) struct LocalEnvironment {
     pub planner: Arc<Planner>,
     pub teams: Arc<Teams>,
     pub page: Arc<PageLink>,
+    pub notifier: Arc<Notifier>,
 }
 
 impl Environment for LocalEnvironment {
@@ -34,6 +40,7 @@ impl Environment for LocalEnvironment {
                 return Err(Error::of_problems(missing));
             }
         }
+        let daily_cap = Settings::load(&planner.home)?.max_cost_usd_per_day;
         let host = host.unwrap_or_default();
         let fingerprints = host::fingerprints(plan, &planner.knowledge);
         let lanes = Arc::new(RunLanes::default());
@@ -51,6 +58,7 @@ impl Environment for LocalEnvironment {
             lanes,
             binder: Box::new(LiveBinder::new(planner.clone(), plan.clone())),
             fingerprints,
+            daily_cap: daily_cap.map(|amount| DailyCap::new(planner.knowledge.accounts.clone(), amount)),
         })
     }
 
@@ -61,8 +69,12 @@ impl Environment for LocalEnvironment {
     }
 
     fn save_workflow(&self, workflow_id: String, yaml: String) -> Value {
-        let saved = self.planner.save_workflow(&SaveArgs { workflow_id, yaml, expected_sha256: None });
+        let saved = self.planner.save_workflow(&SaveArgs { workflow_id, yaml, script: None, expected_sha256: None });
         saved.map_or_else(|error| json!(error), |saved| json!(saved))
+    }
+
+    fn watch(&self, folder: &RunFolder, stopped: CancellationToken) -> Option<Arc<Notify>> {
+        self.notifier.watch(folder, stopped)
     }
 
     fn gate_is_open(&self, run_id: &RunId, gate_id: &str) {

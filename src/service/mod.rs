@@ -19,12 +19,14 @@ use std::sync::{Arc, Weak};
 use atlas_core::text::non_blank;
 
 use self::environment::LocalEnvironment;
+use crate::accounts::Accounts;
 use crate::config::Home;
 use crate::engine::{Engine, run_folder};
 use crate::error::Result;
 use crate::exec::Lanes;
 use crate::export::{Caller, Destination, ExportArgs, Exported, export};
 use crate::knowledge::KnowledgeBase;
+use crate::notify::Notifier;
 use crate::planner::Planner;
 use crate::store::{RealSystem, Runs};
 use crate::tools::team::Teams;
@@ -36,6 +38,7 @@ pub struct Service {
     pub views: Views,
     pub knowledge: Arc<KnowledgeBase>,
     pub teams: Arc<Teams>,
+    pub notifier: Arc<Notifier>,
     /// The engine holds this only weakly.
     _environment: Arc<LocalEnvironment>,
 }
@@ -45,18 +48,28 @@ impl Service {
     pub fn new(home: Home, base_dir: PathBuf) -> Arc<Self> {
         let runs = Runs::new(home.runs_dir(), Arc::new(RealSystem));
         let lanes = Arc::new(Lanes::default());
-        let knowledge =
-            Arc::new(KnowledgeBase { home: home.clone(), base_dir: base_dir.clone(), lanes: lanes.clone() });
+        let knowledge = Arc::new(KnowledgeBase {
+            home: home.clone(),
+            base_dir: base_dir.clone(),
+            lanes: lanes.clone(),
+            accounts: Accounts::new(runs.clone()),
+        });
         let planner = Arc::new(Planner { home, base_dir, runs: runs.clone(), lanes, knowledge: knowledge.clone() });
         let page = Arc::new(PageLink::default());
+        let notifier = Notifier::new(planner.home.clone(), page.clone());
         let environment = Arc::new_cyclic(|environment: &Weak<LocalEnvironment>| {
             let teams = Teams { engine: Engine::new(runs, environment.clone()), planner: planner.clone() };
-            LocalEnvironment { planner: planner.clone(), teams: teams.into(), page: page.clone() }
+            LocalEnvironment {
+                planner: planner.clone(),
+                teams: teams.into(),
+                page: page.clone(),
+                notifier: notifier.clone(),
+            }
         });
         let teams = environment.teams.clone();
         let engine = teams.engine.clone();
         let views = Views::new(engine.clone(), planner.clone(), page);
-        Arc::new(Self { planner, engine, views, knowledge, teams, _environment: environment })
+        Arc::new(Self { planner, engine, views, knowledge, teams, notifier, _environment: environment })
     }
 
     pub fn home(&self) -> &Home {

@@ -23,7 +23,7 @@ const GATE_LINGER: Duration = Duration::from_millis(500);
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct GetArgs {
-    /// The run.
+    /// The run's id, the end of it, or `last`.
     pub run_id: String,
     /// Seconds to wait for it to end, pause or open a gate (default 0). Keep it under 60.
     pub wait_s: Option<f64>,

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::finding::{Finding, Health, ProviderReport};
 use super::probe::{CHECK_TIMEOUT, probe};
+use crate::accounts::{Accounts, Purpose, Spender};
 use crate::config::{Config, Home, Runner, SandboxPolicy, Unavailable, connect, ignored_keys, vendor_in_variable};
 use crate::error::{Error, Result};
 use crate::planner::{advice, host};
@@ -116,6 +117,19 @@ fn process_findings(config: &Config) -> Vec<Finding> {
     findings
 }
 
+/// About the endpoints and `notify`. Nothing is sent.
+fn sending_findings(config: &Config) -> Vec<Finding> {
+    let notified = config.settings.notify.iter().filter_map(|notify| notify.endpoint.as_ref());
+    let names = indexmap::IndexSet::<&String>::from_iter(config.settings.endpoints.keys().chain(notified));
+    let faults = names.into_iter().filter_map(|name| config.endpoint(name).err());
+    let mut findings = Vec::from_iter(faults.map(|fault| Finding::new(Health::Broken, fault.reason, fault.hint)));
+    findings.extend(crate::notify::last_fault(&config.home).map(|fault| {
+        let fix = "Mend `notify` in settings.json, then run `atlas notify`.";
+        Finding::new(Health::Warning, format!("a notification could not be sent: {fault}"), fix)
+    }));
+    findings
+}
+
 /// What `--probe` asks of one provider.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Probing<'a> {
@@ -126,7 +140,7 @@ enum Probing<'a> {
     Named(Option<&'a str>),
 }
 
-async fn examine(config: &Config, id: String, probing: Probing<'_>) -> ProviderReport {
+async fn examine(config: &Config, id: String, probing: Probing<'_>, spender: &Arc<Spender>) -> ProviderReport {
     let mut report = ProviderReport { id, findings: Vec::new(), listed_models: None, probe_cost_usd: None };
     let (is_named, model) = if let Probing::Named(model) = probing { (true, model) } else { (false, None) };
     let is_wanted = is_named || config.is_wanted(&report.id);
@@ -134,7 +148,7 @@ async fn examine(config: &Config, id: String, probing: Probing<'_>) -> ProviderR
         // A server with no key that the owner has never mentioned may simply not be running.
         Ok((bindings, _)) if !is_wanted && bindings.iter().any(|binding| binding.endpoint.module.is_http()) => {}
         Ok((bindings, provider)) if probing != Probing::No => {
-            probe(config, &bindings, model, &*provider, &mut report).await;
+            probe(config, &bindings, model, &*provider, spender, &mut report).await;
         }
         Ok(_) => {}
         Err(fault) => {
@@ -190,7 +204,7 @@ async fn check(
 }
 
 /// Calls no vendor unless `probe` is given: the providers or models to try, or none for all that are ready.
-pub async fn doctor(home: &Home, probe: Option<&[String]>) -> Result<Diagnosis> {
+pub async fn doctor(home: &Home, accounts: Accounts, probe: Option<&[String]>) -> Result<Diagnosis> {
     let (config, problems) = Config::load_what_reads(home);
     // With a file unread, a key might go to an address that the owner has replaced.
     if let Some(problem) = problems.first().filter(|_| probe.is_some()) {
@@ -210,13 +224,15 @@ pub async fn doctor(home: &Home, probe: Option<&[String]>) -> Result<Diagnosis> 
         problems.iter().map(|problem| Finding::new(Health::Broken, problem.to_string(), &problem.hint)).collect();
     findings.extend(home_findings(&config));
     findings.extend(process_findings(&config));
+    findings.extend(sending_findings(&config));
+    let spender = Spender::new(accounts, config.settings.max_cost_usd_per_day, Purpose::Probes);
     let examine_one = |id: &&str| {
         let probing = match named.iter().find(|(name, _)| name.eq_ignore_ascii_case(id)) {
             Some((_, model)) => Probing::Named(*model),
             None if probe.is_some_and(<[_]>::is_empty) => Probing::IfReady,
             None => Probing::No,
         };
-        examine(&config, id.to_string(), probing)
+        examine(&config, id.to_string(), probing, &spender)
     };
     let providers = futures_util::future::join_all(ids.iter().map(examine_one)).await;
     let all = findings.iter().chain(providers.iter().flat_map(|provider| &provider.findings));

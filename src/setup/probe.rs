@@ -1,11 +1,12 @@
 //! Trying a provider for real: a plain call, a tool loop and a schema, each sent as a run would send it.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use atlas_core::model::{Binding, ModelRef, Wishes};
 use atlas_core::money::NanoUsd;
 use atlas_core::run::Cost;
-use atlas_core::step::{after_thinking, json_candidates};
+use atlas_core::step::{after_thinking, json_candidates, request_bytes};
 use atlas_core::text::{clip, variant_name};
 use atlas_provider_sdk::{
     ANY_MODEL, Billing, Failure, FailureCode, Message, Provider, Reply, Request, Role, Setting, Tool,
@@ -13,7 +14,9 @@ use atlas_provider_sdk::{
 use serde_json::{Value, json};
 
 use super::finding::{Finding, Health, ProviderReport};
+use crate::accounts::Spender;
 use crate::config::{Config, download_bytes};
+use crate::error::Error;
 
 pub(super) const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,6 +32,7 @@ pub(super) async fn probe(
     bindings: &[Binding],
     chosen: Option<&str>,
     provider: &dyn Provider,
+    spender: &Arc<Spender>,
     report: &mut ProviderReport,
 ) {
     let listing =
@@ -45,8 +49,18 @@ pub(super) async fn probe(
             vec![Finding::fine("not called: that would download a model".to_owned())]
         }
         (Some(binding), ..) => {
-            let mut trial = Trial { binding: &binding, provider, refused: Vec::new(), cost: Some(NanoUsd::ZERO) };
-            let findings = trial.run().await;
+            let mut trial = Trial {
+                binding: &binding,
+                provider,
+                spender,
+                refused: Vec::new(),
+                cost: Some(NanoUsd::ZERO),
+                stop: None,
+            };
+            let mut findings = trial.run().await;
+            if let Some(Error(stop)) = trial.stop.take() {
+                findings = vec![Finding::new(Health::Warning, format!("not tried in full: {}", stop.error), stop.next)];
+            }
             let has_answered = findings.first().is_some_and(|first| first.health == Health::Ready);
             report.probe_cost_usd = trial.cost.filter(|_| has_answered).map(|cost| cost.usd());
             findings
@@ -109,6 +123,9 @@ fn broken(what: &str, binding: &Binding, failure: &Failure) -> Finding {
 struct Trial<'a> {
     binding: &'a Binding,
     provider: &'a dyn Provider,
+    spender: &'a Arc<Spender>,
+    /// Why the accounts let no more calls through.
+    stop: Option<Error>,
     refused: Vec<Setting>,
     /// `None` once a call's cost is unknown.
     cost: Option<NanoUsd>,
@@ -232,8 +249,16 @@ impl Trial<'_> {
             self.provider.prepare(&request.model, &|_| {}).await?;
             self.provider.call(request, &|_| {}).await
         };
-        let result = tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(late(CALL_TIMEOUT)));
-        let cost = match result.as_ref().map_or_else(|failure| failure.billing, |reply| reply.usage.into()) {
+        let call = async { tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(late(CALL_TIMEOUT))) };
+        let billing = |result: &Result<Reply, Failure>| {
+            result.as_ref().map_or_else(|failure| failure.billing, |reply| reply.usage.into())
+        };
+        let size = (request_bytes(request, self.binding), request.max_output_tokens);
+        let result = self.spender.pay_for(self.binding, size, call, billing).await.unwrap_or_else(|stop| {
+            self.stop = Some(stop);
+            Err(Failure::new(FailureCode::Unavailable, Billing::Free, "it was not sent"))
+        });
+        let cost = match billing(&result) {
             Billing::Free => Some(NanoUsd::ZERO),
             Billing::Used(usage) if let Cost::Known(cost) = Cost::of(self.binding, &usage) => Some(cost),
             Billing::Used(_) | Billing::Unknown => None,

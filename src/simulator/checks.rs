@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use atlas_core::money::NanoUsd;
-use atlas_core::run::{Decision, Ending, FailedCode, RunState, Status, StepId, Verdict};
+use atlas_core::run::{CapOwner, Decision, Ending, FailedCode, RunState, Status, StepId, Totals, Verdict};
 use atlas_core::step::task::AttemptId;
 use atlas_core::workflow::{CLOSING, Plan};
 
 use super::vendor::Vendor;
+use crate::accounts::Accounts;
 use crate::step::Abort;
 use crate::store::RunFolder;
 
@@ -65,6 +66,20 @@ pub fn the_bill_is_within_every_cap(vendor: &Vendor, plan: &Plan, state: &RunSta
             );
         }
     }
+}
+
+pub fn the_days_bill_is_capped_and_accounted_for(vendor: &Vendor, accounts: &Accounts, cap: NanoUsd) {
+    assert_eq!(vendor.complaints, Vec::<String>::new());
+    let billed: NanoUsd = vendor.bill.values().copied().sum();
+    assert!(billed <= cap, "the vendor billed {billed} under a daily cap of {cap}");
+    let statement = accounts.statement(accounts.today()).unwrap();
+    let total = statement.totals.into_values().fold(Totals::default(), Totals::plus);
+    assert!(total.known <= billed, "the accounts know of more than was billed");
+    assert!(billed <= total.accounted, "the vendor billed {billed}, and the accounts hold {}", total.accounted);
+}
+
+pub fn has_met_the_daily_cap(state: &RunState) -> bool {
+    state.fatal_failure().is_some_and(|(_, failure)| failure.cap_owner.as_deref() == Some(&CapOwner::Day))
 }
 
 pub fn no_finished_call_is_repeated(vendor: &Vendor, state: &RunState) {

@@ -63,7 +63,7 @@ fn split(path: &Path) -> (&Path, &str) {
 impl Machine {
     pub fn new(rng: Rng) -> Self {
         Self {
-            folders: [(PathBuf::from(RUNS), BTreeMap::new())].into(),
+            folders: [RUNS, "/"].map(|folder| (PathBuf::from(folder), BTreeMap::new())).into(),
             writers: BTreeMap::new(),
             alive: BTreeSet::new(),
             processes_started: 0,
@@ -235,6 +235,10 @@ impl System for ProcessSystem {
 
     fn size(&self, file: &Path) -> io::Result<u64> {
         Ok(self.read()?.entry(file)?.bytes.len() as u64)
+    }
+
+    fn modified(&self, file: &Path) -> io::Result<Timestamp> {
+        self.size(file).map(|_| self.now())
     }
 
     fn read_from(&self, file: &Path, offset: u64) -> io::Result<Box<dyn Read>> {

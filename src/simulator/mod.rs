@@ -42,6 +42,7 @@ fn simulate(seed: u64) -> Trace {
         let fairness = if rng.bool() { Fairness::Fair } else { Fairness::Hostile };
         let job = random_job(&mut rng, fairness);
         let mut world = World::new(&mut rng, fairness);
+        let mut worlds = Vec::new();
         let first = world.carry_out(&job, None, Trouble::Stormy).await;
         match (fairness, rng.bool()) {
             (Fairness::Fair, true) => {
@@ -55,10 +56,19 @@ fn simulate(seed: u64) -> Trace {
                     checks::paid_only_for_new_work(&first, &again);
                 }
             }
-            (Fairness::Hostile, true) => {}
+            (Fairness::Hostile, true) => {
+                let jobs = Vec::from_iter((0..rng.u32(2..6)).map(|_| random_job(&mut rng, fairness)));
+                let mut busy_world = World::new(&mut rng, fairness);
+                busy_world.share_a_day(&jobs).await;
+                worlds.push(busy_world);
+            }
         }
-        let (digest, happenings) = world.into_trace();
-        Trace { digest, happenings }
+        let mut trace = Trace { digest: Digest::default(), happenings: BTreeMap::new() };
+        for (digest, happenings) in worlds.into_iter().chain([world]).map(World::into_trace) {
+            trace.digest = Digest::of(format!("{} {digest}", trace.digest));
+            happenings.into_iter().for_each(|(name, count)| *trace.happenings.entry(name).or_default() += count);
+        }
+        trace
     })
 }
 
@@ -101,6 +111,9 @@ fn the_engine_keeps_its_promises_in_every_world() {
         "wait",
         "retry",
         "unavailable",
+        "daily cap",
+        "prune",
+        "act in doubt",
     ];
     for name in expected.into_iter().filter(|_| chosen_seeds().is_none()) {
         assert!(happenings.contains_key(name), "no world had a {name}");

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use atlas_core::model::{Binding, ModelRef};
+use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
 use atlas_core::run::{Baseline, RunFailure, RunId, StepId};
 use atlas_core::step::scripts::{ScriptReport, ScriptTask};
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 use super::disk::{Machine, ProcessSystem, RUNS};
 use super::vendor::{Served, Vendor};
 use super::workflows::{LOOK, WRITE};
+use crate::accounts::{Accounts, DailyCap};
 use crate::blocking::locked;
 use crate::config::Connected;
 use crate::engine::{Engine, Environment, NewWriter};
@@ -43,6 +45,7 @@ pub struct Process {
     pub link: Link,
     lanes: Lanes,
     remote: Option<RemoteCalls>,
+    daily_cap: Option<NanoUsd>,
 }
 
 /// How a process reaches the vendor and its tools, for as long as it lives.
@@ -53,13 +56,19 @@ pub struct Link {
 }
 
 impl Process {
-    pub fn start(machine: &Arc<Mutex<Machine>>, vendor: &Arc<Mutex<Vendor>>, remote: Option<RemoteCalls>) -> Arc<Self> {
+    pub fn start(
+        machine: &Arc<Mutex<Machine>>,
+        vendor: &Arc<Mutex<Vendor>>,
+        remote: Option<RemoteCalls>,
+        daily_cap: Option<NanoUsd>,
+    ) -> Arc<Self> {
         let system = ProcessSystem::start(machine);
         Arc::new_cyclic(|process: &Weak<Self>| Self {
             engine: Engine::new(Runs::new(RUNS.into(), Arc::new(system.clone())), process.clone()),
             link: Link { system, vendor: vendor.clone() },
             lanes: Lanes::default(),
             remote,
+            daily_cap,
         })
     }
 
@@ -92,6 +101,7 @@ impl Environment for Process {
             lanes,
             binder: Box::new(NoBinder),
             fingerprints: Fingerprints::default(),
+            daily_cap: self.daily_cap.map(|amount| DailyCap::new(Accounts::new(self.engine.runs.clone()), amount)),
         })
     }
 

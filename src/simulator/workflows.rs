@@ -148,7 +148,8 @@ impl Builder<'_> {
 
     fn block(&mut self, draft: &mut Draft, readable: &[String], room: Room) -> Block {
         let may_nest = room.depth < DEPTH_MAX;
-        let node = match self.rng.u32(..8) {
+        let node = match self.rng.u32(..9) {
+            5 => self.tool(),
             0 if room.has_gates => self.node("human", readable),
             1 => return self.a_loop(draft, readable, room),
             2 => {
@@ -194,6 +195,15 @@ impl Builder<'_> {
         if !may_be_refused && self.one_in(3) {
             node["tools"] = json!([LOOK, WRITE]);
         }
+        node
+    }
+
+    /// A crash can leave a write in doubt, so in a fair world a tool only reads.
+    fn tool(&mut self) -> Value {
+        let mut node = self.node("tool", &[]);
+        let words = node.as_object_mut().unwrap().remove("prompt");
+        node["tool"] = json!(if self.fairness == Fairness::Fair || self.one_in(4) { LOOK } else { WRITE });
+        node["args"] = json!({"words": words});
         node
     }
 

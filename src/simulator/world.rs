@@ -19,8 +19,9 @@ use super::process::{Process, RemoteCalls};
 use super::vendor::Vendor;
 use super::weather::Climate;
 use super::workflows::{AMPLE_CAP, Fairness, Job};
+use crate::accounts::Accounts;
 use crate::blocking::locked;
-use crate::engine::{CancelArgs, DecideArgs, Decider, Environment, NewRun, Program};
+use crate::engine::{CancelArgs, DecideArgs, Decider, Environment, NewRun, Program, Retention};
 use crate::error::Result;
 use crate::step::Breakdown;
 
@@ -40,6 +41,7 @@ pub struct World {
     machine: Arc<Mutex<Machine>>,
     vendor: Arc<Mutex<Vendor>>,
     remote: Option<RemoteCalls>,
+    daily_cap: Option<NanoUsd>,
     processes: [Option<Arc<Process>>; 2],
     mishaps_left: u32,
     spells_left: u32,
@@ -52,6 +54,7 @@ impl World {
             machine: Arc::new(Machine::new(rng.fork()).into()),
             vendor: Arc::new(Vendor::new(rng.fork(), fairness).into()),
             remote: (rng.u32(..4) == 0).then(RemoteCalls::default),
+            daily_cap: None,
             processes: [None, None],
             mishaps_left: 0,
             spells_left: 0,
@@ -111,6 +114,52 @@ impl World {
         state
     }
 
+    /// Runs several jobs at once under a daily cap, while people prune those that have ended. Then checks the day's bill.
+    pub async fn share_a_day(&mut self, jobs: &[Job]) {
+        let cap = NanoUsd(self.rng.u64(1_000_000..8_000_000));
+        self.daily_cap = Some(cap);
+        self.mishaps_left = self.rng.u32(..9);
+        self.retries_left = self.rng.u32(..4);
+        let mut unstarted = Vec::from_iter(jobs);
+        let mut going = Vec::<(RunId, &Job, Acknowledged)>::new();
+        let began = Instant::now();
+        while !unstarted.is_empty() || !going.is_empty() {
+            assert!(began.elapsed() < PATIENCE, "the runs never ended");
+            self.stir_up_trouble();
+            let process = self.any_process();
+            if let Some(job) = unstarted.last().copied().filter(|_| going.is_empty() || self.rng.bool()) {
+                if let Some(run_id) = Self::told(&process, start(&process, &job.plan, job).await) {
+                    going.push((run_id, job, Acknowledged::default()));
+                    unstarted.pop();
+                }
+            } else if self.rng.u32(..6) == 0 {
+                let pruned =
+                    process.engine.prune(&Retention { younger_than: Duration::ZERO, newest: 0, dry_run: false });
+                if Self::told(&process, pruned).is_some_and(|pruned| !pruned.deleted.is_empty()) {
+                    locked(&self.machine).note("prune");
+                }
+            } else {
+                let chosen = self.rng.usize(..going.len());
+                let (run_id, job, told) = &mut going[chosen];
+                let folder = process.engine.runs.folder(run_id.clone());
+                let is_pruned = folder.absence().is_some();
+                if !is_pruned {
+                    Self::told(&process, self.attend(&process, run_id, &job.plan, told).await);
+                }
+                if folder.read().is_ok_and(|(state, _)| checks::has_met_the_daily_cap(&state)) {
+                    locked(&self.machine).note("daily cap");
+                }
+                if is_pruned || told.ending.is_some() {
+                    going.swap_remove(chosen);
+                }
+            }
+        }
+        locked(&self.machine).looming = None;
+        locked(&self.machine).cut_power();
+        let accounts = Accounts::new(self.any_process().engine.runs.clone());
+        checks::the_days_bill_is_capped_and_accounted_for(&locked(&self.vendor), &accounts, cap);
+    }
+
     /// What a process answered, if it lived to. A live one may report only a full disk, or that it came too late.
     fn told<T>(process: &Process, result: Result<T>) -> Option<T> {
         let is_excusable = |code| {
@@ -126,7 +175,9 @@ impl World {
     fn any_process(&mut self) -> Arc<Process> {
         let place = &mut self.processes[self.rng.usize(..2)];
         place.take_if(|process| !process.is_alive());
-        place.get_or_insert_with(|| Process::start(&self.machine, &self.vendor, self.remote.clone())).clone()
+        place
+            .get_or_insert_with(|| Process::start(&self.machine, &self.vendor, self.remote.clone(), self.daily_cap))
+            .clone()
     }
 
     /// Sets a mishap to strike at some later call to the disk, or has one strike now, between two calls.
@@ -246,6 +297,9 @@ impl World {
                 machine.note(&failure.code.to_string());
             }
             _ => machine.note(&variant_name(&state.status(false))),
+        }
+        for _ in state.steps.values().filter_map(|step| step.outcome.as_ref()?.failure()).filter(|failure| failure.is_final) {
+            machine.note("act in doubt");
         }
         for _ in state.steps.values().filter_map(|step| step.result()?.reused_from) {
             machine.note("reused step");

@@ -3,12 +3,14 @@
 
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
-use atlas_core::run::{CallEnd, CallStart, CapOwner, Event, ProcessStart, RunState};
+use atlas_core::run::{CallEnd, CallStart, CapOwner, Event, FailedCode, ProcessStart, RunFailure, RunState, Tally};
 use atlas_core::step::budget::{self, Budget, Grant, Need};
 use atlas_core::workflow::Cap;
 use tokio_util::sync::CancellationToken;
 
 use super::active::{ActiveStep, Setback};
+use crate::accounts::{DailyCap, POLL_INTERVAL, Turn};
+use crate::blocking::in_place;
 use crate::exec::{Caller, Closed, Permits, Pool};
 use crate::store::Stored;
 
@@ -71,6 +73,10 @@ impl<'a> Reservation<'a> {
         let context = &self.active.context;
         context.journal.append(Event::CallFinished { step: self.active.step.id.clone(), end })?;
         context.settled.notify_waiters();
+        if let Some(daily_cap) = self.active.daily_cap(self.amount().unwrap_or_default()) {
+            // If this fails, other runs only wait longer for money that is free.
+            let _ = in_place(u64::MAX, || self.active.enter_own_run(daily_cap.take_turn()?));
+        }
         self.active.update_lane_of(&self.start.model);
         Ok(())
     }
@@ -108,7 +114,9 @@ impl ActiveStep {
         let mut place_in_queue = None;
         loop {
             // Work that can never be paid for does not queue to find that out.
-            let is_hopeless = least > NanoUsd::ZERO && self.grant(Need::Exactly(least)) == Grant::Never;
+            let is_hopeless = least > NanoUsd::ZERO
+                && context.journal.with_state(|state| budget::grant(Need::Exactly(least), &self.budgets(state)))
+                    == Grant::Never;
             let permits = if is_hopeless {
                 Permits::take(&context.equipment.dispatcher, None, &[]).await?
             } else {
@@ -131,7 +139,7 @@ impl ActiveStep {
             if claim.takes_slot && place_in_queue.is_none() {
                 place_in_queue = Some(context.budget_queue.lock().await);
             }
-            self.wait_while_short_of(call.need).await;
+            self.wait_while_short_of(call.need).await?;
         }
     }
 
@@ -151,43 +159,92 @@ impl ActiveStep {
 
     /// Checking the caps and appending the reservation are one act. `None` if it must wait.
     fn reserve(&self, process: Option<ProcessStart>, call: &CallBid) -> Result<Option<CallStart>, Setback> {
-        let id = &self.step.id;
-        let reserved = self.context.journal.append_decided(|state| {
-            let budgets = self.budgets(state);
-            match budget::grant(call.need, &budgets) {
-                Grant::Now(reserved_nanousd) => {
-                    let start = CallStart { reserved_nanousd, ..call.start.clone() };
-                    let mut events =
-                        Vec::from_iter(process.map(|start| Event::ProcessStarted { step: id.clone(), start }));
-                    events.push(Event::CallStarted { step: id.clone(), start: start.clone() });
-                    (Ok(Some(start)), events)
-                }
-                Grant::Later => (Ok(None), Vec::new()),
-                Grant::Never => (
-                    Err(budget::over_budget(&call.start.model, call.input_bytes, call.need.least(), &budgets)),
-                    Vec::new(),
-                ),
-            }
-        });
-        reserved?.map_err(Setback::Failed)
-    }
-
-    async fn wait_while_short_of(&self, need: Need) {
-        loop {
-            let settled = self.context.settled.notified();
-            if self.grant(need) != Grant::Later {
-                return;
-            }
-            settled.await;
+        if call.need == Need::Unpriced && self.context.equipment.daily_cap.is_some() {
+            let reason = format!("{} has no price in this run, so {} cannot be kept", call.start.model, CapOwner::Day);
+            return Err(Setback::Failed(RunFailure::new(FailedCode::BudgetExceeded, reason)));
+        }
+        match self.daily_cap(call.need.least()) {
+            Some(daily_cap) => in_place(u64::MAX, || self.reserve_in_turn(process, call, Some(daily_cap.take_turn()?))),
+            None => self.reserve_in_turn(process, call, None),
         }
     }
 
-    fn grant(&self, need: Need) -> Grant {
-        self.context.journal.with_state(|state| budget::grant(need, &self.budgets(state)))
+    fn reserve_in_turn(
+        &self,
+        process: Option<ProcessStart>,
+        call: &CallBid,
+        mut turn: Option<Turn<'_>>,
+    ) -> Result<Option<CallStart>, Setback> {
+        let id = &self.step.id;
+        let mut decide = |state: &RunState, tally: &Tally| {
+            let run_id = &state.header.run_id;
+            let mut budgets = self.budgets(state);
+            if let Some(turn) = &mut turn {
+                turn.enter(run_id, tally, NanoUsd::ZERO);
+                budgets.push(turn.budget());
+            }
+            let reserved_nanousd = match budget::grant(call.need, &budgets) {
+                Grant::Now(amount) => amount,
+                Grant::Later => return Ok(None),
+                Grant::Never => {
+                    let failure = budget::over_budget(&call.start.model, call.input_bytes, call.need.least(), &budgets);
+                    return Err(Setback::Failed(failure));
+                }
+            };
+            if let Some(turn) = &mut turn {
+                turn.enter(run_id, tally, reserved_nanousd.unwrap_or_default());
+                turn.save()?;
+            }
+            Ok(Some(CallStart { reserved_nanousd, ..call.start.clone() }))
+        };
+        self.context.journal.append_tallied(|state, tally| {
+            let decided = decide(state, tally);
+            let mut events = Vec::new();
+            if let Ok(Some(start)) = &decided {
+                events.extend(process.map(|start| Event::ProcessStarted { step: id.clone(), start }));
+                events.push(Event::CallStarted { step: id.clone(), start: start.clone() });
+            }
+            (decided, events)
+        })?
     }
 
-    /// Each cap over this step.
-    pub fn budgets(&self, state: &RunState) -> Vec<Budget> {
+    async fn wait_while_short_of(&self, need: Need) -> Stored<()> {
+        loop {
+            let settled = self.context.settled.notified();
+            if budget::grant(need, &self.all_budgets(need.least())?) != Grant::Later {
+                return Ok(());
+            }
+            match self.daily_cap(need.least()) {
+                // Another process's settlement wakes nobody here.
+                Some(_) => drop(tokio::time::timeout(POLL_INTERVAL, settled).await),
+                None => settled.await,
+            }
+        }
+    }
+
+    /// What costs nothing is let through however much the day has cost.
+    fn daily_cap(&self, amount: NanoUsd) -> Option<&DailyCap> {
+        self.context.equipment.daily_cap.as_ref().filter(|_| amount > NanoUsd::ZERO)
+    }
+
+    /// Brings the day's book up to date with this run, and gives the day's budget.
+    fn enter_own_run(&self, mut turn: Turn<'_>) -> Stored<Budget> {
+        let journal = &self.context.journal;
+        journal.with_tally(|tally| turn.enter(&journal.folder.id, tally, NanoUsd::ZERO));
+        turn.save()?;
+        Ok(turn.budget())
+    }
+
+    /// Each cap over a call of this much, the day's included.
+    pub fn all_budgets(&self, amount: NanoUsd) -> Stored<Vec<Budget>> {
+        let of_day = |daily_cap: &DailyCap| in_place(u64::MAX, || self.enter_own_run(daily_cap.take_turn()?));
+        let mut budgets = self.context.journal.with_state(|state| self.budgets(state));
+        budgets.extend(self.daily_cap(amount).map(of_day).transpose()?);
+        Ok(budgets)
+    }
+
+    /// Each of the run's own caps over this step.
+    fn budgets(&self, state: &RunState) -> Vec<Budget> {
         let of_run = |cap: Cap| Budget { cap: cap.nanousd, totals: state.totals, owner: CapOwner::Run(cap.set_by) };
         self.context.cap.map(of_run).into_iter().chain(self.step.scope.budgets(state)).collect()
     }

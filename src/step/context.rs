@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use atlas_core::model::{Binding, ModelRef};
 use atlas_core::problem::{Code, Path, Problem};
-use atlas_core::run::{Attempt, Event, Outcome, StepId};
+use atlas_core::run::{Attempt, Event, Outcome, RunState, StepId, StepState};
 use atlas_core::step::task::AttemptId;
 use atlas_core::step::{Conclusion, Fingerprints, Patience, StepSpec, seconds};
 use atlas_core::workflow::{Cap, Node, Plan};
@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::reuse::Reusable;
+use crate::accounts::DailyCap;
 use crate::blocking::locked;
 use crate::error::{Details, Error, panic_message};
 use crate::exec::{Dispatcher, Executor, Lane, Pool, RunLanes};
@@ -81,6 +82,7 @@ pub struct Equipment {
     pub lanes: Arc<RunLanes>,
     pub binder: Box<dyn Binder>,
     pub fingerprints: Fingerprints,
+    pub daily_cap: Option<DailyCap>,
 }
 
 pub struct RunContext {
@@ -199,6 +201,14 @@ impl RunContext {
         }
         self.journal.append(Event::StepFinished { step: id.clone(), outcome: outcome.clone() })?;
         Ok(outcome)
+    }
+
+    /// So that other processes can watch it too.
+    pub fn note_agents_act(&self, id: &StepId, what: &str) {
+        let is_agent = |state: &RunState| {
+            state.step(id).and_then(StepState::open_attempt).is_some_and(|attempt| attempt.model().is_some())
+        };
+        let _ = self.journal.append_if(is_agent, Event::AgentActed { step: id.clone(), what: what.to_owned() });
     }
 
     pub fn halt(&self) {

@@ -160,9 +160,10 @@ impl Meter<'_> {
                     usage.reported_nanousd = Some(price.cost(usage).0);
                 }
                 let was_cut = tokens < wanted && usage.is_some_and(|usage| usage.output_tokens >= tokens.into());
-                let budgets = context.journal.with_state(|state| self.active.budgets(state));
-                let over_budget = || budget::over_budget(&binding.model, input_bytes, cost_of(wanted), &budgets);
-                self.trouble = was_cut.then(over_budget).map(Trouble::Failure);
+                let budgets = was_cut.then(|| self.active.all_budgets(cost_of(wanted)).unwrap_or_default());
+                let over_budget =
+                    |budgets: Vec<_>| budget::over_budget(&binding.model, input_bytes, cost_of(wanted), &budgets);
+                self.trouble = budgets.map(over_budget).map(Trouble::Failure);
                 (billed(Verdict::Relayed, usage.into()), Ok(body))
             }
         };

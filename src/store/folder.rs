@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use atlas_core::digest::Digest;
 use atlas_core::run::{RunId, RunState, Status, Tally};
 use atlas_core::workflow::Plan;
 
@@ -51,6 +52,11 @@ impl RunFolder {
         name.strip_prefix("report-")?.strip_suffix(".html")?.parse::<u32>().ok().map(|_| self.path.join(name))
     }
 
+    /// Says where the change with this diff was written. That comes after the run's end, and so is not in its ledger.
+    pub fn applied_note(&self, diff: Digest) -> PathBuf {
+        self.path.join(format!("applied-{}.txt", diff.short()))
+    }
+
     /// A reader that has seen the first event only.
     pub fn reader(&self) -> Stored<LedgerReader> {
         LedgerReader::open(self.ledger(), &self.id)
@@ -94,9 +100,12 @@ impl RunFolder {
         Ok(plan)
     }
 
-    /// Removes the ledger, after which the folder is no run. Returns false if the run has a writer.
-    pub fn remove_ledger(&self) -> Stored<bool> {
+    /// Removes the ledger, after which the folder is no run. Returns false if the run has a writer, or has grown past `bytes`.
+    pub fn remove_ledger(&self, bytes: u64) -> Stored<bool> {
         let Some(_writer) = self.system.try_become_writer(&self.path).at(&self.path)? else { return Ok(false) };
+        if self.ledger().size()? != bytes {
+            return Ok(false);
+        }
         self.system.remove_file(&self.ledger().path).at(&self.path)?;
         Ok(true)
     }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Event, Header, RunState, StepState};
+use atlas_core::run::{Event, Header, RunState, StepState, Tally};
 use tokio::sync::{Notify, oneshot};
 
 use super::checkpoint::{CHECKPOINT_EVERY_BYTES, Checkpoint};
@@ -176,9 +176,21 @@ impl Journal {
         &self,
         decide: impl FnOnce(&RunState) -> (T, E),
     ) -> Stored<T> {
+        self.append_tallied(|state, _| decide(state))
+    }
+
+    pub fn with_tally<T>(&self, look: impl FnOnce(&Tally) -> T) -> T {
+        look(&locked(&self.queue).folded.tally)
+    }
+
+    /// As `append_decided`, for a decision that also needs the run's spending by day.
+    pub fn append_tallied<T, E: IntoIterator<Item = Event>>(
+        &self,
+        decide: impl FnOnce(&RunState, &Tally) -> (T, E),
+    ) -> Stored<T> {
         let mut guard = locked(&self.queue);
         let Queue { folded, lines, finished, .. } = &mut *guard;
-        let (decided, events) = decide(&folded.state);
+        let (decided, events) = decide(&folded.state, &folded.tally);
         for event in events {
             let is_finish = matches!(event, Event::StepFinished { .. });
             folded.add(self.folder.system.now(), event, Some(&self.artifacts), lines)?;

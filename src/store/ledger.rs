@@ -133,6 +133,14 @@ impl Ledger {
         self.system.size(&self.path).at(&self.path)
     }
 
+    /// False if it is gone, or has had no event since then. This is far quicker than reading it.
+    pub fn may_have_changed_since(&self, time: Timestamp) -> bool {
+        match self.system.modified(&self.path) {
+            Ok(modified) => modified >= time,
+            Err(error) => !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
+        }
+    }
+
     /// A line can be read before its writer has synced it. A reader that is about to vouch for one syncs it itself.
     pub fn make_durable(&self) -> Stored<()> {
         self.system.sync_file(&self.path).at(&self.path)

@@ -35,6 +35,12 @@ pub fn has_writer(folder: &Path) -> io::Result<bool> {
     }
 }
 
+/// `None` if another holds it.
+pub fn try_lock_file(path: &Path) -> io::Result<Option<File>> {
+    let file = open_lock(path)?;
+    Ok(acquired(file.try_lock())?.then_some(file))
+}
+
 pub(super) fn open_lock(file: &Path) -> io::Result<File> {
     File::options().create(true).truncate(false).write(true).open(file)
 }

@@ -21,11 +21,12 @@ pub use inbox::Letter;
 pub use journal::{Commits, Journal};
 #[cfg(test)]
 pub use ledger::Record;
+pub use lock::try_lock_file;
 pub use reader::LedgerReader;
 pub use runs::Runs;
 pub use seats::{Seat, Seats};
-pub use system::{RealSystem, System};
+pub use system::{Lock, RealSystem, System};
 pub use writing::ArtifactWriter;
 
 #[cfg(test)]
-pub use system::{Lock, Log};
+pub use system::Log;

@@ -32,6 +32,11 @@ impl Runs {
         RunFolder { path: self.path.join(id.as_str()), id, system: self.system.clone() }
     }
 
+    /// Another folder of the same home.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.path.with_file_name(name)
+    }
+
     pub fn lock(&self) -> Stored<RunsLock> {
         self.system.create_folder(&self.path).at(&self.path)?;
         let file = self.path.with_file_name(".runs.lock");

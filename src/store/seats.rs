@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::lock::{acquired, open_lock};
+use super::lock::try_lock_file;
 use super::{AtPath, Stored};
 use crate::config::Home;
 
@@ -48,8 +48,7 @@ impl Seats {
 
     fn try_lock(&self, name: &str) -> Stored<Option<File>> {
         std::fs::create_dir_all(&self.folder).at(&self.folder)?;
-        let file = open_lock(&self.folder.join(name)).at(&self.folder)?;
-        Ok(acquired(file.try_lock()).at(&self.folder)?.then_some(file))
+        try_lock_file(&self.folder.join(name)).at(&self.folder)
     }
 }
 

@@ -28,6 +28,7 @@ pub trait System: Send + Sync {
     fn create_folder(&self, path: &Path) -> io::Result<()>;
     fn list(&self, folder: &Path) -> io::Result<Box<dyn Iterator<Item = String>>>;
     fn size(&self, file: &Path) -> io::Result<u64>;
+    fn modified(&self, file: &Path) -> io::Result<Timestamp>;
     fn read_from(&self, file: &Path, offset: u64) -> io::Result<Box<dyn Read>>;
     /// Fails if the file exists. It costs half what `replace` does, but a crash may leave a part of it.
     fn create(&self, file: &Path, bytes: &[u8]) -> io::Result<()>;
@@ -108,6 +109,10 @@ impl System for RealSystem {
 
     fn size(&self, file: &Path) -> io::Result<u64> {
         Ok(file.metadata()?.len())
+    }
+
+    fn modified(&self, file: &Path) -> io::Result<Timestamp> {
+        file.metadata()?.modified()?.try_into().map_err(io::Error::other)
     }
 
     fn read_from(&self, file: &Path, offset: u64) -> io::Result<Box<dyn Read>> {

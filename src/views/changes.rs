@@ -2,9 +2,11 @@
 
 use atlas_core::run::{Change, RunState, StepId};
 use atlas_core::workflow::Plan;
+use indexmap::IndexMap;
 
 use crate::error::Result;
 use crate::graph::{ChangeApprovals, Graph, descends_from};
+use crate::store::RunFolder;
 
 const NODES_LISTED_MAX: usize = 200;
 
@@ -42,4 +44,10 @@ pub(super) fn approved_nodes(plan: &Plan, state: &RunState) -> Result<Vec<String
     let approvals = ChangeApprovals::of(&graph, state);
     let approved = changes.into_iter().filter(|(_, (step, _, change))| approvals.check(step, *change).is_ok());
     Ok(approved.map(|(node, _)| node).take(NODES_LISTED_MAX).collect())
+}
+
+/// By node: where its change has been written.
+pub(super) fn applied(folder: &RunFolder, state: &RunState) -> IndexMap<String, String> {
+    let place = |change: Change| std::fs::read_to_string(folder.applied_note(change.patch_digest)).ok();
+    changes(state).into_iter().filter_map(|(node, (_, _, change))| Some((node, place(change)?))).collect()
 }

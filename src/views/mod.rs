@@ -1,9 +1,13 @@
 //! What people and assistants are shown: folds of a ledger, and previews of a plan. Nothing here writes to a run.
 
+mod about;
 mod changes;
+mod compare;
+mod cost;
 mod evidence;
 mod gates;
 mod list;
+mod log;
 mod marks;
 mod page;
 mod preview;
@@ -11,6 +15,7 @@ mod progress;
 mod read;
 mod report;
 mod script_preview;
+mod since;
 mod status;
 mod summary;
 mod verify;
@@ -18,8 +23,11 @@ mod waiting;
 mod warnings;
 
 pub use changes::{changes, is_built_on};
+pub use compare::{CompareArgs, Comparison, Difference};
+pub use cost::{CostArgs, CostReport, Grouping};
 pub use list::{ListArgs, RunList};
-pub use page::{PORT_DEFAULT, Page, PageLink, gate_path};
+pub use log::LogLine;
+pub use page::{PORT_DEFAULT, Page, PageLink, gate_path, usual_origin};
 pub use preview::Preview;
 pub use read::{ArtifactPage, ReadArgs, TextPage};
 pub use script_preview::ScriptPreview;

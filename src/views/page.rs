@@ -15,6 +15,10 @@ pub trait Page: Send + Sync {
     fn gate_is_open(&self, run_id: &RunId, gate_id: &str);
 }
 
+pub fn usual_origin() -> String {
+    format!("http://127.0.0.1:{PORT_DEFAULT}")
+}
+
 /// Where the page shows a gate. Both ids are plain ASCII.
 pub fn gate_path(run_id: &RunId, gate_id: &str) -> String {
     format!("/#/{run_id}/{gate_id}")
@@ -33,10 +37,13 @@ impl PageLink {
         self.0.get().is_some()
     }
 
-    /// A process with no page of its own gives the address that `atlas approvals` would usually have.
+    /// A process with no page of its own gives the one that `atlas approvals` would usually have.
+    pub fn origin(&self) -> String {
+        self.0.get().and_then(|page| page.origin()).unwrap_or_else(usual_origin)
+    }
+
     pub fn approval_url(&self, run_id: &RunId, gate_id: &str) -> String {
-        let origin = self.0.get().and_then(|page| page.origin());
-        origin.unwrap_or_else(|| format!("http://127.0.0.1:{PORT_DEFAULT}")) + &gate_path(run_id, gate_id)
+        self.origin() + &gate_path(run_id, gate_id)
     }
 
     pub fn gate_is_open(&self, run_id: &RunId, gate_id: &str) {

@@ -30,9 +30,9 @@ const SUFFIXES: [(&str, Pick); 9] = [
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct ReadArgs {
-    /// The run.
+    /// The run's id, the end of it, or `last`.
     pub run_id: String,
-    /// `<node>.output`, `<node>.input` (exactly what the model was sent), `<node>.system`, `<node>.diff`, `<node>.partial_diff`, `<node>.files`, `<node>.transcript`, `<node>.error`, `<node>.changes`, `task`, an attachment's or collected file's name, a script's `report-1.html`, or any SHA-256 that atlas_get_run shows.
+    /// `<node>.output`, `<node>.input` (exactly what the model was sent), `<node>.system`, `<node>.diff`, `<node>.partial_diff`, `<node>.files`, `<node>.transcript`, `<node>.error`, `<node>.changes`, `task`, an attachment's or collected file's name, a script's `report-1.html`, or any SHA-256 that atlas_get_run shows. `#/field` selects a part of JSON.
     pub name: String,
     /// An earlier pass of the node, as `author@1` or just `1`; or an item, as `author@1[7]`. Default: the newest that has this artifact.
     pub step: Option<String>,
@@ -88,12 +88,26 @@ impl Views {
         let folder = self.folder(&args.run_id)?;
         let read = || {
             let (state, _) = folder.read()?;
-            let (sha256, step) =
-                find(&state, &folder.plan(&state)?, args.name.trim(), non_blank(&args.step).map(str::trim))?;
+            let (name, pointer) = args
+                .name
+                .trim()
+                .split_once("#/")
+                .map_or((args.name.trim(), None), |(name, path)| (name, Some(format!("/{path}"))));
+            let (sha256, step) = find(&state, &folder.plan(&state)?, name, non_blank(&args.step).map(str::trim))?;
             let artifacts = folder.artifacts();
+            let mut bytes = in_parts(&state, sha256)
+                .map_or_else(|| artifacts.read(sha256), |start| artifacts.read_projection(start))?;
+            if pointer.is_some() {
+                let missing = |reason| {
+                    Error::new(Code::ArtifactNotFound, reason, format!("Read all of `{name}` to see its parts."))
+                };
+                bytes = atlas_core::step::select(String::from_utf8_lossy(&bytes), pointer.as_deref())
+                    .map_err(missing)?
+                    .as_bytes()
+                    .to_vec();
+            }
             Ok(Artifact {
-                bytes: in_parts(&state, sha256)
-                    .map_or_else(|| artifacts.read(sha256), |start| artifacts.read_projection(start))?,
+                bytes,
                 step,
                 sha256,
                 path: if in_parts(&state, sha256).is_some() {

@@ -10,6 +10,10 @@ use atlas_provider_sdk::FailureCode;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::graph::name_of_step;
+use crate::store::Artifacts;
+
+const ITEMS_NAMED_MAX: usize = 20;
 const KINDS_MAX: usize = 10;
 const REASON_CHARS_MAX: usize = 300;
 
@@ -73,6 +77,24 @@ impl fmt::Display for Warning {
 }
 
 impl Warning {
+    /// As it is displayed, but with what each failed item was about.
+    pub fn naming_items(&self, artifacts: &Artifacts, state: &RunState) -> String {
+        if !matches!(self.cause, Cause::Failed { .. }) {
+            return self.to_string();
+        }
+        let name = |(place, id): (usize, &StepId)| match state.step(id) {
+            _ if place >= ITEMS_NAMED_MAX || !id.is_in_item() => id.to_string(),
+            // A file that could not be read never began, and its failure names it.
+            Some(StepState {
+                start: None, group: None, outcome: Some(Outcome::SoftFailed { failure, .. }), ..
+            }) => {
+                format!("{id} ({})", clip(&failure.reason, REASON_CHARS_MAX))
+            }
+            _ => name_of_step(artifacts, state, id),
+        };
+        format!("{}: {}.", text::list(self.steps.iter().enumerate().map(name)), self.cause)
+    }
+
     /// Whether it belongs on a gate's page, which tells of fallbacks and decisions by itself, and not of other items.
     pub fn concerns(&self, gate: &StepId) -> bool {
         let is_near = |step: &StepId| step.items().zip(gate.items()).all(|(own, other)| own == other);

@@ -85,6 +85,11 @@ pub enum Event {
         #[serde(flatten)]
         end: ProcessEnd,
     },
+    /// A tool that a running agent has called, in a few words. This is only for those who watch.
+    AgentActed {
+        step: StepId,
+        what: String,
+    },
     /// Unfinished work that no attempt here made: an earlier run's, to go on from, or what a failed list's items come to together.
     EditsKept {
         step: StepId,

@@ -31,6 +31,8 @@ pub enum CapOwner {
     Run(CapSource),
     /// The workflow that this step runs.
     SubWorkflow(StepId),
+    /// Over all that the home spends in a day.
+    Day,
 }
 
 /// Where the cap can be changed.
@@ -38,6 +40,7 @@ impl fmt::Display for CapOwner {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Run(source) => formatter.write_str(source.place()),
+            Self::Day => formatter.write_str("max_cost_usd_per_day in the owner's settings.json"),
             Self::SubWorkflow(step) => write!(formatter, "guards.max_cost_usd of the workflow that {step} runs"),
         }
     }
@@ -54,13 +57,19 @@ impl RunFailure {
 
     /// What to change before the run is tried again.
     pub fn repair(&self) -> String {
-        match &self.cap_owner {
+        match self.cap_owner.as_deref() {
+            Some(day @ CapOwner::Day) => format!("Wait until midnight UTC, or have the owner raise {day}"),
             Some(owner) => format!("Raise {owner} or lower max_output_tokens"),
             None if self.is_final => {
                 "Find out whether the tool had its effect, and only if it did not, name its node in rerun".to_owned()
             }
             None => self.code.repair().to_owned(),
         }
+    }
+
+    /// Whether a higher cap on the run itself would let it go on.
+    pub fn wants_higher_cap(&self) -> bool {
+        self.code == FailedCode::BudgetExceeded && self.cap_owner.as_deref() != Some(&CapOwner::Day)
     }
 
     /// Whether its repair lies outside the plan, so that the same run can then go on.
@@ -143,7 +152,7 @@ impl FailedCode {
         match self {
             Self::BudgetExceeded => "Raise the cap or lower max_output_tokens",
             Self::MaxIterations => {
-                "Raise guards.max_iterations, or add a `when: __exhausted__` edge from the node whose edge goes back round the loop"
+                "Raise guards.max_iterations (--set guards.max_iterations=N), or add a `when: __exhausted__` edge from the node whose edge goes back round the loop"
             }
             Self::MissingInput => "List that input in consumes_optional",
             Self::InputTooLarge => "Have the node consume less, or take its input apart with for_each",

@@ -26,7 +26,7 @@ pub use process::{Baseline, Change, Confinement, Edits, ProcessStart, Surroundin
 pub use start::{Header, InputRecord, InputRole, Reach, StepStart, StoredText};
 pub use state::{RunState, Status};
 pub use step::{Attempt, Call, Group, StepState, ToolUse};
-pub use tally::Tally;
+pub use tally::{Spending, Tally, day_of};
 pub use team::{Command, Denial, MAIN, Mail, Member, Order, Receipt, Team};
 pub use totals::{Fit, Totals};
 pub use weather::{Spell, Weather};

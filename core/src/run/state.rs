@@ -23,6 +23,8 @@ use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::workflow::{Cap, ITEMS_MAX, Node};
 
+const LONG_WAIT: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -65,6 +67,8 @@ pub struct RunState {
     pub declared: IndexMap<String, Node>,
     pub bound: BTreeMap<ModelRef, Binding>,
     pub notes: Vec<Note>,
+    /// What each running agent did last.
+    pub doing: BTreeMap<StepId, String>,
     pub team: Team,
     pub totals: Totals,
     pub weather: BTreeMap<ModelRef, Weather>,
@@ -105,6 +109,7 @@ impl RunState {
             declared: IndexMap::new(),
             bound: BTreeMap::new(),
             notes: Vec::new(),
+            doing: BTreeMap::new(),
             team: Team::default(),
             totals: Totals::default(),
             weather: BTreeMap::new(),
@@ -180,7 +185,11 @@ impl RunState {
                     state.add_attempt(Attempt::Process { start, calls: Vec::new(), end: None })
                 })?;
             }
-            Event::ProcessFinished { step, end } => _ = self.change(&step, at, |state| state.finish_process(end))?,
+            Event::ProcessFinished { step, end } => {
+                self.change(&step, at, |state| state.finish_process(end))?;
+                self.doing.remove(&step);
+            }
+            Event::AgentActed { step, what } => _ = self.doing.insert(step, what),
             Event::EditsKept { step, edits } => _ = self.change(&step, at, |state| state.keep_edits(edits))?,
             Event::ModelSkipped { step, model, code } => {
                 self.change(&step, at, |state| state.add_attempt(Attempt::Skipped { model, code }))?;
@@ -377,6 +386,13 @@ impl RunState {
     pub fn waiting(&self, now: Timestamp) -> impl Iterator<Item = &Awaited> {
         let awaited = self.weather.values().filter_map(|weather| weather.spell.as_ref()?.awaited.as_ref());
         awaited.filter(move |awaited| self.is_going() && elapsed(awaited.until, now) < Duration::from_secs(1))
+    }
+
+    /// A wait that is long enough for a person to be told of it, and when its cause began.
+    pub fn long_wait(&self) -> Option<(&Awaited, Timestamp)> {
+        let spells = self.weather.values().filter_map(|weather| weather.spell.as_ref());
+        let mut waits = spells.filter_map(|spell| Some((spell.awaited.as_ref()?, spell.began)));
+        waits.find(|(awaited, began)| self.is_going() && elapsed(*began, awaited.until) >= LONG_WAIT)
     }
 
     /// The steps that have a call or a process in flight, or had when their writer died.

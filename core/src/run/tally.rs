@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{CallEnd, CallStart};
@@ -10,6 +12,10 @@ use super::event::{Event, Outcome};
 use super::ids::StepId;
 use super::state::Status;
 use super::totals::Totals;
+use crate::model::ModelRef;
+
+/// By the day on which each call began, then by its model.
+pub type Spending = BTreeMap<Date, BTreeMap<ModelRef, Totals>>;
 
 const NODES_DONE_KEPT: usize = 20;
 
@@ -23,7 +29,9 @@ pub struct Tally {
     pub nodes_done: VecDeque<String>,
     totals: Totals,
     steps_failed: usize,
-    open_calls: BTreeMap<StepId, CallStart>,
+    spending: Spending,
+    /// Each with the day on which it began.
+    open_calls: BTreeMap<StepId, (Date, CallStart)>,
     /// `None` while the run needs a writer.
     at_rest: Option<Status>,
 }
@@ -37,6 +45,7 @@ impl Tally {
             nodes_done: VecDeque::new(),
             totals: Totals::default(),
             steps_failed: 0,
+            spending: Spending::new(),
             open_calls: BTreeMap::new(),
             at_rest: None,
         }
@@ -58,10 +67,12 @@ impl Tally {
             }
             Event::CallStarted { step, start } => {
                 self.totals.open(start);
-                self.open_calls.insert(step.clone(), start.clone());
+                share_of(&mut self.spending, day_of(at), start).open(start);
+                self.open_calls.insert(step.clone(), (day_of(at), start.clone()));
             }
             Event::CallFinished { step, end } => {
-                if let Some(start) = self.open_calls.remove(step) {
+                if let Some((day, start)) = self.open_calls.remove(step) {
+                    share_of(&mut self.spending, day, &start).settle(&start, end);
                     self.totals.settle(&start, end);
                 }
             }
@@ -93,9 +104,27 @@ impl Tally {
     /// With no writer, a call that is still open counts as lost.
     pub fn totals(&self, has_writer: bool) -> Totals {
         let mut totals = self.totals;
-        for start in self.open_calls.values().filter(|_| !has_writer) {
+        for (_, start) in self.open_calls.values().filter(|_| !has_writer) {
             totals.settle(start, &CallEnd::unknown(start, "", 0));
         }
         totals
     }
+
+    /// As `totals`.
+    pub fn spending(&self, has_writer: bool) -> Spending {
+        let mut spending = self.spending.clone();
+        for (day, start) in self.open_calls.values().filter(|_| !has_writer) {
+            share_of(&mut spending, *day, start).settle(start, &CallEnd::unknown(start, "", 0));
+        }
+        spending
+    }
+}
+
+fn share_of<'a>(spending: &'a mut Spending, day: Date, call: &CallStart) -> &'a mut Totals {
+    spending.entry(day).or_default().entry(call.model.clone()).or_default()
+}
+
+/// In UTC, so that processes in different time zones agree on it.
+pub fn day_of(time: Timestamp) -> Date {
+    Offset::UTC.to_datetime(time).date()
 }

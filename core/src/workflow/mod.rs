@@ -42,7 +42,7 @@ pub use lineage::hand_down_settings;
 pub use mermaid::mermaid;
 pub use meta::MetaKind;
 pub use output_schema::OutputSchema;
-pub use overrides::apply_overrides;
+pub use overrides::{apply_overrides, override_guards};
 pub use plan::{
     AttachedPath, CLOSING, Cap, CapSource, Collect, CollectRule, Given, GivenKind, Origin, Overrides, Placed, Plan,
     PlanKind, Reuse,

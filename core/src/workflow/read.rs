@@ -96,7 +96,7 @@ fn edge(field: &Field<'_>) -> Edge {
     edge
 }
 
-fn guards(fields: &mut Fields<'_>, has_iterations: &mut bool) -> Guards {
+pub(super) fn guards(fields: &mut Fields<'_>, has_iterations: &mut bool) -> Guards {
     let iterations = fields.optional("max_iterations");
     *has_iterations = iterations.is_some();
     Guards { max_iterations: iterations.and_then(|count| count.integer(1..=1_000_000)), ..limits(fields) }

@@ -10,6 +10,7 @@ use atlas_core::text::clip;
 use atlas_provider_sdk::{Embedded, Failure, FailureCode};
 
 use super::KnowledgeBase;
+use crate::accounts::{Purpose, Spender};
 use crate::config::{Config, Unavailable, connect, download_bytes};
 use crate::error::{Error, Result};
 use crate::exec::{Dispatcher, Lane, Permits};
@@ -17,12 +18,15 @@ use crate::knowledge::{Collection, Vector};
 
 /// Some vendors take no more.
 const BATCH_TEXTS_DEFAULT: u32 = 10;
+/// Room for the marks that a tokeniser puts round each text.
+const MARK_TOKENS: u64 = 4;
 const TIME_MAX: Duration = Duration::from_secs(120);
 const RATE_LIMIT_WAITS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(15)];
 
 pub struct Embedder {
     lane: Arc<Lane>,
     dispatcher: Dispatcher,
+    spender: Arc<Spender>,
     binding: Binding,
     batch_texts: usize,
     /// What the collection's vectors have.
@@ -40,6 +44,7 @@ impl KnowledgeBase {
         Ok(Embedder {
             lane: self.lanes.open(&binding, connected, Some(&self.home)),
             dispatcher: self.lanes.dispatcher.clone(),
+            spender: Spender::new(self.accounts.clone(), config.settings.max_cost_usd_per_day, Purpose::Embeddings),
             batch_texts: config.embedding_batch_max(&model.provider).unwrap_or(BATCH_TEXTS_DEFAULT).max(1) as usize,
             binding,
             dimensions: None,
@@ -103,8 +108,14 @@ impl Embedder {
             let late =
                 |_| Failure::new(FailureCode::Timeout, None.into(), format!("no reply in {} s", TIME_MAX.as_secs()));
             let permits = Permits::take(&self.dispatcher, Some(&self.lane), &[]).await?;
-            let embedded = tokio::time::timeout(limit, self.lane.provider.embed(name, texts)).await;
-            match (embedded.map_err(late).flatten(), waits.next()) {
+            let call = async {
+                tokio::time::timeout(limit, self.lane.provider.embed(name, texts)).await.map_err(late).flatten()
+            };
+            let billing = |result: &std::result::Result<Embedded, Failure>| {
+                result.as_ref().map_or_else(|failure| failure.billing, |embedded| embedded.usage.into())
+            };
+            let bytes = texts.iter().map(|text| text.len() as u64 + MARK_TOKENS).sum();
+            match (self.spender.pay_for(&self.binding, (bytes, 0), call, billing).await?, waits.next()) {
                 (Err(failure), Some(wait)) if failure.code == FailureCode::RateLimited => {
                     drop(permits);
                     tokio::time::sleep(failure.retry_after_ms.map_or(wait, Duration::from_millis).min(TIME_MAX)).await;

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::store::Store;
+use crate::accounts::Accounts;
 use crate::config::Home;
 use crate::error::Result;
 use crate::exec::Lanes;
@@ -25,6 +26,7 @@ pub struct KnowledgeBase {
     pub base_dir: PathBuf,
     /// Embeddings keep to the same limits as a provider's other calls.
     pub lanes: Arc<Lanes>,
+    pub accounts: Accounts,
 }
 
 impl KnowledgeBase {

@@ -12,7 +12,7 @@ mod steps;
 use atlas_core::digest::Digest;
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
-use atlas_core::run::{Awaited, Ending, FailedCode, Outcome, RunFailure, RunId, RunState, Status, StepId};
+use atlas_core::run::{Awaited, Ending, Outcome, RunFailure, RunId, RunState, Status, StepId};
 use atlas_core::workflow::{NodeKind, Plan, PlanKind, Product};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -25,7 +25,8 @@ use self::nodes::{FinaleNode, NodeDetail};
 use self::script::ScriptSummary;
 use self::steps::NodeReport;
 use super::Views;
-use super::changes::approved_nodes;
+use super::about::About;
+use super::changes::{applied, approved_nodes};
 use super::gates::{OpenGate, open_gates};
 use super::marks::Marks;
 use super::waiting::awaiting;
@@ -52,6 +53,8 @@ pub struct Summary {
     pub waiting: Vec<Awaited>,
     /// The workflow's name.
     pub graph: String,
+    #[serde(flatten)]
+    pub about: About,
     /// An identical run was already going, and this is it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attached: Option<bool>,
@@ -68,6 +71,9 @@ pub struct Summary {
     /// The coding nodes whose change a person has approved. atlas_apply_patch writes it.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub approved_changes: Vec<String>,
+    /// Those of them that have been written since, and where: into a folder, or on a branch.
+    #[serde(skip_serializing_if = "IndexMap::is_empty", default)]
+    pub applied_changes: IndexMap<String, String>,
     pub failed_code: Option<String>,
     pub failed_node: Option<String>,
     pub failed_error: Option<String>,
@@ -187,7 +193,9 @@ impl Views {
             llm_summary: closing::summary(folder, state),
             llm_summary_error: closing::error(state),
         });
-        warnings.extend(super::warnings::warnings(state).iter().map(ToString::to_string));
+        warnings.extend(
+            super::warnings::warnings(state).iter().map(|warning| warning.naming_items(&folder.artifacts(), state)),
+        );
         if status == Status::Done && plan.has(|node| node.kind == NodeKind::Command) {
             let failing = Marks::of(folder, &plan, state, status).failing_commands;
             let steps = atlas_core::text::list(failing.iter().map(ToString::to_string));
@@ -212,12 +220,15 @@ impl Views {
             )
         });
         let approved_changes = approved_nodes(&plan, state)?;
+        let applied_changes = applied(folder, state);
+        let unapplied =
+            Vec::from_iter(approved_changes.iter().filter(|node| !applied_changes.contains_key(*node)).cloned());
         let now = folder.system.now();
         let waiting: Vec<Awaited> = state.waiting(now).filter(|_| status == Status::Running).cloned().collect();
         let next = at_gate
             .or_else(|| Some(while_waiting(&folder.id, waiting.first()?)))
             .or_else(|| plan.sample.filter(|_| status == Status::Done).map(|_| AFTER_SAMPLE.to_owned()))
-            .unwrap_or_else(|| next(&folder.id, state, status, &outputs, &blockers, &approved_changes));
+            .unwrap_or_else(|| next(&folder.id, state, status, &outputs, &blockers, &unapplied));
         Ok(Summary {
             partial: state.is_partial(),
             waiting,
@@ -232,6 +243,8 @@ impl Views {
             failure: failure.cloned(),
             next,
             approved_changes,
+            applied_changes,
+            about: About::of(folder, &plan),
             gates: within(PART_BYTES_BUDGET, gates.len(), gates.into_iter(), "gates", &mut omitted),
             approval_url,
             totals: totals(&plan, state),
@@ -369,7 +382,7 @@ fn next(
         }
         Some(Ending::Cancelled) => format!("To go on, {again}."),
         Some(Ending::Failed { failure, .. }) if failure.is_mended_in_place() => {
-            let cap = if failure.code == FailedCode::BudgetExceeded { " and a higher max_cost_usd" } else { "" };
+            let cap = if failure.wants_higher_cap() { " and a higher max_cost_usd" } else { "" };
             format!(
                 "{}, then call atlas_resume_run with retry_failed{cap}; nothing is repeated. To change the workflow, a model or its address instead, {again}.",
                 failure.repair()
