@@ -96,6 +96,12 @@ pub async fn run(
         complaint,
         duration_ms: 0,
     };
+    let [mut stdout, mut stderr] = ["stdout", "stderr"].map(printed);
+    // Before it starts, so that a want of open files cannot cost what it has done.
+    let (stdout_file, stderr_file) = match (File::create(&stdout.file), File::create(&stderr.file)) {
+        (Ok(stdout_file), Ok(stderr_file)) => (stdout_file, stderr_file),
+        (Err(error), _) | (_, Err(error)) => return unstarted(ProcessExit::Unstartable(error.to_string()), None),
+    };
     let (mut child, pipes) = match stop.run_until_cancelled(Supervised::spawn(command)).await {
         Some(Ok(started)) => started,
         Some(Err(error)) if is_exhaustion(&error) => {
@@ -104,7 +110,6 @@ pub async fn run(
         Some(Err(error)) => return unstarted(ProcessExit::NotStarted, Some(error.to_string())),
         None => return unstarted(ProcessExit::Stopped, None),
     };
-    let [mut stdout, mut stderr] = ["stdout", "stderr"].map(printed);
     let [overflowed, answered, dead] = [(); 3].map(|()| CancellationToken::new());
     let mut on_line = listener.map(|is_last| {
         |line: &[u8]| {
@@ -116,8 +121,8 @@ pub async fn run(
     let read = async {
         let on_line = on_line.as_mut().map(|on_line| on_line as OnLine<'_>);
         let ends = tokio::join!(
-            gather(pipes.stdout, &mut stdout, &dead, &overflowed, on_line),
-            gather(pipes.stderr, &mut stderr, &dead, &overflowed, None)
+            gather(pipes.stdout, stdout_file, &mut stdout, &dead, &overflowed, on_line),
+            gather(pipes.stderr, stderr_file, &mut stderr, &dead, &overflowed, None)
         );
         ends.0.and(ends.1)
     };
@@ -160,6 +165,7 @@ type OnLine<'a> = &'a mut (dyn FnMut(&[u8]) + Send);
 /// Cancels `overflowed` if no more can be kept.
 async fn gather(
     pipe: impl AsyncRead + Unpin,
+    file: File,
     printed: &mut Printed,
     dead: &CancellationToken,
     overflowed: &CancellationToken,
@@ -167,7 +173,7 @@ async fn gather(
 ) -> io::Result<()> {
     let unless_whole = overflowed.drop_guard_ref();
     let mut pipe = BufReader::with_capacity(PIECE_BYTES, pipe);
-    let mut file = BufWriter::with_capacity(PIECE_BYTES, tokio::fs::File::create(&printed.file).await?);
+    let mut file = BufWriter::with_capacity(PIECE_BYTES, tokio::fs::File::from_std(file));
     // Where orphans cannot be found, one may keep a pipe open.
     let mut given_up = std::pin::pin!(after(dead));
     let is_by_line = on_line.is_some();

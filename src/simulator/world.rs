@@ -298,7 +298,9 @@ impl World {
             }
             _ => machine.note(&variant_name(&state.status(false))),
         }
-        for _ in state.steps.values().filter_map(|step| step.outcome.as_ref()?.failure()).filter(|failure| failure.is_final) {
+        for _ in
+            state.steps.values().filter_map(|step| step.outcome.as_ref()?.failure()).filter(|failure| failure.is_final)
+        {
             machine.note("act in doubt");
         }
         for _ in state.steps.values().filter_map(|step| step.result()?.reused_from) {

@@ -235,6 +235,7 @@ fn the_built_in_examples_run() {
     let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
     let calls = [
         ("approval-pipeline", 4),
+        ("branch-review", 0),
         ("code-change", 0),
         ("debate", 5),
         ("extract-fields", 0),
@@ -249,7 +250,7 @@ fn the_built_in_examples_run() {
         pluck(&mcp.ok("list_workflows", json!({}))["workflows"], "id"),
         json!(calls.map(|(example, _)| example))
     );
-    // The code change runs in `real_agents.rs`, the script in `scripts.rs`, and those that read files in `jobs.rs`.
+    // The code change runs in `real_agents.rs`, the review in `branches.rs`, the script in `scripts.rs`, and those that read files in `jobs.rs`.
     for (example, calls) in calls.into_iter().filter(|(_, calls)| *calls > 0) {
         assert_eq!(mcp.ok("validate_workflow", json!({"workflow_id": example}))["problems"], json!([]));
         let inputs = if example == "map-reduce" { json!({"docs": ["one", "two"]}) } else { json!({}) };

@@ -1,5 +1,6 @@
 //! Tests that drive the real binary, over MCP and the command line, against a scripted vendor.
 
+mod accounts;
 mod admission;
 #[cfg(unix)]
 mod agents;
@@ -7,6 +8,7 @@ mod agents;
 mod apply;
 mod approval_page;
 mod architecture;
+mod assistants;
 mod attempts;
 #[cfg(unix)]
 mod branches;
@@ -37,6 +39,7 @@ mod forms;
 mod gates;
 mod gateways;
 mod graphs;
+mod history;
 mod images;
 mod inbox;
 mod inputs;
@@ -49,6 +52,7 @@ mod litellm;
 mod llama;
 mod model_table;
 #[cfg(unix)]
+mod notifications;
 mod outputs;
 #[cfg(target_os = "linux")]
 mod overlays;
@@ -78,6 +82,7 @@ mod sub_workflows;
 mod support;
 mod teams;
 mod telemetry;
+mod tool_nodes;
 mod tool_servers;
 mod tools;
 mod vendors;

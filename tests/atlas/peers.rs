@@ -18,7 +18,7 @@ fn drive_with(program: PathBuf, script: &str, modes: &[&str]) {
             .into();
         assert_eq!(client.code, 0, "{mode} {target}: {}", client.stderr);
         let (report, last) = (client.json(), bench.vendor.take().pop().unwrap());
-        let expected = json!({"tools": 15, "called": 15, "unexported": "invalid_argument", "output": format!("{} done", last.tag), "input": last.prompt, "refusal": "already_finished", "unapplied": "artifact_not_found", "script": "done"});
+        let expected = json!({"tools": 17, "called": 17, "unexported": "invalid_argument", "output": format!("{} done", last.tag), "input": last.prompt, "refusal": "already_finished", "unapplied": "artifact_not_found", "script": "done"});
         assert_eq!(report, expected, "{mode} {target}");
     }
 }

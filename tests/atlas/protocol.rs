@@ -28,7 +28,7 @@ fn lint(schema: &Value, is_input: bool, place: &str) {
 fn every_tool_is_described_in_the_dialect_that_all_clients_load() {
     let bench = Bench::echo();
     let mut mcp = bench.mcp();
-    assert_eq!(mcp.tools.len(), 15);
+    assert_eq!(mcp.tools.len(), 17);
     for tool in &mcp.tools {
         let name = text(&tool["name"]);
         assert!(text(&tool["description"]).chars().count() < 1024, "{name}: {}", text(&tool["description"]).len());

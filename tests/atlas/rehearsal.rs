@@ -22,16 +22,17 @@ fn every_route_answer_and_failure_is_played_with_no_key_process_or_run() {
     bench.write("config/.env", "");
     let preview = bench.cli_json(&["run", "code-change", "t", "--rehearse"]);
     let expected = [
-        "all goes well: code tests review approve = done",
-        "tests gives fail: code tests code tests review approve = done",
-        "tests always gives fail: code tests code tests code tests code = max_iterations",
-        "review answers revise: code tests review code tests review approve = done",
-        "review always answers revise: code tests review code tests review code tests review approve = done",
-        "approve is rejected: code tests review approve = human_rejected",
-        "approve gets a request for changes: code tests review approve code tests review approve = done",
-        "code fails: code = unavailable",
-        "tests fails: code tests = command_failed",
-        "review fails: code tests review = unavailable",
+        "all goes well: before code tests review approve = done",
+        "tests gives fail: before code tests code tests review approve = done",
+        "tests always gives fail: before code tests code tests code tests code = max_iterations",
+        "review answers revise: before code tests review code tests review approve = done",
+        "review always answers revise: before code tests review code tests review code tests review approve = done",
+        "approve is rejected: before code tests review approve = human_rejected",
+        "approve gets a request for changes: before code tests review approve code tests review approve = done",
+        "before fails: before = command_failed",
+        "code fails: before code = unavailable",
+        "tests fails: before code tests = command_failed",
+        "review fails: before code tests review = unavailable",
     ];
     assert_eq!(paths(&preview), expected);
     assert_eq!((&preview["rehearsal"]["complete"], &preview["rehearsal"]["never_ran"]), (&json!(true), &json!([])));

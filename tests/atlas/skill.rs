@@ -72,7 +72,10 @@ fn init_adds_an_entry_that_works_and_disturbs_nothing() {
     assert_eq!(bench.read(".cursor/skills/atlas/SKILL.md"), "edited");
     let arguments =
         &serde_json::from_str::<Value>(&bench.read(".cursor/mcp.json")).unwrap()["mcpServers"]["atlas"]["args"];
-    assert_eq!(*arguments, json!(["mcp", "--tools=knowledge", "--home", bench.path("").canonicalize().unwrap()]));
+    assert_eq!(
+        *arguments,
+        json!(["mcp", "--tools=knowledge", "--home", bench.path("").canonicalize().unwrap(), "--brief"])
+    );
 
     let foreign = json!({"mcpServers": {"atlas": {"command": "npx", "args": ["a-database"]}}}).to_string();
     bench.write(".mcp.json", &foreign);

@@ -33,7 +33,9 @@ const request = { workflow_id: "copy", task: "Should I cycle to work?", model };
 const preview = await call("dry_run_workflow", request);
 const { run_id } = await call("run_workflow", { ...request, expected_execution_sha256: preview.execution_sha256 });
 const run = await call("get_run", { run_id, wait_s: 50, node: "advice" });
-await call("list_runs");
+await call("list_runs", { brief: true });
+await call("get_cost", { by: "model" });
+await call("compare_runs", { run_a: run_id, run_b: "last" });
 await call("resume_run", { run_id });
 await call("delete_workflow", { workflow_id: "copy", expected_sha256: saved.file_sha256 });
 const report = {

@@ -30,7 +30,9 @@ async def main(mode: str, target: str, model: str) -> None:
         preview = await call("dry_run_workflow", **request)
         run = await call("run_workflow", **request, expected_execution_sha256=preview["execution_sha256"])
         run = await call("get_run", run_id=run["run_id"], wait_s=50, node="advice")
-        await call("list_runs")
+        await call("list_runs", brief=True)
+        await call("get_cost", by="model")
+        await call("compare_runs", run_a=run["run_id"], run_b="last")
         await call("resume_run", run_id=run["run_id"])
         await call("delete_workflow", workflow_id="copy", expected_sha256=saved["file_sha256"])
         report = {

@@ -24,6 +24,7 @@ mod rules;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod tool_fields;
 mod tools;
 mod topology;
 mod wiring;

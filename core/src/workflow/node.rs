@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fields::{Field, Fields};
 use super::reference::{REFERENCE_HINT, Target, is_id, is_windows_device};
 use super::spec::{END, Import, Node, NodeKind};
-use super::{ITEM, Reference, TASK, form, groups, output_schema, process_fields, tools};
+use super::{ITEM, Reference, TASK, form, groups, output_schema, process_fields, tool_fields, tools};
 use crate::model::ModelRef;
 use crate::problem::{Code, Problem, Severity};
 use crate::text::{quote, variant_name};
@@ -94,7 +94,7 @@ pub fn read(field: &Field<'_>, types: &mut BTreeSet<String>) -> ReadNode {
         NodeKind::Workflow => groups::workflow_fields(&mut fields, node),
         NodeKind::Search => groups::search_fields(&mut fields, node),
         NodeKind::Script => script_fields(&mut fields, node, read.lists_inputs),
-        NodeKind::Tool => tools::read_node(&mut fields, node),
+        NodeKind::Tool => tool_fields::read(&mut fields, node),
         NodeKind::Llm => supply_named(node, &[TASK]),
         _ => {}
     }

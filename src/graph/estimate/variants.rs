@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use atlas_core::run::Decision;
 use atlas_core::step::{StepSpec, Work, check_report};
-use atlas_core::workflow::{DEFAULT, FAIL, PASS, Product, Reference, Trigger};
+use atlas_core::workflow::{DEFAULT, FAIL, ITEM, PASS, Product, Reference, Trigger};
 use serde_json::{Value, json};
 
 use super::made_up::made_up;
@@ -123,18 +123,28 @@ fn made_up_result(graph: &Graph, tool: &StepSpec) -> String {
 /// A list whose items have each field that is asked of them. `None` if no `for_each` goes over the node's output.
 fn made_up_list(graph: &Graph, maker: &StepSpec) -> Option<Value> {
     let own = Reference::product(&maker.id, Product::Output).target;
-    let lists = graph.specs.iter().zip(&graph.checked.wiring.reads);
-    let mut lists =
-        lists.filter(|(spec, _)| spec.for_each.as_ref().is_some_and(|each| each.over.target == own)).peekable();
+    let goes_over_it = |node: &usize| graph.specs[*node].for_each.as_ref().is_some_and(|each| each.over.target == own);
+    let mut lists = (0..graph.specs.len()).filter(goes_over_it).peekable();
     lists.peek()?;
     let mut item = json!("made up");
-    for (spec, reads) in lists {
-        let parts = reads.iter().filter(|read| spec.is_item(&read.reference));
-        for pointer in parts.filter_map(|read| read.reference.pointer.as_deref()) {
-            put_at(&mut item, pointer, None);
-        }
+    for pointer in lists.flat_map(|node| parts_asked(graph, node, ITEM)) {
+        put_at(&mut item, &pointer, None);
     }
     Some(json!([item, item]))
+}
+
+/// The pointers with which a node, or the workflow that it runs, reads what it knows as `name`.
+fn parts_asked(graph: &Graph, node: usize, name: &str) -> Vec<String> {
+    let target = Reference::given(name).target;
+    let reads = graph.checked.wiring.reads[node].iter().map(|read| &read.reference);
+    let mut pointers =
+        Vec::from_iter(reads.filter(|read| read.target == target).filter_map(|read| read.pointer.clone()));
+    let Some(child) = graph.children.get(&node) else { return pointers };
+    for (inner_name, passed) in graph.specs[node].work.passed().iter().filter(|(_, passed)| passed.target == target) {
+        let within = (0..child.specs.len()).flat_map(|inner| parts_asked(child, inner, inner_name));
+        pointers.extend(within.map(|pointer| passed.pointer.clone().unwrap_or_default() + &pointer));
+    }
+    pointers
 }
 
 /// With no `part`, whatever is there already will do.

@@ -20,7 +20,11 @@ pub struct Mcp {
 }
 
 impl Mcp {
-    pub fn connect(mut command: Command) -> Self {
+    pub fn connect(command: Command) -> Self {
+        Self::greet(command, "2025-06-18", json!({}))
+    }
+
+    pub fn greet(mut command: Command, version: &str, capabilities: Value) -> Self {
         let mut child = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let (stdout, (sender, lines)) = (child.stdout.take().unwrap(), channel());
         std::thread::spawn(move || {
@@ -36,13 +40,13 @@ impl Mcp {
             last_id: 0,
             process: Process(Some(child)),
         };
-        mcp.greeting = mcp.request("initialize", json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "0"}}))["result"].take();
+        mcp.greeting = mcp.request("initialize", json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": {"name": "test", "version": "0"}}))["result"].take();
         mcp.notify("notifications/initialized", json!({}));
         mcp.tools = mcp.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().clone();
         mcp
     }
 
-    fn write(&mut self, message: Value) {
+    pub fn write(&mut self, message: Value) {
         self.requests.as_mut().unwrap().write_all(format!("{message}\n").as_bytes()).unwrap();
     }
 

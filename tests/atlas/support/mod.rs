@@ -2,6 +2,7 @@
 
 mod mcp;
 mod page;
+pub mod site;
 mod vendor;
 
 use std::path::{Path, PathBuf};
