@@ -1,6 +1,6 @@
 //! Posting to one of the owner's endpoints. Nothing that this returns holds the address or a header.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use atlas_core::text::{MIB, clip};
 use atlas_provider_sdk::describe_error;
@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::config::{NamedEndpoint, is_loopback, mask};
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
+const TRY_TIME_MIN: Duration = Duration::from_secs(2);
 const ANSWER_BYTES_MAX: usize = MIB;
 /// Between the tries of a request that was turned away, unless the server names a wait.
 pub const RETRY_WAITS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
@@ -22,7 +23,8 @@ pub struct Webhook {
 
 pub struct Answer {
     pub status: u16,
-    pub body: String,
+    /// A text, unless it is JSON.
+    pub body: Value,
 }
 
 pub struct Refusal {
@@ -45,14 +47,16 @@ impl Webhook {
     }
 
     /// It is sent again only if it was certainly not taken. `key` lets the receiver tell a repeat too.
-    pub async fn post(&self, body: &Value, key: &str) -> Result<Answer, Refusal> {
+    /// No wait runs past `time_max`, at which the caller could no longer tell that nothing was taken.
+    pub async fn post(&self, body: &Value, key: &str, time_max: Duration) -> Result<Answer, Refusal> {
+        let began = Instant::now();
         let mut waits = RETRY_WAITS.into_iter();
         loop {
-            match (self.send(body, key).await, waits.next()) {
-                (Err(Refusal { retry_after: Some(asked), .. }), Some(wait)) => {
-                    tokio::time::sleep(wait.max(asked)).await
-                }
-                (result, _) => return result,
+            let result = self.send(body, key).await;
+            let asked = result.as_ref().err().and_then(|refusal| refusal.retry_after);
+            match asked.zip(waits.next()).map(|(asked, usual)| asked.max(usual)) {
+                Some(wait) if began.elapsed() + wait + TRY_TIME_MIN < time_max => tokio::time::sleep(wait).await,
+                _ => return result,
             }
         }
     }
@@ -77,10 +81,13 @@ impl Webhook {
         let status = response.status();
         let is_busy = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
         let retry_after = is_busy.then(|| asked_wait(&response));
-        let body = self.masked(start_of(response).await);
+        let body = start_of(response).await;
         if status.is_success() {
+            let mut body = serde_json::from_str(&body).unwrap_or(Value::String(body));
+            self.mask_values(&mut body);
             return Ok(Answer { status: status.as_u16(), body });
         }
+        let body = self.masked(body);
         let was_refused = is_busy || status.is_client_error() || matches!(status.as_u16(), 301 | 307 | 308);
         let said = Some(clip(body.trim(), 300)).filter(|said| !said.is_empty()).map(|said| format!(": {said}"));
         let reason = format!("answered {status}{}", said.unwrap_or_default());
@@ -99,8 +106,25 @@ impl Webhook {
     }
 
     fn masked(&self, mut text: String) -> String {
-        self.endpoint.secrets.iter().for_each(|secret| mask(&mut text, secret));
+        self.endpoint.secrets.iter().chain(&self.endpoint.words).for_each(|secret| mask(&mut text, secret));
         text
+    }
+
+    /// Later steps read an answer, so an ordinary word is masked only where it is a whole value.
+    fn mask_values(&self, value: &mut Value) {
+        match value {
+            Value::String(text) if self.endpoint.words.contains(text) => *text = self.masked(text.clone()),
+            Value::String(text) => self.endpoint.secrets.iter().for_each(|secret| mask(text, secret)),
+            Value::Array(parts) => parts.iter_mut().for_each(|part| self.mask_values(part)),
+            Value::Object(fields) => {
+                for (mut name, mut field) in std::mem::take(fields) {
+                    self.endpoint.secrets.iter().for_each(|secret| mask(&mut name, secret));
+                    self.mask_values(&mut field);
+                    fields.insert(name, field);
+                }
+            }
+            _ => {}
+        }
     }
 }
 

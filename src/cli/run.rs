@@ -93,7 +93,23 @@ impl Front {
         result.valid
     }
 
+    /// Where nobody is watching, as under cron, the owner is told of a run that cannot start.
     pub(super) async fn run(&self, run: Run) -> Result<Exit> {
+        let is_watched = run.dry_run || run.rehearse || io::IsTerminal::is_terminal(&io::stderr());
+        let name = run.workflow.clone().unwrap_or_else(|| "a workflow".to_owned());
+        let exit = self.start(run).await;
+        let refusal = match &exit {
+            Ok(Exit::InvalidInput) => Some(Code::InvalidWorkflow),
+            Err(error) if !self.service.notifier.has_watched() => Some(error.0.code),
+            _ => None,
+        };
+        if let Some(code) = refusal.filter(|_| !is_watched) {
+            crate::notify::deliver_refusal(&self.service.planner.home, &name, code).await;
+        }
+        exit
+    }
+
+    async fn start(&self, run: Run) -> Result<Exit> {
         let named = run.workflow.as_deref().map(|name| self.named_workflow(name)).transpose()?;
         if !self.json && named.as_ref().is_some_and(|named| !self.show_problems(named)) {
             return Ok(Exit::InvalidInput);

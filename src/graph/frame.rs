@@ -164,7 +164,7 @@ impl<'g> Frame<'g> {
         let offset = self.graph.plan.origin.utc_offset_s.and_then(|seconds| Offset::from_seconds(seconds).ok());
         Content::Inline(HashedText::new(format!(
             "{:.0}",
-            state.started.display_with_offset(offset.unwrap_or(Offset::UTC))
+            self.graph.plan.origin.now.unwrap_or(state.started).display_with_offset(offset.unwrap_or(Offset::UTC))
         )))
     }
 

@@ -7,7 +7,7 @@ mod notice;
 mod send;
 mod watch;
 
-pub use send::{Delivery, deliver, deliver_test};
+pub use send::{Delivery, deliver, deliver_refusal, deliver_test};
 pub use watch::{NOTIFY, Notifier};
 
 use std::path::PathBuf;

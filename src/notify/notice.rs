@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use atlas_core::problem::Code;
 use atlas_core::run::{Ending, RunId, RunState};
 use atlas_core::text::clip;
 use jiff::Timestamp;
@@ -17,12 +18,30 @@ const WAITS_APART: Duration = Duration::from_secs(3600);
 #[derive(Serialize)]
 pub(super) struct Notice {
     pub event: Occasion,
-    pub run_id: RunId,
+    pub run_id: Option<RunId>,
     pub workflow: String,
     pub cost_usd: f64,
     pub approval_url: Option<String>,
     /// The same in a sentence. A chat's webhook shows this field.
     pub text: String,
+}
+
+impl Notice {
+    pub fn of_refusal(workflow: &str, code: Code) -> Self {
+        Self {
+            event: Occasion::Failed,
+            run_id: None,
+            workflow: workflow.to_owned(),
+            cost_usd: 0.0,
+            approval_url: None,
+            text: format!("Atlas: {} could not start: {code}.", for_chat(workflow)),
+        }
+    }
+}
+
+/// Chats read `<…>` and `@…` as links and calls to everyone.
+fn for_chat(name: &str) -> String {
+    clip(name, 100).replace(['<', '>', '@'], "_")
 }
 
 /// What has been told of a run. It is kept in the run's folder.
@@ -42,11 +61,10 @@ impl Told {
     pub fn next(&self, state: &RunState, page_origin: &str) -> Option<(Notice, Self)> {
         let run_id = &state.header.run_id;
         let notice = |event, what: String, approval_url| {
-            // Chats read `<…>` and `@…` as links and calls to everyone.
-            let name = clip(&state.header.graph, 100).replace(['<', '>', '@'], "_");
+            let name = for_chat(&state.header.graph);
             Notice {
                 event,
-                run_id: run_id.clone(),
+                run_id: Some(run_id.clone()),
                 workflow: state.header.graph.clone(),
                 cost_usd: state.totals.accounted.usd(),
                 approval_url,
@@ -56,7 +74,10 @@ impl Told {
         if let Some(ending) = state.ending.as_ref().filter(|_| self.ending != Some(state.updated)) {
             let (event, what) = match ending {
                 Ending::Cancelled => return None,
-                Ending::Failed { failure, .. } => (Occasion::Failed, format!("failed with {}.", failure.code)),
+                Ending::Failed { failure, node } => {
+                    let place = node.as_ref().map(|node| format!(" at {}", for_chat(node))).unwrap_or_default();
+                    (Occasion::Failed, format!("failed{place} with {}.", failure.code))
+                }
                 Ending::Done { .. } if state.is_partial() => {
                     (Occasion::Partial, "is done, but a part of it failed.".to_owned())
                 }

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use atlas_core::digest::Digest;
+use atlas_core::problem::Code;
 use atlas_core::run::RunId;
 use atlas_core::text::{self, quote};
 use serde::Serialize;
@@ -83,6 +84,18 @@ pub async fn deliver_test(home: &Home) -> Result<Delivery> {
     })
 }
 
+/// Tells of a run that could not start, which has no ledger to tell from.
+pub async fn deliver_refusal(home: &Home, workflow: &str, code: Code) {
+    let Ok(config) = Config::load(home) else { return };
+    let Some(notify) = config.settings.notify.as_ref().filter(|notify| notify.on.contains(&Occasion::Failed)) else {
+        return;
+    };
+    let sender = Sender { config: &config, notify };
+    if let Err(fault) = sender.send(&json!(Notice::of_refusal(workflow, code)), &fastrand::u64(..).to_string()).await {
+        tracing::warn!(fault, "a notification was not sent");
+    }
+}
+
 impl Sender<'_> {
     /// Each is recorded after it is sent, so a crash between the two repeats it, under the same key.
     async fn tell_all(
@@ -126,7 +139,7 @@ impl Sender<'_> {
         let send = async {
             let Some(name) = &self.notify.endpoint else { return self.run_command(body).await };
             let endpoint = self.config.endpoint(name).map_err(|fault| fault.reason)?;
-            let posted = Webhook::new(endpoint).post(body, key).await;
+            let posted = Webhook::new(endpoint).post(body, key, SEND_TIME_MAX).await;
             posted.map(drop).map_err(|refusal| format!("the endpoint `{name}` {}", refusal.reason))
         };
         let late = |_| Err(format!("there was no answer within {} s", SEND_TIME_MAX.as_secs()));

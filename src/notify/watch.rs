@@ -3,6 +3,7 @@
 use std::io;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use atlas_core::run::RunId;
@@ -27,16 +28,18 @@ pub struct Notifier {
     home: Home,
     page: Arc<PageLink>,
     senders: TaskTracker,
+    has_watched: AtomicBool,
 }
 
 impl Notifier {
     pub fn new(home: Home, page: Arc<PageLink>) -> Arc<Self> {
-        Arc::new(Self { home, page, senders: TaskTracker::new() })
+        Arc::new(Self { home, page, senders: TaskTracker::new(), has_watched: AtomicBool::new(false) })
     }
 
     /// Marks a run that has a new writer, and returns how that says it has news. `None` if nobody is to be told. This blocks.
     pub fn watch(self: &Arc<Self>, folder: &RunFolder, stopped: CancellationToken) -> Option<Arc<Notify>> {
         Settings::load(&self.home).ok()?.notify?;
+        self.has_watched.store(true, Ordering::Relaxed);
         if let Err(error) = self.mark(&folder.id) {
             tracing::warn!(%error, "a crash of this run would lose its notifications");
         }
@@ -55,6 +58,11 @@ impl Notifier {
             notifier.send(Some(&folder.id), if has_ended { usual_origin() } else { notifier.page.origin() }).await;
         });
         Some(news)
+    }
+
+    /// Whether a run has begun, and so will tell of its own failure.
+    pub fn has_watched(&self) -> bool {
+        self.has_watched.load(Ordering::Relaxed)
     }
 
     /// Sends what crashes and outages have left unsent.

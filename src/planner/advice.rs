@@ -121,13 +121,13 @@ pub fn one_vendor(checked: &Checked) -> Vec<String> {
 }
 
 /// What has cost people money or a run.
-pub fn about_cost_and_size(prepared: &Prepared, quotes: &[NodeQuote]) -> Vec<String> {
+pub fn about_cost_and_size(prepared: &Prepared, quotes: &[NodeQuote], left_today: Option<NanoUsd>) -> Vec<String> {
     let plan = prepared.plan();
     let mut warnings = Vec::new();
     let worst_case: Option<NanoUsd> = quotes.iter().map(|quote| quote.worst_case).sum();
     let expected: Option<NanoUsd> = quotes.iter().map(|quote| quote.expected).sum();
     match plan.cap {
-        None if worst_case != Some(NanoUsd::ZERO) => {
+        None if worst_case != Some(NanoUsd::ZERO) && left_today.is_none() => {
             warnings.push("There is no cost cap. Set max_cost_usd, and Atlas will never spend more.".to_owned());
         }
         Some(cap) if expected.is_some_and(|expected| expected > cap.nanousd) => {
@@ -137,6 +137,10 @@ pub fn about_cost_and_size(prepared: &Prepared, quotes: &[NodeQuote]) -> Vec<Str
             ));
         }
         _ => {}
+    }
+    if let Some(left) = left_today.filter(|left| expected.is_some_and(|expected| expected > *left)) {
+        warnings
+            .push(format!("Only {left} of max_cost_usd_per_day is left, so the run may stop with budget_exceeded."));
     }
     for binding in plan.models.values() {
         if binding.price.is_none() && plan.cap.is_none() {

@@ -31,13 +31,22 @@ const TEAM_AT_WORK_MAX: u32 = 8;
 impl Planner {
     pub fn prepare(&self, args: &PlanArgs) -> Result<Prepared> {
         if non_blank(&args.reuse_from).is_some_and(|run| run.trim() == LAST_RUN) {
-            let reuse_from = self.last_run(args)?;
-            return self.prepare(&PlanArgs { reuse_from, rereads_attachments: true, ..args.clone() });
+            let mut last_runs = self.last_runs(args)?.into_iter();
+            let args = PlanArgs { reuse_from: last_runs.next(), rereads_attachments: true, ..args.clone() };
+            return self.prepare_after(&args, last_runs.next());
         }
+        self.prepare_after(args, None)
+    }
+
+    /// If the last run only carried on an older one, it knows nothing of `run_before` it, so that is drawn on too.
+    fn prepare_after(&self, args: &PlanArgs, run_before: Option<String>) -> Result<Prepared> {
         let config = Config::load(&self.home)?;
         let mut sources = Sources::default();
         if let Some(run_id) = non_blank(&args.reuse_from) {
             self.draw_on(&mut sources, run_id)?;
+        }
+        if let Some(run_id) = run_before.filter(|_| sources.0.first().is_some_and(SourceRun::has_resent)) {
+            let _ = self.draw_on(&mut sources, &run_id);
         }
         let (source, inherited_overrides) =
             match self.workflow_source(args.inline_text(), &args.workflow_id, args.language)? {
@@ -57,9 +66,9 @@ impl Planner {
         self.build(draft, args, config, sources)
     }
 
-    /// The newest run of the workflow that `args` names, or of any if it names none; if it can, one on the same files.
+    /// The two newest runs of the workflow that `args` names, or of any if it names none; if it can, on the same files.
     /// A first run has none, and needs none.
-    fn last_run(&self, args: &PlanArgs) -> Result<Option<String>> {
+    fn last_runs(&self, args: &PlanArgs) -> Result<Vec<String>> {
         let name = match self.workflow_source(args.inline_text(), &args.workflow_id, args.language)? {
             Some(source) if source.is_script => Some(heading(&source.text)?.name),
             Some(source) => self.validate_whole(&source, false).0.checked.map(|checked| checked.workflow.name),
@@ -76,7 +85,11 @@ impl Planner {
             plan.is_ok_and(|plan| paths.iter().all(|path| plan.origin.attached.values().any(|one| one.path == *path)))
         };
         let runs = Vec::from_iter(self.runs.all()?.into_iter().filter(is_of_it).take(LAST_RUNS_SEARCHED));
-        Ok(runs.iter().find(has_its_paths).or(runs.first()).map(|folder| folder.id.to_string()))
+        let mut last = Vec::from_iter(runs.iter().filter(has_its_paths).take(2));
+        if last.is_empty() {
+            last.extend(runs.first());
+        }
+        Ok(last.into_iter().map(|folder| folder.id.to_string()).collect())
     }
 
     /// As `prepare`, but refuses a plan that cannot run, or whose earlier results are damaged.
@@ -119,6 +132,7 @@ impl Planner {
         } = draft;
         plan.given = by_name;
         plan.origin.attached = attached;
+        excuse_gates_from_task(&mut plan);
         plan.sample = sample(args.sample, &plan)?;
         lift_default_limits(&mut plan, &artifacts);
         plan.origin.max_cost_nanousd = call_cap(args.max_cost_usd)?.or(inherited_cap);
@@ -188,6 +202,21 @@ fn sample(size: Option<u32>, plan: &Plan) -> Result<Option<u32>> {
             Err(Error::argument("a sample is of a for_each, and this has none", "Leave `sample` out."))
         }
         size => Ok(size),
+    }
+}
+
+/// A gate that lists no inputs is shown the task, but can do without one.
+fn excuse_gates_from_task(plan: &mut Plan) {
+    if plan.given.contains_key(TASK) {
+        return;
+    }
+    let task = Reference::task();
+    for (name, gate) in plan.nodes_mut().filter(|(_, node)| node.has_default_inputs && node.consumes.contains(&task)) {
+        gate.consumes.retain(|input| *input != task);
+        // A sub-workflow may be passed a task of its own.
+        if name.contains('/') {
+            gate.consumes_optional.insert(0, task.clone());
+        }
     }
 }
 

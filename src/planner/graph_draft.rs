@@ -1,6 +1,7 @@
 //! A workflow's draft: its text validated, its overrides applied, and a model named for every node.
 
 use atlas_core::model::search_model;
+use atlas_core::run::Status;
 use atlas_core::text::non_blank;
 use atlas_core::workflow::{self, Collect, Node, NodeKind, Origin, Overrides, Plan};
 
@@ -65,6 +66,8 @@ impl Planner {
         if !problems.is_empty() {
             return Err(Error::of_problems(problems));
         }
+        let carried_on = earlier.filter(|earlier| earlier.status != Status::Done && !args.rereads_attachments);
+        let local_offset = jiff::ZonedDateTime::now().offset().seconds();
         plan.origin = Origin {
             source: givens.store(source.text.into_bytes()),
             base_spec_sha256,
@@ -75,7 +78,8 @@ impl Planner {
             persist_as,
             base_dir: has_folders.then_some(source.base_dir),
             attached: Default::default(),
-            utc_offset_s: Some(jiff::ZonedDateTime::now().offset().seconds()),
+            utc_offset_s: carried_on.and_then(|run| run.graph.plan.origin.utc_offset_s).or(Some(local_offset)),
+            now: carried_on.map(|run| run.graph.plan.origin.now.unwrap_or(run.state.started)),
         };
         plan.reuse = sources.reuse(args.rerun.iter().flatten().map(|id| id.trim().to_owned()), &plan)?;
         plan.reuse.reads_afresh = args.rereads_attachments && plan.has(|node| node.tool.is_some());

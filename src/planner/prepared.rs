@@ -49,7 +49,7 @@ impl Prepared {
     }
 
     pub fn reusable(&self) -> Reusable {
-        self.sources.reusable(&self.plan().reuse.rerun)
+        self.sources.reusable(&self.plan().reuse)
     }
 
     pub fn into_run(self) -> NewRun {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
-use atlas_core::run::{InputRecord, RunState, Status};
+use atlas_core::run::{InputRecord, RunState, Status, StepId, StepState};
 use atlas_core::step::{StepSpec, Work};
 use atlas_core::text::{self, quote};
 use atlas_core::workflow::{POST, Plan, Product, Reference, Reuse, Target, is_within};
@@ -14,11 +14,11 @@ use super::request::PlanArgs;
 use crate::engine::run_folder;
 use crate::error::{Error, Result};
 use crate::graph::{DueStep, Graph};
-use crate::step::Reusable;
+use crate::step::{Reusable, is_in_doubt, is_named};
 use crate::store::RunFolder;
 
-/// A job that reuses its last run every day would otherwise come to read all that it ever had.
-const DAILY_ANCESTORS_MAX: usize = 3;
+/// How many earlier runs with results of a node a repeated job reads. It would otherwise come to read all that it ever had.
+const REMEMBERED_RUNS_MAX: usize = 4;
 
 pub struct SourceRun {
     pub folder: RunFolder,
@@ -35,6 +35,20 @@ impl SourceRun {
 
     fn spec(&self, name: &str) -> Option<&StepSpec> {
         self.graph.find(name).map(|(graph, index)| &*graph.specs[index])
+    }
+
+    pub fn has_resent(&self) -> bool {
+        !self.graph.plan.reuse.resend.is_empty()
+    }
+
+    fn is_tool(&self, node: &str) -> bool {
+        self.spec(node).is_some_and(|spec| spec.work.own_tool().is_some())
+    }
+
+    /// The steps that have a result of their own, or may have acted.
+    fn settled_steps(&self) -> impl Iterator<Item = &StepId> {
+        let steps = self.state.steps.iter().filter(|(_, step)| step.group.is_none());
+        steps.filter(|(_, step)| step.result().is_some() || is_in_doubt(step)).map(|(id, _)| id)
     }
 
     fn is_untrusted(&self, name: &Reference) -> bool {
@@ -89,19 +103,30 @@ impl Sources {
         self.0.iter().filter(move |source| source.graph.plan.reuse.runs.iter().any(|run| run == run_id.trim()))
     }
 
-    pub fn reusable(&self, rerun: &BTreeSet<String>) -> Reusable {
+    pub fn reusable(&self, reuse: &Reuse) -> Reusable {
         let mut reusable = Reusable::default();
+        // Outside a list, a repeated job acts whenever it has something other to say than last time: up, down, up.
+        let mut outdated = BTreeSet::new();
         for source in &self.0 {
             // What a later run was told to replace stays replaced, even if that run never got to it.
             let replaced = self.descendants(source.folder.id.as_str()).flat_map(|later| &later.graph.plan.reuse.rerun);
-            reusable.add(
-                &source.folder,
-                &source.state,
-                |name| source.spec(name),
-                &rerun.iter().chain(replaced).collect(),
-            );
+            let except = reuse.rerun.iter().chain(replaced).chain(outdated.iter().copied()).collect();
+            reusable.add(&source.folder, &source.state, |name| source.spec(name), &except);
+            reusable.add_doubts(&source.folder, self.doubts_of(source).filter(|(id, _)| !is_named(id, &except)));
+            if reuse.reads_afresh {
+                let lone = source.settled_steps().filter(|id| !id.is_in_item() && source.is_tool(&id.node));
+                outdated.extend(lone.map(|id| &id.node));
+            }
         }
         reusable
+    }
+
+    /// Its calls that may have acted, unless a later run was told to make them again.
+    fn doubts_of<'a>(&'a self, source: &'a SourceRun) -> impl Iterator<Item = (&'a StepId, &'a StepState)> {
+        let later = self.descendants(source.folder.id.as_str());
+        let resent = BTreeSet::from_iter(later.flat_map(|later| &later.graph.plan.reuse.resend));
+        let steps = source.state.steps.iter().map(|(id, step)| (id, &**step));
+        steps.filter(move |(id, step)| is_in_doubt(step) && !resent.contains(&id.node))
     }
 
     /// `rerun` may name the nodes of `plan`.
@@ -113,6 +138,8 @@ impl Sources {
                 "Give reuse_from too, or leave rerun out.",
             ));
         }
+        let doubts = self.0.iter().flat_map(|source| self.doubts_of(source)).filter(|(id, _)| id.is_in_item());
+        let resend = BTreeSet::from_iter(doubts.map(|(id, _)| id.node.clone()).filter(|node| nodes.contains(node)));
         match nodes.iter().find(|id| plan.node(id).is_none()) {
             Some(id) => Err(Error::new(
                 Code::UnknownNode,
@@ -121,7 +148,8 @@ impl Sources {
             )),
             None => Ok(Reuse {
                 runs: self.0.iter().map(|source| source.folder.id.to_string()).collect(),
-                rerun: nodes,
+                rerun: &nodes - &resend,
+                resend,
                 reads_afresh: false,
             }),
         }
@@ -136,7 +164,7 @@ impl Sources {
             return Some("the knowledge base is always searched afresh".to_owned());
         }
         if plan.reuse.reads_afresh && spec.work.own_tool().is_some_and(|tool| tool.name != POST) {
-            return Some("a tool that only reads is called afresh".to_owned());
+            return Some("its tool is called afresh, if it is one that only reads".to_owned());
         }
         if plan.reuse.rerun.iter().any(|named| is_within(&spec.name, named)) {
             return Some("it is named in rerun".to_owned());
@@ -208,11 +236,36 @@ impl Planner {
     /// Adds the runs that the sources drew on, as far as they can still be read. The dry run shows what that leaves to pay for.
     pub(super) fn add_ancestors(&self, sources: &mut Sources, args: &PlanArgs) {
         let ancestors: Vec<String> = sources.0.iter().flat_map(|source| source.graph.plan.reuse.runs.clone()).collect();
-        for run_id in
-            ancestors.into_iter().take(if args.rereads_attachments { DAILY_ANCESTORS_MAX } else { usize::MAX })
-        {
+        if args.rereads_attachments {
+            return self.add_remembered(sources, ancestors);
+        }
+        for run_id in ancestors {
             let _ = self.add_remaining_sources(sources, &[run_id]);
         }
+    }
+
+    /// Keeps the newest few runs for each node. Those that never got to it, as in an outage, push none out.
+    fn add_remembered(&self, sources: &mut Sources, mut ancestors: Vec<String>) {
+        let nodes_of = |source: &SourceRun| BTreeSet::from_iter(source.settled_steps().map(|id| id.node.clone()));
+        let mut counts = BTreeMap::<String, usize>::new();
+        for node in sources.0.iter().flat_map(nodes_of) {
+            *counts.entry(node).or_default() += 1;
+        }
+        let mut seen = BTreeSet::new();
+        ancestors.retain(|run_id| sources.get(run_id).is_none() && seen.insert(run_id.clone()));
+        let Some(last) = sources.0.first() else { return };
+        let graph = &last.graph;
+        let mut remembered = Vec::new();
+        for source in ancestors.iter().filter_map(|run_id| SourceRun::read(run_folder(&self.runs, run_id).ok()?).ok()) {
+            let mut is_needed = false;
+            for node in nodes_of(&source).into_iter().filter(|node| graph.find(node).is_some()) {
+                let count = counts.entry(node).or_default();
+                *count += 1;
+                is_needed |= *count <= REMEMBERED_RUNS_MAX;
+            }
+            remembered.extend(is_needed.then_some(source));
+        }
+        sources.0.extend(remembered);
     }
 
     /// Adds runs that an earlier plan drew on, leaving out those that have since been pruned.

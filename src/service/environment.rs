@@ -65,7 +65,7 @@ impl Environment for LocalEnvironment {
     fn reusable(&self, plan: &Plan) -> Result<Reusable> {
         let mut sources = Sources::default();
         self.planner.add_remaining_sources(&mut sources, &plan.reuse.runs)?;
-        Ok(sources.reusable(&plan.reuse.rerun))
+        Ok(sources.reusable(&plan.reuse))
     }
 
     fn save_workflow(&self, workflow_id: String, yaml: String) -> Value {

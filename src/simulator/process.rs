@@ -109,7 +109,10 @@ impl Environment for Process {
         let mut reusable = Reusable::default();
         for run_id in &plan.reuse.runs {
             let folder = self.engine.runs.folder(run_id.parse().unwrap());
-            reusable.add(&folder, &folder.read()?.0, |_| None, &BTreeSet::new());
+            let (state, _) = folder.read()?;
+            reusable.add(&folder, &state, |_| None, &BTreeSet::new());
+            let steps = state.steps.iter().map(|(id, step)| (id, &**step));
+            reusable.add_doubts(&folder, steps.filter(|(_, step)| crate::step::is_in_doubt(step)));
         }
         Ok(reusable)
     }

@@ -26,6 +26,8 @@ pub(super) struct ActiveStep {
     pub step: Step,
     /// The earlier run's result that stands in for it, if there is one.
     pub kept: Option<Kept>,
+    /// The earlier run that may have made this step's call, if the step is to go on without making it.
+    pub left_in_doubt: Option<atlas_core::run::RunId>,
     pub tools: Option<ToolRequest>,
     /// The size of its projection, once it has one.
     pub shown_bytes: u64,

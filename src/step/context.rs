@@ -98,7 +98,7 @@ pub struct RunContext {
     pub(super) cap: Option<Cap>,
     pub(super) call_timeout: Duration,
     pub(super) patience: Patience,
-    pub(super) reads_afresh: bool,
+    pub(super) reuse: atlas_core::workflow::Reuse,
     /// Calls that wait for budget queue here, so that a settlement wakes one and not all.
     pub(super) budget_queue: tokio::sync::Mutex<()>,
     pub(super) settled: Notify,
@@ -120,7 +120,7 @@ impl RunContext {
         Self {
             cap: journal.with_state(|state| state.cap).or(plan.cap),
             patience: Patience(journal.with_state(|state| state.patience_s).or(plan.patience_s).map(seconds)),
-            reads_afresh: plan.reuse.reads_afresh,
+            reuse: plan.reuse.clone(),
             journal,
             equipment,
             reusable,

@@ -15,7 +15,7 @@ mod scripts;
 mod tool_node;
 mod tools;
 pub use context::{Abort, Binder, Bound, Breakdown, Equipment, RunContext};
-pub use reuse::{Kept, Reusable};
+pub use reuse::{Kept, Reusable, is_in_doubt, is_named};
 pub use runner::{StepEnd, run_step};
 pub use running::{RunningSteps, StepEvent, StopReason};
 pub use scope::{Scope, Step};

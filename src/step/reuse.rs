@@ -18,8 +18,15 @@ pub struct Reusable {
     /// What agents that did not finish had done, and where that is stored.
     unfinished: HashMap<Assignment, (Edits, Artifacts)>,
     /// The runs in which a `tool` node's call may have had its effect and left no result, by its key and by its step.
-    doubtful_keys: HashMap<Digest, RunId>,
-    doubtful_steps: HashMap<StepId, RunId>,
+    doubtful_keys: HashMap<Digest, Doubt>,
+    doubtful_steps: HashMap<StepId, Doubt>,
+}
+
+#[derive(Clone)]
+pub struct Doubt {
+    pub run: RunId,
+    /// That run failed for it. One that was only interrupted has told nobody.
+    pub was_reported: bool,
 }
 
 /// A step, what it was told and the files that it began with. Edits are worth going on from even with another model or a new commit.
@@ -79,9 +86,7 @@ impl Reusable {
         spec_of: impl Fn(&str) -> Option<&'a StepSpec>,
         except: &BTreeSet<&String>,
     ) {
-        let is_offered = |(id, step): &(&StepId, &Arc<StepState>)| {
-            step.gate.is_none() && !except.iter().any(|node| is_within(&id.node, node))
-        };
+        let is_offered = |(id, step): &(&StepId, &Arc<StepState>)| step.gate.is_none() && !is_named(id, except);
         let key_of = |id: &StepId, start: &StepStart| {
             let mut reach = start.reach.clone();
             if let Some(spec) = start.tools.filter(|_| reach.is_empty()).and_then(|_| spec_of(&id.node)) {
@@ -102,10 +107,6 @@ impl Reusable {
             if let Some((edits, start)) = step.unfinished_edits().zip(step.start.as_ref()) {
                 self.unfinished.entry(Assignment::of(id, start)).or_insert_with(|| (edits.clone(), folder.artifacts()));
             }
-            if is_doubtful(step) {
-                self.doubtful_keys.insert(*key, folder.id.clone());
-                self.doubtful_steps.insert((*id).clone(), folder.id.clone());
-            }
             let twins = self.by_key.entry(*key).or_default();
             if place == twins.results.len() {
                 twins.places.entry((*id).clone()).or_insert(place);
@@ -117,6 +118,16 @@ impl Reusable {
                 rank: ranks.get(id).copied().unwrap_or(usize::MAX),
             });
             twins.results[place] = twins.results[place].take().or(result);
+        }
+    }
+
+    /// Notes a run's calls that may have had their effect and left no result. One that was added earlier wins.
+    pub fn add_doubts<'a>(&mut self, folder: &RunFolder, steps: impl Iterator<Item = (&'a StepId, &'a StepState)>) {
+        for (id, step) in steps {
+            let Some(start) = &step.start else { continue };
+            let doubt = Doubt { run: folder.id.clone(), was_reported: has_failed_in_doubt(step) };
+            self.doubtful_keys.entry(start.reach.extend_key(start.key)).or_insert_with(|| doubt.clone());
+            self.doubtful_steps.entry(id.clone()).or_insert(doubt);
         }
     }
 
@@ -139,10 +150,12 @@ impl Reusable {
         self.unfinished.get(&Assignment::of(step, start))
     }
 
-    /// The run that may have done what this step would. A job that `is_repeated` has new acts to do under the old ids.
-    pub fn may_have_acted(&self, step: &StepId, start: &StepStart, is_repeated: bool) -> Option<&RunId> {
-        let same_act = self.doubtful_keys.get(&start.reach.extend_key(start.key));
-        same_act.or_else(|| self.doubtful_steps.get(step).filter(|_| !is_repeated))
+    pub fn doubt_of_act(&self, start: &StepStart) -> Option<&Doubt> {
+        self.doubtful_keys.get(&start.reach.extend_key(start.key))
+    }
+
+    pub fn doubt_of_step(&self, step: &StepId) -> Option<&Doubt> {
+        self.doubtful_steps.get(step)
     }
 
     /// A step takes its own earlier result if it has one, so that the order in which twins begin does not matter.
@@ -166,8 +179,16 @@ impl Reusable {
     }
 }
 
-fn is_doubtful(step: &StepState) -> bool {
-    let was_told_so = step.outcome.as_ref().and_then(Outcome::failure).is_some_and(|failure| failure.is_final);
+pub fn is_named(step: &StepId, nodes: &BTreeSet<&String>) -> bool {
+    nodes.iter().any(|node| is_within(&step.node, node))
+}
+
+/// Whether a `tool` node's call may have had its effect, and left no result.
+pub fn is_in_doubt(step: &StepState) -> bool {
     let has_called = step.attempts.is_empty() && step.tool_uses.iter().any(ToolUse::may_have_acted);
-    step.group.is_none() && step.result().is_none() && (was_told_so || has_called)
+    step.group.is_none() && step.result().is_none() && (has_failed_in_doubt(step) || has_called)
+}
+
+fn has_failed_in_doubt(step: &StepState) -> bool {
+    step.outcome.as_ref().and_then(Outcome::failure).is_some_and(|failure| failure.is_final)
 }

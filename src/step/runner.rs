@@ -24,7 +24,8 @@ pub enum StepEnd {
 
 /// `supplied` is needed only if the step has not begun.
 pub async fn run_step(context: Arc<RunContext>, step: Step, supplied: Supplied) -> StepEnd {
-    let mut active = ActiveStep { context: context.clone(), step, kept: None, tools: None, shown_bytes: 0 };
+    let mut active =
+        ActiveStep { context: context.clone(), step, kept: None, left_in_doubt: None, tools: None, shown_bytes: 0 };
     active.run(supplied).await.unwrap_or_else(|breakdown| {
         context.break_down(breakdown);
         StepEnd::Parked(ParkReason::Halted)
@@ -58,6 +59,9 @@ impl ActiveStep {
         loop {
             if self.step.spec.work.tools().is_some() {
                 Box::pin(self.load_tool_request()).await?;
+            }
+            if let Some(conclusion) = self.pass_over_own_tool() {
+                return Ok(StepEnd::Finished(self.context.conclude(&self.step.id, conclusion)?.into()));
             }
             let acted = match self.next_action() {
                 Action::Finish(conclusion) => {

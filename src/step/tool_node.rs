@@ -7,8 +7,10 @@ use atlas_core::run::{StepStart, ToolEnd};
 use atlas_core::step::task::ToolTask;
 use atlas_core::step::{Conclusion, OfferedTool, ToolAnswer, ToolRequest, tool_node};
 
+use super::Step;
 use super::active::{ActiveStep, Setback};
 use super::admission::{Bid, Claim};
+use super::reuse::Doubt;
 use crate::blocking::blocking_if_large;
 use crate::exec::Permits;
 use crate::store::Stored;
@@ -22,15 +24,33 @@ impl ActiveStep {
         let Some((work, definition)) = self.step.spec.work.own_tool().zip(start.tools) else { return Ok(()) };
         let offered = self.context.journal.artifacts.artifacts.read_json(definition)?;
         self.tools = Some(ToolRequest { attempt: 0, calls: Vec::new(), offered });
-        let reuse = &self.context.reusable;
+        let reusable = &self.context.reusable;
+        let reuse = &self.context.reuse;
         if self.is_own_tool_repeatable() {
-            self.kept.take_if(|_| self.context.reads_afresh);
-        } else if self.kept.is_none()
-            && let Some(run) = reuse.may_have_acted(&self.step.id, start, self.context.reads_afresh)
-        {
-            return Err(Setback::Failed(tool_node::in_doubt(&format!("the run {run} called `{}`", work.name))));
+            self.kept.take_if(|_| reuse.reads_afresh);
+            return Ok(());
+        }
+        let same_act = reusable.doubt_of_act(start);
+        if reuse.resend.contains(&self.step.id.node) {
+            self.kept.take_if(|_| same_act.is_some());
+            return Ok(());
+        }
+        // A repeated job has new acts to do under the old ids.
+        let doubt = same_act.or_else(|| reusable.doubt_of_step(&self.step.id).filter(|_| !reuse.reads_afresh));
+        match doubt.filter(|_| self.kept.is_none()) {
+            None => {}
+            // The owner has been told. To fail on it at every repeat would hold back all that is new.
+            Some(doubt) if doubt.was_reported && reuse.reads_afresh => self.left_in_doubt = Some(doubt.run.clone()),
+            Some(Doubt { run, .. }) => {
+                return Err(Setback::Failed(tool_node::in_doubt(&format!("the run {run} called `{}`", work.name))));
+            }
         }
         Ok(())
+    }
+
+    pub fn pass_over_own_tool(&self) -> Option<Conclusion> {
+        let Step { id, spec, scope } = &self.step;
+        self.left_in_doubt.as_ref().map(|run| tool_node::passed_over(spec, id, scope.catch, run))
     }
 
     fn own_tool(&self) -> Option<&OfferedTool> {

@@ -81,10 +81,9 @@ pub(super) async fn post(home: &Home, task: &ToolTask) -> ToolReport {
     let body = task.arguments.get("body").filter(|body| !is_empty(body));
     let body = body.ok_or(ToolFault::plain("The body is empty, so nothing was sent."))?;
     let key = Digest::of(format!("{} {}", task.attempt.run, task.use_id())).to_string();
-    let answer = Webhook::new(endpoint).post(body, &key).await.map_err(|refusal| ToolFault {
+    let answer = Webhook::new(endpoint).post(body, &key, task.timeout).await.map_err(|refusal| ToolFault {
         words: format!("the endpoint `{name}` {}", refusal.reason),
         may_have_acted: refusal.may_have_acted,
     })?;
-    let body = serde_json::from_str(&answer.body).unwrap_or(Value::String(answer.body));
-    Ok(json!({"status": answer.status, "body": body}).to_string())
+    Ok(json!({"status": answer.status, "body": answer.body}).to_string())
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Views;
 use super::since::since;
+use crate::accounts::Accounts;
 use crate::accounts::Entry;
 use crate::config::Settings;
 use crate::error::Result;
@@ -104,5 +105,15 @@ fn row((name, totals): (String, Totals)) -> CostRow {
         unknown_cost_calls: totals.unknown_count,
         input_tokens: totals.input_tokens,
         output_tokens: totals.output_tokens,
+    }
+}
+
+impl Views {
+    /// What the daily cap still allows, if there is one.
+    pub(super) fn left_today(&self, prepared: &crate::planner::Prepared) -> Option<NanoUsd> {
+        let cap = prepared.config.settings.max_cost_usd_per_day?;
+        let accounts = Accounts::new(self.planner.runs.clone());
+        let statement = accounts.statement(accounts.today()).ok()?;
+        Some(cap.saturating_sub(statement.totals.values().map(|totals| totals.accounted).sum()))
     }
 }

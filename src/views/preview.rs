@@ -231,7 +231,7 @@ impl Views {
             name: workflow.name.clone(),
             task_chars: task.map_or(0, |bytes| String::from_utf8_lossy(bytes).chars().count()),
             quote: Quote::of(plan, &quotes),
-            warnings: warnings(prepared, graph, &quotes),
+            warnings: warnings(prepared, graph, &quotes, self.left_today(prepared)),
             outward: outward::acts(graph),
             rehearsal: rehearses.then(|| graph::rehearse(graph, &prepared.artifacts)).transpose()?,
             guards: GuardsPreview::of(plan),
@@ -277,12 +277,12 @@ fn object(value: Value) -> Map<String, Value> {
     value.as_object().cloned().unwrap_or_default()
 }
 
-fn warnings(prepared: &Prepared, graph: &Graph, quotes: &[NodeQuote]) -> Vec<String> {
+fn warnings(prepared: &Prepared, graph: &Graph, quotes: &[NodeQuote], left_today: Option<NanoUsd>) -> Vec<String> {
     let mut warnings = host::warnings(prepared.plan(), &prepared.config.agents);
     warnings.extend(outward::warnings(graph));
     warnings.extend(host::left_out(prepared.plan(), &prepared.config.home));
     warnings.extend(advice::about_attachments(prepared));
-    warnings.extend(advice::about_cost_and_size(prepared, quotes));
+    warnings.extend(advice::about_cost_and_size(prepared, quotes, left_today));
     warnings.extend(advice::about_settings(quotes.iter().map(|quote| &*quote.spec)));
     warnings.extend(prepared.doubts.iter().map(advice::sentence));
     warnings.extend(graph.all().into_iter().flat_map(|graph| advice::one_vendor(&graph.checked)));

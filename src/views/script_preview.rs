@@ -113,7 +113,7 @@ impl Views {
             [
                 advice::about_attachments(prepared),
                 advice::about_settings(quotes.iter().map(|quote| &*quote.spec)),
-                advice::about_cost_and_size(prepared, &quotes),
+                advice::about_cost_and_size(prepared, &quotes, self.left_today(prepared)),
             ]
             .concat(),
         );

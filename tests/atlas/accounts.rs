@@ -98,3 +98,11 @@ fn the_released_versions_runs_are_summed_by_day_model_and_workflow_before_and_af
     assert_eq!(bench.cli_json(&["cost", "--since", "today"])["total_usd"], 0.02);
     assert_has(bench.cli(&["cost", "--since", "lately"]).stderr, "Write it like 7d");
 }
+
+#[test]
+fn a_dry_run_says_when_the_day_has_too_little_left() {
+    let bench = Bench::echo();
+    bench.set("settings.json", "max_cost_usd_per_day", json!(0.000_000_1));
+    let warnings = bench.mcp().dry_run(&single(""))["warnings"].to_string();
+    assert!(warnings.contains("of max_cost_usd_per_day is left") && !warnings.contains("no cost cap"), "{warnings}");
+}

@@ -115,3 +115,12 @@ fn a_command_gets_the_notice_and_no_key_and_cannot_hold_the_run_up() {
     bench.set("settings.json", "notify", json!({"on": ["gate"]}));
     assert_has(bench.cli(&["notify"]).stderr, "either a `command` or an `endpoint`");
 }
+
+#[test]
+fn a_run_that_cannot_start_is_told_of_and_a_dry_run_is_not() {
+    let site = Site::start(pages);
+    let bench = notifying(Bench::echo(), &site);
+    bench.cli(&["run", "w.yaml", "--dry-run"]);
+    bench.cli(&["run", "w.yaml"]);
+    assert_eq!(pluck(&site.json("/hook"), "text"), json!(["Atlas: w.yaml could not start: invalid_argument."]));
+}

@@ -1,5 +1,7 @@
 //! Nodes that call one tool with no model, and what a plan may send out.
 
+use std::sync::{Arc, Mutex};
+
 use crate::support::site::{Site, Visit, answer};
 use crate::support::*;
 use crate::tools::{results, using};
@@ -110,6 +112,127 @@ fn a_post_in_doubt_is_made_again_only_when_its_node_is_named() {
     }
     assert_eq!(mcp.ok("run_workflow", json!({"reuse_from": id(&again), "rerun": ["a"]}))["status"], "done");
     assert_eq!(site.visits(HOOK)[1].body, "hello");
+}
+
+/// A site whose `/feed` the test can change, or take down with `null`. Its hook answers 500 to the first post of `lost`.
+fn changing_feed() -> (Site, impl Fn(Value)) {
+    let feed = Arc::new(Mutex::new(Value::Null));
+    let served = feed.clone();
+    let has_lost = Mutex::new(false);
+    let site = Site::start(move |visit| match (visit.path.as_str(), &*served.lock().unwrap()) {
+        ("/feed", Value::Null) => answer(404, "", ""),
+        ("/feed", feed) => answer(200, "Content-Type: application/json\r\n", &feed.to_string()),
+        _ if visit.body.contains("lost") && !std::mem::replace(&mut has_lost.lock().unwrap(), true) => {
+            answer(500, "", "")
+        }
+        _ => pages(visit),
+    });
+    (site, move |value| *feed.lock().unwrap() = value)
+}
+
+fn relay(site: &Site, fields: &str) -> String {
+    let feed = only(&format!("tool: fetch_url, args: {{url: '{}'}}", site.url("/feed")));
+    let send = format!("  - {{id: send, type: tool, tool: post, args: {{endpoint: chat}}, {fields}}}\n");
+    feed + &send + "edges: [{from: a, to: send}]\nguards: {max_parallelism: 1}"
+}
+
+#[test]
+fn a_repeated_job_posts_each_change_and_nothing_else() {
+    let (site, publish) = changing_feed();
+    let bench = connected(Bench::echo(), &site);
+    let mut mcp = bench.mcp();
+    for state in
+        [json!(["up"]), json!(["down"]), json!(["down"]), Value::Null, json!(["down"]), json!(["up"]), json!(["down"])]
+    {
+        publish(state);
+        mcp.ok("run_workflow", json!({"yaml": relay(&site, "with: {body.is: 'a.output#/0'}"), "reuse_from": "last"}));
+    }
+    assert_eq!(pluck(&site.json(HOOK), "is"), json!(["up", "down", "up", "down"]));
+}
+
+#[test]
+fn a_repeated_job_posts_an_item_once_through_an_outage_and_an_edit() {
+    let (site, publish) = changing_feed();
+    let bench = connected(Bench::echo(), &site);
+    let mut mcp = bench.mcp();
+    let yaml = relay(&site, "for_each: {over: a.output}, with: {body: item}, once_per: 'item#/url'");
+    let outage = [Value::Null, json!([])].into_iter().cycle().take(12);
+    let edited = json!([{"url": "new"}, {"url": "old", "comments": 1}]);
+    for feed in [json!([{"url": "old"}])].into_iter().chain(outage).chain([edited]) {
+        publish(feed);
+        mcp.ok("run_workflow", json!({"yaml": yaml, "reuse_from": "last"}));
+    }
+    assert_eq!(pluck(&site.json(HOOK), "url"), json!(["old", "new"]));
+}
+
+#[test]
+fn an_item_in_doubt_holds_back_no_others_and_is_sent_again_alone() {
+    let (site, publish) = changing_feed();
+    let bench = connected(Bench::echo(), &site);
+    let mut mcp = bench.mcp();
+    let daily = json!({"yaml": relay(&site, "for_each: {over: a.output}, with: {body.n: item}"), "reuse_from": "last"});
+    publish(json!(["one", "lost"]));
+    let failed = mcp.ok("run_workflow", daily.clone());
+    assert_eq!(failed["failed_code"], "outcome_unknown");
+    publish(json!(["one", "lost", "two"]));
+    let next = mcp.ok("run_workflow", daily.clone());
+    assert_eq!(mcp.read_json(&next, "send.output")[1]["output"], json!({"outcome": "unknown", "run_id": id(&failed)}));
+    bench.assert_verified(id(&next));
+    assert_eq!(mcp.ok("run_workflow", json!({"reuse_from": id(&failed), "rerun": ["send"]}))["status"], "done");
+    assert_eq!(mcp.ok("run_workflow", daily)["status"], "done");
+    assert_eq!(pluck(&site.json(HOOK), "n"), json!(["one", "lost", "two", "lost"]));
+}
+
+#[test]
+fn a_run_that_carries_on_a_failed_one_keeps_its_now() {
+    let (site, _) = changing_feed();
+    let bench = connected(Bench::echo(), &site);
+    bench.write("w.yaml", only("tool: post, args: {endpoint: chat, body: {n: lost}}, with: {body.at: now}"));
+    let run = |zone: &str, arguments: &[&str]| {
+        Finished::from(bench.command(arguments).env("TZ", zone).output().unwrap()).json()
+    };
+    let failed = run("<+01>-1", &["run", "w.yaml", "--json"]);
+    let done = run("<+02>-2", &["run", "--reuse-from", id(&failed), "--rerun", "a", "--json"]);
+    run("<+03>-3", &["run", "--reuse-from", id(&done), "--json"]);
+    let times = pluck(&site.json(HOOK), "at");
+    assert_eq!(times[0], times[1]);
+    assert!(text(&times[2]).ends_with("+03:00"), "{times}");
+}
+
+#[test]
+fn each_secret_part_of_an_address_is_masked_and_an_answers_words_are_not() {
+    let site = Site::start(|visit| match visit.nth {
+        0 => answer(404, "", &visit.path.replace('/', "\\/")),
+        1 => answer(200, "", r#"{"messages": ["2 messages queued"], "topic": "messages"}"#),
+        _ => answer(429, "Retry-After: 30\r\n", ""),
+    });
+    let bench = Bench::echo();
+    bench.set("settings.json", "endpoints", json!({"chat": {"url": site.url("/bot123456:MADEUPTOKEN99/messages")}}));
+    let mut mcp = bench.mcp();
+    let error = mcp.run(&post_hello())["failed_error"].clone();
+    assert!(text(&error).ends_with(r"Not Found: \/[key]:[key]\/[key]"), "{error}");
+    let run = mcp.run(&post_hello());
+    assert_eq!(mcp.read_json(&run, "a.output")["body"], json!({"messages": ["2 messages queued"], "topic": "[key]"}));
+    let turned_away = mcp.run(&only("tool: post, args: {endpoint: chat, body: hello}, timeout_s: 10"));
+    assert_eq!(turned_away["failed_code"], "tool_failed");
+}
+
+#[test]
+fn a_gate_needs_no_task_and_what_would_mislead_is_explained() {
+    let site = Site::start(pages);
+    let bench = connected(Bench::echo(), &site);
+    let mut mcp = bench.mcp();
+    let gated = post_hello()
+        + "  - {id: gate, type: human, prompt: Good?, approval_mode: routed}
+entry: a
+edges: [{from: a, to: gate}, {from: gate, when: __changes__, to: a}, {from: gate, when: approve, to: END}, {from: gate, when: __exhausted__, to: END}]
+guards: {max_iterations: 3}";
+    assert_has(&mcp.ok("validate_workflow", json!({"yaml": gated}))["problems"], "never take this edge");
+    assert_eq!(mcp.ok("run_workflow", json!({"yaml": gated}))["status"], "paused");
+
+    let script = "  - {id: b, type: script, consumes: [a.output], code: 'return inputs[\"a.output\"].items.length'}\nedges: [{from: a, to: b}]";
+    bench.write("w.yaml", only("tool: fetch_url, args: {url: 'https://example.com'}") + script);
+    assert_has(&bench.cli_json(&["run", "w.yaml", "--rehearse"])["rehearsal"]["notes"], "Give each an output_schema");
 }
 
 #[test]

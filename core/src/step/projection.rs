@@ -222,7 +222,12 @@ pub fn project<E>(
             _ => json!(body.digest),
         });
         let sha256 = input.digest().filter(|_| shown.is_some());
-        keyed.push(json!([name, shown, matches!(input.role, InputRole::OwnLastOutput | InputRole::Feedback)]));
+        match spec.work.own_tool().and_then(|tool| tool.once_per.as_ref()) {
+            Some(identity) => keyed.extend((*identity == input.reference).then(|| json!(shown))),
+            None => {
+                keyed.push(json!([name, shown, matches!(input.role, InputRole::OwnLastOutput | InputRole::Feedback)]))
+            }
+        }
         records.push(InputRecord { name, sha256, role: input.role, change: input.change.map(Box::new) });
     }
     if let Some(workspace) = &supplied.workspace {

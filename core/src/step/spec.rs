@@ -249,7 +249,9 @@ fn key_parts(
     if node.code.is_some() {
         parts.push(("code", json!(node.code)));
     }
-    if node.tool.is_some() {
+    if node.once_per.is_some() {
+        parts.push(("tool or once_per", json!([node.tool, node.args.get(crate::workflow::ENDPOINT)])));
+    } else if node.tool.is_some() {
         parts.push(("tool or arguments", json!([node.tool, node.args, node.with])));
     }
     if node.check.is_some() {

@@ -9,7 +9,7 @@ use super::conclusion::{Catch, Conclusion};
 use super::scripts::{self, ScriptInput, ScriptReport};
 use super::spec::StepSpec;
 use super::work::ToolWork;
-use crate::run::{FailedCode, REASON_CHARS_MAX, RunFailure, StepId, StepState, ToolEnd};
+use crate::run::{FailedCode, REASON_CHARS_MAX, RunFailure, RunId, StepId, StepState, ToolEnd};
 use crate::text::clip;
 use crate::workflow::Reference;
 
@@ -42,6 +42,11 @@ pub(super) fn next(step: &StepState, is_repeatable: bool, retry: u32) -> Next {
 pub fn in_doubt(what_happened: &str) -> RunFailure {
     let reason = format!("{what_happened}. It may have had its effect, so it is not called a second time");
     RunFailure { is_final: true, ..RunFailure::new(FailedCode::OutcomeUnknown, reason) }
+}
+
+/// The result of a call that is not made, because `run` may have made it.
+pub fn passed_over(spec: &StepSpec, id: &StepId, catch: Catch, run: &RunId) -> Conclusion {
+    scripts::conclude(spec, id, catch, ScriptReport::Returned(json!({"outcome": "unknown", "run_id": run}).to_string()))
 }
 
 /// `args`, with each input of `with` put in its place. One that is absent is left out. `schema` is the tool's own.

@@ -34,6 +34,7 @@ pub struct ToolWork {
     pub name: String,
     pub args: serde_json::Map<String, serde_json::Value>,
     pub with: BTreeMap<String, Reference>,
+    pub once_per: Option<Reference>,
 }
 
 #[derive(Debug)]
@@ -121,6 +122,7 @@ impl Work {
             NodeKind::Tool => Self::Tool(ToolWork {
                 name: node.tool.clone().unwrap_or_default(),
                 args: node.args.clone(),
+                once_per: node.once_per.clone(),
                 with: node.with.clone(),
             }),
             NodeKind::CodingAgent | NodeKind::Research => Self::Agent(AgentWork {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::reference::{Product, is_id};
-use super::spec::{APPROVE, ApprovalMode, CHANGES, Edge, FAIL, Node, NodeKind, OnError, PASS, REJECT, Workflow};
+use super::spec::{APPROVE, ApprovalMode, CHANGES, END, Edge, FAIL, Node, NodeKind, OnError, PASS, REJECT, Workflow};
 use super::topology::Trigger;
 use super::{Reference, edge_path, node_path};
 use crate::problem::{Code, Problem};
@@ -62,6 +62,15 @@ pub fn check_edges(index: usize, node: &Node, edges: &[(usize, &Edge)]) -> Vec<P
             problems.push(invalid(edge, format!("only a routed `human` node has a `{CHANGES}` edge"), hint));
         }
         _ => {}
+    }
+    let rejections = [Trigger::named(REJECT), Trigger::Default];
+    let may_go_back = |edge: &Edge| rejections.contains(&Trigger::of(edge)) && edge.to != END;
+    if let Some(edge) = find(&Trigger::Changes).and(find(&Trigger::Exhausted))
+        && !edges.iter().any(|(_, edge)| may_go_back(edge))
+    {
+        let message = "requests for changes do not count towards max_iterations, so they never take this edge";
+        let hint = "Remove it. The person ends the loop, by approving or rejecting.";
+        problems.push(Problem::warning(Code::InvalidEdge, edge_path(edge).key("when"), message, hint));
     }
     let (good, bad, hint) = match node.kind {
         NodeKind::Human => {

@@ -14,7 +14,7 @@ use crate::text::{quote, variant_name};
 const TYPED_FIELDS: &str = "prompt system model fallback thinking max_output_tokens temperature seed timeout_s retry on_error \
     approval_mode workdir workdir_from writable allow_no_change max_turns allow_web allowed_paths backend max_results queries \
     allowed_domains collection run workflow with for_each tools code check form baseline_of include cwd env outputs agent \
-    instructions tool args";
+    instructions tool args once_per";
 /// Any type may spell these out, as the Python Atlas allowed.
 const HARMLESS_VALUES: [(&str, &str); 2] = [("on_error", "stop"), ("approval_mode", "binary")];
 pub const MODEL_HINT: &str =

@@ -183,6 +183,9 @@ pub struct Reuse {
     /// A `tool` node that only reads is called again, as attached paths are read again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reads_afresh: bool,
+    /// `tool` nodes in a list that were named in `rerun`, of which only the calls that were left in doubt are made again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub resend: BTreeSet<String>,
 }
 
 /// How the plan was asked for, so that `reuse_from` can fill in what a later call leaves out.
@@ -208,6 +211,10 @@ pub struct Origin {
     /// Of the local time when it was asked for, so that `now` is the same for every process.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub utc_offset_s: Option<i32>,
+    /// The `now` of an unfinished run that this one carries on. A new one would make it pay for, and post, its work again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub now: Option<jiff::Timestamp>,
 }
 
 impl Plan {

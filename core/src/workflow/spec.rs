@@ -201,6 +201,9 @@ pub struct Node {
     /// On a `tool` node: arguments, as they are written.
     #[serde(default, skip_serializing_if = "is_default")]
     pub args: serde_json::Map<String, Value>,
+    /// On a `tool` node: what makes two calls the same one, such as `item#/url`. A run that reuses another then skips the call even if its arguments differ.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub once_per: Option<Reference>,
     /// On a `workflow` node: what that workflow gets as each of its inputs, or as its `task`. On a `tool` node: the arguments that come from inputs; `body.text` names a field within one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub with: BTreeMap<String, Reference>,
@@ -357,6 +360,7 @@ impl Node {
             workflow: None,
             tool: None,
             args: serde_json::Map::new(),
+            once_per: None,
             with: BTreeMap::new(),
             backend: Backend::default(),
             queries: Vec::new(),

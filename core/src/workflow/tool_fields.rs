@@ -35,6 +35,8 @@ pub(super) fn read(fields: &mut Fields<'_>, node: &mut Node) {
         let hint = "`with` passes artifacts, such as `item#/url` or `<node>.output`. Put a plain value in `args`.";
         node.with.extend(field.parsed(hint).map(|reference| ((*name).to_owned(), reference)));
     }
+    node.once_per =
+        fields.optional("once_per").and_then(|field| field.parsed("Give a reference, such as `item#/url`."));
     node.consumes.clear();
 
     let Some((tool, (name, needed))) = tool.zip(CALLABLE.iter().find(|(name, _)| node.tool.as_deref() == Some(name)))

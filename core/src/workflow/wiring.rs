@@ -166,7 +166,8 @@ fn declared_reads(index: usize, node: &Node) -> Vec<Read> {
     let over = node.for_each.iter().map(|each| (&each.over, node_path(index).key("for_each").key("over"), false));
     let filling =
         node.form_sources().map(|(name, from)| (from, node_path(index).key("form").key(name).key("from"), true));
-    for (reference, path, is_shown) in passed.chain(over).chain(filling) {
+    let identity = node.once_per.iter().map(|reference| (reference, node_path(index).key("once_per"), true));
+    for (reference, path, is_shown) in passed.chain(identity).chain(over).chain(filling) {
         reads.entry(reference).or_insert(Read { is_shown, ..Read::new(reference.clone(), path) });
     }
     let mut reads: Vec<Read> = reads.into_values().collect();

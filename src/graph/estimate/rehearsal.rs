@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::path::Path;
+use std::sync::Arc;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{
     Accepted, Baseline, Change, Decision, Edits, FailedCode, Outcome, RunFailure, RunState, Status, StepId,
 };
-use atlas_core::step::{Conclusion, Supplied, Unprojectable, Work, scripts};
+use atlas_core::step::{Conclusion, StepSpec, Supplied, Unprojectable, Work, scripts};
 use atlas_core::text;
-use atlas_core::workflow::{Product, Target};
+use atlas_core::workflow::{POST, Product, Target};
 use atlas_provider_sdk::FailureCode;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -114,10 +115,23 @@ pub fn rehearse(graph: &Graph, given: &HashMap<Digest, Vec<u8>>) -> Stored<Rehea
         });
     }
     rehearsal.notes.append(&mut stage.notes);
+    if rehearsal.paths.first().is_some_and(|usual| usual.status == Status::Failed) {
+        rehearsal.notes.extend(shapeless_tools(graph));
+    }
     rehearsal.complete = scenarios.is_empty() && failures.is_empty();
     rehearsal.never_ran =
         answers.keys().filter(|name| !ran.contains(*name)).take(PATHS_MAX).map(|name| (*name).to_owned()).collect();
     Ok(rehearsal)
+}
+
+/// A note of the tools whose results had to be guessed, which may be why the usual path failed.
+fn shapeless_tools(graph: &Graph) -> Option<String> {
+    let specs = graph.all().into_iter().flat_map(|graph| &graph.specs);
+    let is_guessed =
+        |spec: &&Arc<StepSpec>| spec.schema.is_none() && spec.work.own_tool().is_some_and(|tool| tool.name != POST);
+    let names = text::list(specs.filter(is_guessed).map(|spec| &spec.name));
+    let advice = "so a failure here may not be real. Give each an output_schema, and the rehearsal will follow it.";
+    (!names.is_empty()).then(|| format!("The results of {names} were made up without knowing their shape, {advice}"))
 }
 
 struct Stage<'a> {
