@@ -77,6 +77,8 @@ pub struct Price {
     pub long_input: Option<LongInput>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub off_peak_percent: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch_percent: Option<u16>,
 }
 
 impl Price {
@@ -94,12 +96,14 @@ impl Price {
             per_call: rate(rates.per_call_usd, Some(NanoUsd::ZERO))?,
             long_input: rates.long_input,
             off_peak_percent: rates.off_peak_percent,
+            batch_percent: None,
         })
     }
 
     pub fn cost(&self, usage: &Usage) -> NanoUsd {
         let off_peak = self.off_peak_percent.filter(|_| usage.off_peak).map_or(100, |percent| percent.min(100));
-        let rates = self.for_input(usage.input_tokens).scaled(off_peak, off_peak);
+        let rates = if usage.batched { self.in_batch() } else { *self };
+        let rates = rates.for_input(usage.input_tokens).scaled(off_peak, off_peak);
         let cached = usage.cached_input_tokens.min(usage.input_tokens);
         let written = usage.cache_write_tokens.min(usage.input_tokens - cached);
         self.charge(&[
@@ -108,6 +112,16 @@ impl Price {
             (written, rates.cache_write),
             (usage.output_tokens, rates.output),
         ])
+    }
+
+    /// What the call would have cost with no cache, batch or cheap hour.
+    pub fn list_cost(&self, usage: &Usage) -> NanoUsd {
+        self.cost(&Usage::new(usage.input_tokens, usage.output_tokens))
+    }
+
+    pub fn in_batch(&self) -> Self {
+        let percent = self.batch_percent.unwrap_or(100).min(100);
+        Self { batch_percent: None, ..self.scaled(percent, percent) }
     }
 
     /// The most that a call of up to this size can cost, at any hour and however the vendor's cache treats it.

@@ -343,6 +343,9 @@ pub struct Run {
     /// Run only this many items of each outermost for_each, and project the cost of them all
     #[arg(long, value_name = "N")]
     pub sample: Option<u32>,
+    /// Wait for a lower price: a vendor's batch API, which may take a day, or its cheap hours
+    #[arg(long)]
+    pub economy: bool,
     /// Never spend more than this
     #[arg(long, value_name = "USD")]
     pub max_cost: Option<f64>,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use atlas_core::digest::Digest;
 use atlas_core::run::RunId;
+use atlas_core::run::Status;
 use atlas_core::text::variant_name;
 use clap::CommandFactory;
 
@@ -12,7 +13,7 @@ use super::args::{Cli, Command};
 use super::progress::Progress;
 use super::run::{DECIDE_ELSEWHERE, FOR_EVER};
 use super::{Exit, Front, history, terminal, views};
-use crate::engine::{CancelArgs, Retention};
+use crate::engine::{CancelArgs, Cancelled, Retention};
 use crate::error::{Error, Result};
 use crate::export::{Caller, ExportArgs};
 use crate::mcp::Offer;
@@ -119,7 +120,7 @@ impl Front {
                 self.print(&service.export(&args, Caller::Owner { overwrites: overwrite })?, views::exported)?
             }
             Command::Cancel { run, reason } => {
-                let cancelled = service.engine.cancel(CancelArgs { run_id: run, reason }).await?;
+                let cancelled = self.cancel(run, reason).await?;
                 self.print(&cancelled, |result| format!("Run {} is {}", result.run_id, variant_name(&result.status)))?;
             }
             Command::Prune { older_than, keep, dry_run } => {
@@ -225,6 +226,18 @@ impl Front {
             remarks.collect::<String>() + &format!("Run {} {verdict}: {counts}", report.run_id)
         })?;
         Ok(if report.ok { Exit::Done } else { Exit::Failed })
+    }
+
+    /// If no other process has the run, this one stays until the vendor has ended its batches.
+    async fn cancel(&self, run_id: String, reason: Option<String>) -> Result<Cancelled> {
+        let engine = &self.service.engine;
+        let cancelled = engine.cancel(CancelArgs { run_id, reason }).await?;
+        if cancelled.status == Status::Cancelled || futures_util::FutureExt::now_or_never(engine.idle()).is_some() {
+            return Ok(cancelled);
+        }
+        terminal::note("Waiting for the vendor to end the run's batches. That can take ten minutes.");
+        engine.idle().await;
+        engine.cancel(CancelArgs { run_id: cancelled.run_id.to_string(), reason: None }).await
     }
 }
 

@@ -16,7 +16,7 @@ use super::terminal::{self, one_line};
 use crate::engine::Activities;
 use crate::graph::name_of_step;
 use crate::store::Runs;
-use crate::views::awaiting;
+use crate::views::{awaiting, economy_waits};
 
 const LIVE_LINES_MAX: usize = 16;
 const ITEMS_TOLD_MAX: u32 = 20;
@@ -51,12 +51,19 @@ pub struct Progress {
 pub struct Waits {
     /// By model and reason: when a wait was last told, and the end that was told.
     told: BTreeMap<(ModelRef, String), (Instant, Timestamp)>,
+    /// How many batches had been created when they were last told, and the cheap hours that were.
+    economy_told: (usize, BTreeMap<ModelRef, Timestamp>),
     failures_told: BTreeSet<(ModelRef, String)>,
 }
 
 impl Waits {
     pub fn news(&mut self, state: &RunState) -> Vec<String> {
         let mut lines = Vec::new();
+        let economy = (state.batches.values().filter(|batch| batch.id.is_some()).count(), state.cheap_hours.clone());
+        if std::mem::replace(&mut self.economy_told, economy) != self.economy_told {
+            let waits = economy_waits(state, Timestamp::now());
+            lines.extend(waits.iter().map(|wait| format!("waiting for {}", one_line(wait))));
+        }
         for awaited in state.waiting(Timestamp::now()) {
             let key = (awaited.model.clone(), awaited.reason.to_string());
             let is_told = |(at, until): &(Instant, Timestamp)| {
@@ -256,6 +263,9 @@ impl Progress {
             (_, Some(Activity::Doing(what))) => (SPINNER, one_line(&what)),
             (Some(call), Some(Activity::Receiving { bytes: bytes @ 1.. })) => {
                 (SPINNER, format!("{} writing, {}", call.model, HumanBytes(bytes)))
+            }
+            (Some(call), _) if call.is_batched => {
+                (SPINNER, format!("in a batch for {}; Ctrl-C leaves it open", call.model))
             }
             (Some(call), _) => (SPINNER, format!("{} reading", call.model)),
             (None, Some(Activity::Downloading { bytes, total_bytes })) => {

@@ -297,6 +297,7 @@ fn plan_args(run: Run, named: Option<&Named>) -> Result<PlanArgs> {
         patience_s: run.patience,
         reuse_from: run.reuse.then(|| LAST_RUN.to_owned()).or(run.reuse_from),
         sample: run.sample,
+        economy: run.economy.then_some(true),
         rereads_attachments: false,
         rerun: Some(run.rerun),
         expected_execution_sha256: run.expect,

@@ -204,6 +204,8 @@ fn preview(preview: &Preview) -> String {
             usd(preview.quote.expected_usd),
             usd(preview.quote.worst_case_usd)
         )
+        + &labelled("With --economy", preview.quote.economy_usd.map(|cost| usd(Some(cost))))
+        + &labelled("Without economy", preview.quote.without_economy_usd.map(|cost| usd(Some(cost))))
         + &labelled("Execution hash", preview.execution_sha256)
         + &labelled("Attachment", attachments)
         + &labelled(
@@ -298,6 +300,13 @@ pub fn verdict(summary: &Summary) -> String {
             totals.calls, totals.input_tokens, totals.output_tokens
         )
         + &labelled(
+            "Saved",
+            totals
+                .saved_usd
+                .filter(|saved| *saved > 0.0)
+                .map(|saved| format!("{} against list price", usd(Some(saved)))),
+        )
+        + &labelled(
             "All items",
             summary.projected_usd.map(|projected| format!("about ${projected:.4}, going by this sample")),
         )
@@ -311,7 +320,10 @@ pub fn verdict(summary: &Summary) -> String {
             "Waiting",
             summary.gates.iter().map(|gate| one_line(&format!("{}: {} ({})", gate.node, gate.question, gate.subject))),
         )
-        + &labelled("Waiting", summary.waiting.iter().map(awaiting))
+        + &labelled(
+            "Waiting",
+            summary.waiting.iter().map(awaiting).chain(summary.economy_waits.iter().map(|wait| one_line(wait))),
+        )
         + &labelled("Fix", summary.failure.iter().map(RunFailure::repair))
         + &labelled("Blocker", summary.blockers.iter().map(|blocker| format!("{blocker}. {}", blocker.hint)))
         + &labelled("Next", retry.chain(next))

@@ -6,7 +6,7 @@ use atlas_core::model::{Binding, ModelRef, ModuleName};
 use atlas_core::money::Price;
 use atlas_core::problem::Code;
 use atlas_core::text::{self, quote};
-use atlas_provider_sdk::{ANY_MODEL, Description};
+use atlas_provider_sdk::{ANY_MODEL, CacheMarks, Description};
 
 use super::binding::{Connected, Unavailable, connect};
 use super::keys::variables_in;
@@ -76,6 +76,10 @@ impl Config {
         if entry.prefer_transport == Some(Protocol::Openai) && entry.has_address() {
             known.abilities.needs_responses = None;
         }
+        if module.is_http() && model.model.to_lowercase().contains("claude") {
+            known.abilities.cache_marks.get_or_insert(CacheMarks::CacheControl);
+        }
+        let batch_percent = description.batch_percent.filter(|_| module.is_http());
         let own_rates = self.pricing.rates(model);
         let limit =
             |own: Option<NonZeroU32>, usual: Option<u32>| own.or(usual.and_then(NonZeroU32::new)).map(NonZeroU32::get);
@@ -83,7 +87,7 @@ impl Config {
             model: ModelRef { provider: entry.id, model: model.model.clone() },
             endpoint,
             key_variable: entry.api_key_env.or(description.key_variable),
-            price: own_rates.or(known.price).and_then(Price::of),
+            price: own_rates.or(known.price).and_then(Price::of).map(|price| Price { batch_percent, ..price }),
             reports_cost: description.reports_cost && own_rates.is_none(),
             max_output_tokens: limit(entry.max_output_tokens, description.max_output_tokens)
                 .unwrap_or(OUTPUT_TOKENS_DEFAULT),
@@ -93,6 +97,8 @@ impl Config {
             takes_tools: description.takes_tools && known.abilities.tools != Some(false),
             abilities: known.abilities,
             alias_of: known.alias_of,
+            takes_batches: batch_percent.is_some(),
+            peak_hours: description.peak_hours,
         })
     }
 

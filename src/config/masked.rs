@@ -1,8 +1,12 @@
 //! Keeping a key out of what a provider says. Vendors quote the key that they refuse.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use atlas_provider_sdk::{Embedded, Failure, NotReady, Observer, Provider, Relayed, Reply, Request, Stop, async_trait};
+use atlas_provider_sdk::{
+    BatchSearch, BatchState, Batches, Billing, Embedded, Failure, FailureCode, NotReady, Observer, Provider, Relayed,
+    Reply, Request, Stop, async_trait,
+};
 use serde_json::Value;
 
 /// Shorter keys are placeholders for local servers, and masking them would garble messages.
@@ -44,22 +48,8 @@ impl Masked {
         }
     }
 
-    fn failure(&self, mut failure: Failure) -> Failure {
-        self.mask(&mut failure.reason);
-        self.mask(&mut failure.partial_text);
-        failure.body.iter_mut().for_each(|body| self.mask(body));
-        failure
-    }
-}
-
-#[async_trait]
-impl Provider for Masked {
-    async fn prepare(&self, model: &str, observer: Observer<'_>) -> Result<(), Failure> {
-        self.provider.prepare(model, observer).await.map_err(|failure| self.failure(failure))
-    }
-
-    async fn call(&self, request: &Request, observer: Observer<'_>) -> Result<Reply, Failure> {
-        let mut reply = self.provider.call(request, observer).await.map_err(|failure| self.failure(failure))?;
+    fn result(&self, result: Result<Reply, Failure>) -> Result<Reply, Failure> {
+        let mut reply = result.map_err(|failure| self.failure(failure))?;
         if let Stop::Refused(words) | Stop::Other(words) = &mut reply.stop {
             self.mask(words);
         }
@@ -75,6 +65,58 @@ impl Provider for Masked {
             self.mask_json(part);
         }
         Ok(reply)
+    }
+
+    fn own_batches(&self) -> Result<&dyn Batches, Failure> {
+        let none = || Failure::new(FailureCode::BadRequest, Billing::Free, "this provider has no batch API");
+        self.provider.batches().ok_or_else(none)
+    }
+
+    fn failure(&self, mut failure: Failure) -> Failure {
+        self.mask(&mut failure.reason);
+        self.mask(&mut failure.partial_text);
+        failure.body.iter_mut().for_each(|body| self.mask(body));
+        failure
+    }
+}
+
+#[async_trait]
+impl Batches for Masked {
+    async fn create(&self, name: &str, items: Vec<(String, Request)>) -> Result<String, Failure> {
+        self.own_batches()?.create(name, items).await.map_err(|failure| self.failure(failure))
+    }
+
+    async fn find(&self, name: &str, item_count: u32, asked: SystemTime) -> Result<BatchSearch, Failure> {
+        self.own_batches()?.find(name, item_count, asked).await.map_err(|failure| self.failure(failure))
+    }
+
+    async fn poll(&self, id: &str) -> Result<BatchState, Failure> {
+        Ok(match self.own_batches()?.poll(id).await.map_err(|failure| self.failure(failure))? {
+            BatchState::Refused(failure) => BatchState::Refused(self.failure(failure)),
+            BatchState::Ended(results) => {
+                BatchState::Ended(results.into_iter().map(|(item, result)| (item, self.result(result))).collect())
+            }
+            other => other,
+        })
+    }
+
+    async fn cancel(&self, id: &str) -> Result<(), Failure> {
+        self.own_batches()?.cancel(id).await.map_err(|failure| self.failure(failure))
+    }
+}
+
+#[async_trait]
+impl Provider for Masked {
+    async fn prepare(&self, model: &str, observer: Observer<'_>) -> Result<(), Failure> {
+        self.provider.prepare(model, observer).await.map_err(|failure| self.failure(failure))
+    }
+
+    async fn call(&self, request: &Request, observer: Observer<'_>) -> Result<Reply, Failure> {
+        self.result(self.provider.call(request, observer).await)
+    }
+
+    fn batches(&self) -> Option<&dyn Batches> {
+        self.provider.batches().map(|_| self as &dyn Batches)
     }
 
     async fn relay(&self, body: Vec<u8>, betas: &str) -> Result<Relayed, Failure> {

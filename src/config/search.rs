@@ -32,6 +32,8 @@ fn binding(model: &ModelRef, module: ModuleName, address: Option<String>) -> Bin
         takes_tools: false,
         abilities: Abilities::default(),
         alias_of: None,
+        takes_batches: false,
+        peak_hours: Vec::new(),
     }
 }
 

@@ -173,6 +173,11 @@ impl Engine {
             {
                 context.note_agents_act(step, what);
             }
+            if let Activity::Receiving { bytes: 1.. } = &activity
+                && let Some(context) = recorder.get().and_then(Weak::upgrade)
+            {
+                context.note_reply(step);
+            }
             // There may be thousands of items, and nobody watches each.
             if !step.is_in_item() || !matches!(activity, Activity::Receiving { .. }) {
                 locked(&seen).insert(step.clone(), activity);

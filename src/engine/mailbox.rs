@@ -126,8 +126,15 @@ impl Engine {
         journal.append(Event::RunResumed)?;
         accept_inbox(journal)?;
         accept(journal, letter.clone())?;
-        // Ending a run needs no keys, no plan and next to no room.
-        if journal.with_state(|state| state.cancel.is_some()) {
+        // Ending a run needs no keys, no plan and next to no room, unless a vendor must be told.
+        let (is_cancelled, has_batches) =
+            journal.with_state(|state| (state.cancel.is_some(), state.open_batches().next().is_some()));
+        if is_cancelled && has_batches {
+            journal.commit().await?;
+            self.blocking(|engine| engine.carry_on(taken, IfMissing::ParkTheirSteps, None)).await?;
+            return Ok(true);
+        }
+        if is_cancelled {
             let stopped = CancellationToken::new();
             self.tracer.follow(journal, stopped.clone());
             let _stop_tracing = stopped.drop_guard();

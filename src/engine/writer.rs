@@ -17,7 +17,7 @@ use super::program::{Driver, Program};
 use super::writers::{PausedRun, Tenure, WaitingDriver, Writers};
 use crate::blocking::blocking;
 use crate::error::Error;
-use crate::step::{Abort, Breakdown, RunContext, StopReason};
+use crate::step::{Abort, Breakdown, RunContext, StopReason, cancel_batches};
 use crate::store::{Journal, Letter, Stored};
 
 const INBOX_INTERVAL: Duration = Duration::from_millis(100);
@@ -102,6 +102,12 @@ impl Writer {
             self.persist(journal).await?;
         }
         if let Some(ending) = ending {
+            let spec_of = |name: &str| self.program.graph()?.find(name).map(|(graph, node)| graph.specs[node].clone());
+            tokio::select! {
+                biased;
+                cancelled = cancel_batches(context, spec_of) => cancelled?,
+                () = context.must_leave.cancelled() => return Ok(journal.commit().await?),
+            }
             return Ok(finish(journal, ending).await?);
         }
         if is_paused {

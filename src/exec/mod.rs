@@ -1,6 +1,7 @@
 //! Executors: they turn a step's tasks into reports. They may read and store artifacts, and never see the journal.
 
 mod agent;
+mod batches;
 mod briefing;
 mod command;
 mod executor;
@@ -12,6 +13,7 @@ mod permits;
 mod stage;
 mod workshop;
 
+pub use batches::{BatchExecutor, BatchItem};
 pub use command::COMMAND_OUTPUT_BYTES_MAX;
 pub use executor::{AttemptReport, Executor, Funding, PreparedProcess, Toolbox, Watcher};
 pub use gateway::AgentRequest;

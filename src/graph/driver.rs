@@ -14,9 +14,12 @@ use super::lowered::Graph;
 use super::walk::{Ticket, Walk};
 use super::world::World;
 use crate::blocking::{blocking, in_place};
-use crate::step::{Abort, Breakdown, RunContext, RunningSteps, Step, StepEnd, StepEvent, StopReason, run_step};
+use crate::step::{
+    Abort, BATCH_ITEMS_MAX, Breakdown, RunContext, RunningSteps, Step, StepEnd, StepEvent, StopReason, run_step,
+};
 use crate::store::Stored;
 
+const BATCHES_AT_ONCE: usize = 4;
 const WAIT_LONG: SignedDuration = SignedDuration::from_secs(5);
 
 struct LiveWorld<'a> {
@@ -70,6 +73,8 @@ pub struct GraphDriver<'g> {
     running: RunningSteps<Ticket>,
     /// A resume skips the same nodes again, and must not record that twice.
     skips_recorded: BTreeMap<String, u32>,
+    /// Its steps may wait for hours.
+    has_economy: bool,
 }
 
 impl<'g> GraphDriver<'g> {
@@ -77,8 +82,13 @@ impl<'g> GraphDriver<'g> {
         let mut walk = Walk::new(graph);
         // Enough items are made ready to keep every slot busy, and no more, so that memory does not grow with their number.
         walk.window = 2 * graph.checked.workflow.guards.parallelism() as usize;
+        let specs = Vec::from_iter(graph.all().into_iter().flat_map(|graph| &graph.specs));
+        if specs.iter().any(|spec| spec.chain.iter().any(|binding| spec.is_batched_on(binding))) {
+            walk.window = walk.window.max(BATCHES_AT_ONCE * BATCH_ITEMS_MAX);
+        }
+        let has_economy = specs.iter().any(|spec| spec.economy);
         let skips_recorded = context.journal.with_state(|state| state.skips.clone());
-        Self { graph, walk, running: RunningSteps::default(), skips_recorded }
+        Self { graph, walk, running: RunningSteps::default(), skips_recorded, has_economy }
     }
 
     /// Runs the graph until nothing is in flight. Steps that the ledger already holds are not run again.
@@ -93,7 +103,8 @@ impl<'g> GraphDriver<'g> {
         loop {
             let now = context.journal.folder.system.now();
             let is_long = |awaited: &Awaited| now.duration_until(awaited.until) > WAIT_LONG;
-            self.walk.is_waiting = context.journal.with_state(|state| state.waiting(now).any(is_long));
+            self.walk.is_waiting =
+                self.has_economy || context.journal.with_state(|state| state.waiting(now).any(is_long));
             while let Some((ticket, supplied)) = self.walk.next(&mut world, context.is_halted())? {
                 self.running.start(context, ticket.step.clone(), supplied, ticket);
             }

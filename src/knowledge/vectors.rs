@@ -1,6 +1,7 @@
 //! Embeddings, stored at a byte for each dimension.
 
 /// The scale of the unit vector, then each dimension as a signed byte.
+#[derive(Clone)]
 pub struct Vector(pub(super) Vec<u8>);
 
 impl Vector {

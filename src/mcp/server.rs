@@ -30,7 +30,7 @@ use crate::error::Error;
 use crate::service::{GetArgs, Service};
 use crate::skill;
 use crate::tools::schema::Object;
-use crate::views::awaiting;
+use crate::views::{awaiting, economy_waits};
 
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(250);
 const PROGRESS_INTERVAL_MAX: Duration = Duration::from_secs(5);
@@ -322,8 +322,9 @@ fn describe(state: &RunState, activities: &Activities) -> String {
         .filter(|list| !list.is_empty())
         .map(|list| format!("; working on {list}"))
         .unwrap_or_default();
-    let waiting: String =
-        state.waiting(jiff::Timestamp::now()).map(|awaited| format!("; waiting for {}", awaiting(awaited))).collect();
+    let now = jiff::Timestamp::now();
+    let waits = state.waiting(now).map(awaiting).chain(economy_waits(state, now).into_iter().take(1));
+    let waiting: String = waits.map(|wait| format!("; waiting for {wait}")).collect();
     format!(
         "run {}: {} steps finished, {} spent{waiting}{working}",
         state.header.run_id,

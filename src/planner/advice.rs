@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use atlas_core::model::{ModelRef, Tense};
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
-use atlas_core::step::StepSpec;
+use atlas_core::step::{Saving, StepSpec};
 use atlas_core::text;
-use atlas_core::workflow::{Checked, ReadSource};
+use atlas_core::workflow::{Checked, Plan, ReadSource};
 use atlas_provider_sdk::{Thinking, ThinkingKind};
 use indexmap::{IndexMap, IndexSet};
 
@@ -118,6 +118,29 @@ pub fn one_vendor(checked: &Checked) -> Vec<String> {
         format!("{names} all run on one vendor, {provider}, so their opinions are not independent.")
     };
     groups.into_iter().map(describe).collect()
+}
+
+/// Where `economy` was asked for and does nothing, or will take many batches in a row.
+pub fn about_economy(plan: &Plan, quotes: &[NodeQuote]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for quote in quotes.iter().filter(|quote| quote.spec.economy && quote.calls_max > 0) {
+        let (spec, name) = (&quote.spec, &quote.spec.name);
+        let Some(binding) = spec.chain.first() else { continue };
+        let model = &binding.model;
+        let wave = plan.cap_over(name).zip(quote.reservation_usual).and_then(|(cap, each)| cap.0.checked_div(each.0));
+        match (spec.saving_on(binding), wave) {
+            (None, _) if spec.work.turns_max().is_some() => {
+                warnings.push(format!("`{name}` takes turns, which cannot go in a batch, so it runs at once at the usual price."));
+            }
+            (None, _) => warnings.push(format!("{model} has no batch API or cheap hours, so `{name}` runs at once at the usual price.")),
+            (Some(Saving::Batch), Some(wave @ 1..)) if quote.expected_calls > wave as f64 => warnings.push(format!(
+                "The cap can hold the reservations of {wave} calls of `{name}` at a time, so they go in at least {} batches, one after another, and each may take up to a day. Lower its max_output_tokens or raise the cap.",
+                (quote.expected_calls / wave as f64).ceil()
+            )),
+            _ => {}
+        }
+    }
+    warnings
 }
 
 /// What has cost people money or a run.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::run::Status;
 use atlas_core::step::Fingerprints;
 use atlas_core::text::{self, non_blank};
 use atlas_core::workflow::{Node, NodeKind, Overrides, Plan, PlanKind, Reference, TASK};
@@ -134,6 +135,7 @@ impl Planner {
         plan.origin.attached = attached;
         excuse_gates_from_task(&mut plan);
         plan.sample = sample(args.sample, &plan)?;
+        plan.economy = economy(args, &plan, &sources)?;
         lift_default_limits(&mut plan, &artifacts);
         plan.origin.max_cost_nanousd = call_cap(args.max_cost_usd)?.or(inherited_cap);
         plan.cap = lowest_cap(&config, &plan);
@@ -193,6 +195,18 @@ impl Planner {
         }
         host::fingerprints(prepared.plan(), &self.knowledge)
     }
+}
+
+/// A run that carries on an unfinished one is as thrifty as that was.
+fn economy(args: &PlanArgs, plan: &Plan, sources: &Sources) -> Result<bool> {
+    if args.economy == Some(true) && !plan.kind.is_graph() {
+        return Err(Error::argument("a script cannot use economy", "Write the job as a graph, or leave economy out."));
+    }
+    let carried_on =
+        sources.0.first().filter(|earlier| earlier.status != Status::Done && non_blank(&args.reuse_from).is_some());
+    Ok(args
+        .economy
+        .unwrap_or(carried_on.is_some_and(|earlier| earlier.graph.plan.economy && !args.rereads_attachments)))
 }
 
 fn sample(size: Option<u32>, plan: &Plan) -> Result<Option<u32>> {

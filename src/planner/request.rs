@@ -31,6 +31,8 @@ pub struct PlanArgs {
     pub reuse_from: Option<String>,
     /// Run only this many items of each outermost for_each, spread over the list. The result has `projected_usd` for them all; then run the rest with reuse_from.
     pub sample: Option<u32>,
+    /// Wait for a lower price wherever a model has one: half price in OpenAI's and Anthropic's batch APIs, which may take a day, and DeepSeek's cheap hours.
+    pub economy: Option<bool>,
     /// With reuse_from: nodes to run again even though nothing about them changed.
     pub rerun: Option<Vec<String>>,
     /// The execution_sha256 of a dry run. The run is refused if anything differs from that preview.

@@ -13,12 +13,14 @@ use super::Planner;
 use super::request::PlanArgs;
 use crate::engine::run_folder;
 use crate::error::{Error, Result};
-use crate::graph::{DueStep, Graph};
+use crate::graph::{DueStep, Forecast, Graph};
 use crate::step::{Reusable, is_in_doubt, is_named};
 use crate::store::RunFolder;
 
 /// How many earlier runs with results of a node a repeated job reads. It would otherwise come to read all that it ever had.
 const REMEMBERED_RUNS_MAX: usize = 4;
+
+const RECENT_RUNS_MAX: usize = 200;
 
 pub struct SourceRun {
     pub folder: RunFolder,
@@ -228,9 +230,31 @@ impl Planner {
                 return Err(Error::new(Code::RunBusy, format!("the run `{}` is still going", folder.id), next)
                     .in_run(&folder.id));
             }
+            if source.state.open_batches().next().is_some() {
+                let next = "Resume it, or cancel it, which keeps what has finished. The batch would otherwise be paid for twice.";
+                return Err(Error::new(Code::RunBusy, format!("the run `{}` has a batch open", folder.id), next)
+                    .in_run(&folder.id));
+            }
             sources.0.push(source);
         }
         Ok(())
+    }
+
+    /// Gives a forecast the sizes that its sources met or, with none, the workflow's last run, wherever the prompt is the same.
+    pub fn learn_sizes(&self, forecast: &mut Forecast, graph: &Graph, sources: &Sources) {
+        let is_of_it = |folder: &RunFolder| {
+            folder.tally().is_ok_and(|tally| tally.graph == graph.plan.workflow.name && tally.has_ended())
+        };
+        let last_run = || SourceRun::read(self.runs.all().ok()?.into_iter().take(RECENT_RUNS_MAX).find(is_of_it)?).ok();
+        let last_run = sources.0.is_empty().then(last_run).flatten();
+        for source in sources.0.iter().take(REMEMBERED_RUNS_MAX).chain(&last_run) {
+            let alike = |name: &str| {
+                let spec = graph.find(name).map(|(graph, index)| &*graph.specs[index])?;
+                let models = |spec: &StepSpec| spec.chain.first().map(|binding| binding.model.clone());
+                source.spec(name).filter(|old| old.prompt == spec.prompt && models(old) == models(spec)).map(|_| spec)
+            };
+            forecast.learn_from(&source.state, &source.folder.artifacts(), alike);
+        }
     }
 
     /// Adds the runs that the sources drew on, as far as they can still be read. The dry run shows what that leaves to pay for.

@@ -55,6 +55,7 @@ impl Environment for LocalEnvironment {
         Ok(Equipment {
             executor: Arc::new(executor),
             dispatcher: planner.lanes.dispatcher.clone(),
+            batches: lanes.clone(),
             lanes,
             binder: Box::new(LiveBinder::new(planner.clone(), plan.clone())),
             fingerprints,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use atlas_core::money::NanoUsd;
-use atlas_core::run::{CapOwner, Decision, Ending, FailedCode, RunState, Status, StepId, Totals, Verdict};
+use atlas_core::run::{Call, CapOwner, Decision, Ending, FailedCode, RunState, Status, StepId, Totals, Verdict};
 use atlas_core::step::task::AttemptId;
 use atlas_core::workflow::{CLOSING, Plan};
 
@@ -80,6 +80,15 @@ pub fn the_days_bill_is_capped_and_accounted_for(vendor: &Vendor, accounts: &Acc
 
 pub fn has_met_the_daily_cap(state: &RunState) -> bool {
     state.fatal_failure().is_some_and(|(_, failure)| failure.cap_owner.as_deref() == Some(&CapOwner::Day))
+}
+
+/// Whatever crashes, a batch is found again, so none of its calls is given up for lost.
+pub fn no_batch_is_lost(state: &RunState) {
+    for (id, step) in &state.steps {
+        let is_lost =
+            |call: &&Call| call.end.as_ref().is_none_or(|end| matches!(end.verdict, Verdict::OutcomeUnknown { .. }));
+        assert!(!step.calls().filter(is_lost).any(|call| call.start.is_batched), "{id} lost a call in a batch");
+    }
 }
 
 pub fn no_finished_call_is_repeated(vendor: &Vendor, state: &RunState) {

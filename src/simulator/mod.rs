@@ -3,6 +3,7 @@
 //! A seed decides everything, so `ATLAS_SEED=<seed> cargo test --lib simulator` shows a failure again exactly.
 //! `ATLAS_SEED=<first>..<end>` runs a range.
 
+mod batches;
 mod checks;
 mod disk;
 mod moments;
@@ -114,6 +115,9 @@ fn the_engine_keeps_its_promises_in_every_world() {
         "daily cap",
         "prune",
         "act in doubt",
+        "batch",
+        "batch found again",
+        "batch cancelled",
     ];
     for name in expected.into_iter().filter(|_| chosen_seeds().is_none()) {
         assert!(happenings.contains_key(name), "no world had a {name}");

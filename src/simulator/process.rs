@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use atlas_core::model::{Binding, ModelRef};
 use atlas_core::money::NanoUsd;
@@ -13,12 +13,14 @@ use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessTask, ToolR
 use atlas_core::step::{Fingerprints, OfferedTool};
 use atlas_core::workflow::{Node, Plan};
 use atlas_provider_sdk::{
-    Billing, Failure, FailureCode, Observer, Provider, Relayed, Reply, Request, Tool, async_trait,
+    BatchSearch, BatchState, Billing, Failure, FailureCode, Observer, Provider, Relayed, Reply, Request, Tool,
+    async_trait,
 };
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use serde_json::{Value, json};
 
+use super::batches::Batches;
 use super::disk::{Machine, ProcessSystem, RUNS};
 use super::vendor::{Served, Vendor};
 use super::workflows::{LOOK, WRITE};
@@ -27,7 +29,10 @@ use crate::blocking::locked;
 use crate::config::Connected;
 use crate::engine::{Engine, Environment, NewWriter};
 use crate::error::Result;
-use crate::exec::{AgentRequest, AttemptReport, Executor, Lanes, LocalExecutor, PreparedProcess, RunLanes, Toolbox};
+use crate::exec::{
+    AgentRequest, AttemptReport, BatchExecutor, BatchItem, Executor, Lanes, LocalExecutor, PreparedProcess, RunLanes,
+    Toolbox,
+};
 use crate::step::{Binder, Bound, Equipment, Reusable};
 use crate::store::Runs;
 use crate::workspace::WorkspaceError;
@@ -39,6 +44,8 @@ tokio::task_local! {
 
 /// Calls that go on when their writer dies, as they would on an executor in another place.
 pub type RemoteCalls = Arc<Mutex<BTreeMap<AttemptId, Shared<BoxFuture<'static, CallReport>>>>>;
+
+type Answered<T> = std::result::Result<T, Failure>;
 
 pub struct Process {
     pub engine: Arc<Engine>,
@@ -97,6 +104,7 @@ impl Environment for Process {
                 link: self.link.clone(),
                 remote: self.remote.clone(),
             }),
+            batches: Arc::new(self.link.clone()),
             dispatcher: self.lanes.dispatcher.clone(),
             lanes,
             binder: Box::new(NoBinder),
@@ -141,6 +149,43 @@ impl Provider for Link {
         let Served { delay, result } = CALL.with(|task| locked(&self.vendor).serve(task, request));
         tokio::time::sleep(delay).await;
         result
+    }
+}
+
+impl Link {
+    async fn at_batches<T>(&self, ask: impl FnOnce(&mut Batches, &mut Vendor) -> Answered<T>) -> Answered<T> {
+        if !self.system.is_alive() {
+            return Err(Failure::new(FailureCode::Auth, Billing::Free, "the process is dead"));
+        }
+        let answer = locked(&self.vendor).at_batches(ask);
+        let delay = Duration::from_millis(self.system.machine().rng.u64(..300));
+        tokio::time::sleep(delay).await;
+        answer
+    }
+}
+
+#[async_trait]
+impl BatchExecutor for Link {
+    async fn create(&self, _: &ModelRef, name: &str, items: Vec<BatchItem>) -> Answered<String> {
+        self.system.machine().note("batch");
+        self.at_batches(|batches, vendor| batches.create(vendor, name, items)).await
+    }
+
+    async fn find(&self, _: &ModelRef, name: &str, _: u32, _: SystemTime) -> Answered<BatchSearch> {
+        let search = self.at_batches(|batches, _| Ok(batches.find(name))).await?;
+        if matches!(search, BatchSearch::Found(_)) {
+            self.system.machine().note("batch found again");
+        }
+        Ok(search)
+    }
+
+    async fn poll(&self, _: &ModelRef, id: &str) -> Answered<BatchState> {
+        self.at_batches(|batches, _| batches.poll(id)).await
+    }
+
+    async fn cancel(&self, _: &ModelRef, _: &str) -> Answered<()> {
+        self.system.machine().note("batch cancelled");
+        Ok(())
     }
 }
 

@@ -13,6 +13,7 @@ use atlas_provider_sdk::{Billing, Failure, FailureCode, Reply, Request, Role, St
 use fastrand::Rng;
 use serde_json::json;
 
+use super::batches::Batches;
 use super::weather::Climate;
 use super::workflows::{Fairness, JUDGES, LOOK, MAKES_LIST, MAY_BE_REFUSED, WRITE};
 
@@ -30,6 +31,8 @@ pub struct Vendor {
     failed_steps: BTreeSet<(RunId, StepId)>,
     /// Promises that were broken in front of it. A panic here would only be caught by the engine.
     pub complaints: Vec<String>,
+    /// Taken out while it is at work.
+    batches: Option<Batches>,
 }
 
 pub struct Served {
@@ -38,8 +41,9 @@ pub struct Served {
 }
 
 impl Vendor {
-    pub fn new(rng: Rng, fairness: Fairness) -> Self {
+    pub fn new(mut rng: Rng, fairness: Fairness) -> Self {
         Self {
+            batches: Some(Batches::new(rng.fork(), fairness)),
             rng,
             fairness,
             expects_spell: false,
@@ -51,7 +55,22 @@ impl Vendor {
         }
     }
 
+    pub fn at_batches<T>(&mut self, ask: impl FnOnce(&mut Batches, &mut Self) -> T) -> T {
+        let mut batches = self.batches.take().unwrap();
+        let answer = ask(&mut batches, self);
+        self.batches = Some(batches);
+        answer
+    }
+
     pub fn serve(&mut self, task: &CallTask, request: &Request) -> Served {
+        self.answer(task, request, false)
+    }
+
+    pub fn serve_in_batch(&mut self, task: &CallTask, request: &Request) -> Result<Reply, Failure> {
+        self.answer(task, request, true).result
+    }
+
+    fn answer(&mut self, task: &CallTask, request: &Request, is_batched: bool) -> Served {
         let attempt = &task.attempt;
         let climate = self.climates.entry(task.binding.model.clone()).or_insert_with(|| Climate::new(&mut self.rng));
         if let Err(failure) = climate.admit() {
@@ -60,7 +79,8 @@ impl Vendor {
         }
         // Up to the most that a tokeniser can make, so that a reservation has no slack to hide in.
         let input_tokens = request_bytes(request, &task.binding) / self.rng.u64(1..4);
-        let usage = Usage::new(input_tokens, self.rng.u64(1..=request.max_output_tokens.into()));
+        let mut usage = Usage::new(input_tokens, self.rng.u64(1..=request.max_output_tokens.into()));
+        usage.batched = is_batched;
         let mut delay = Duration::from_millis(self.rng.u64(..400));
         let mut is_billed = true;
         let mut result = true_answer(request, usage);

@@ -87,6 +87,7 @@ pub fn random_job(rng: &mut Rng, fairness: Fairness) -> Job {
         models: ["A:m", "B:m"].into_iter().map(|model| binding(model, rng.u32(1..5))).collect(),
         cap: Some(Cap { nanousd: cap, set_by: CapSource::Call }),
         patience_s,
+        economy: rng.u32(..4) == 0,
         ..Plan::default()
     };
     plan.origin.source = sha256;
@@ -98,7 +99,8 @@ fn binding(model: &str, max_concurrency: u32) -> (ModelRef, Binding) {
     let binding = json!({
         "model": model,
         "endpoint": {"module": "compatible"},
-        "price": {"input": dollar, "cached_input": dollar, "cache_write": dollar, "output": 4 * dollar, "per_call": 0},
+        "price": {"input": dollar, "cached_input": dollar, "cache_write": dollar, "output": 4 * dollar, "per_call": 0, "batch_percent": 50},
+        "takes_batches": true,
         "max_output_tokens": 100,
         "max_concurrency": max_concurrency,
         "thinking": "none",

@@ -105,6 +105,7 @@ impl World {
         checks::every_artifact_is_whole(&folder, &state);
         checks::the_bill_is_within_every_cap(&locked(&self.vendor), &plan, &state);
         checks::no_finished_call_is_repeated(&locked(&self.vendor), &state);
+        checks::no_batch_is_lost(&state);
         checks::no_unsent_call_is_charged(&locked(&self.vendor), &state);
         checks::every_named_wait_is_kept(&state);
         if self.fairness == Fairness::Fair {

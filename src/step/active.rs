@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use atlas_core::model::ModelRef;
 use atlas_core::pace::Feedback;
-use atlas_core::run::{RunFailure, RunState, StepState};
+use atlas_core::run::{RunFailure, RunId, RunState, StepState};
 use atlas_core::step::machine::{self, Action, Facts};
+use atlas_core::step::task::CallTask;
 use atlas_core::step::{Patience, Prospect, ToolRequest, model_sign};
 use atlas_provider_sdk::Failure;
 use jiff::Timestamp;
 
-use super::context::{Abort, Breakdown, RunContext};
+use super::breakdown::Breakdown;
+use super::context::{Abort, RunContext};
+use super::openings::Opening;
 use super::reuse::Kept;
 use super::scope::Step;
 use crate::exec::Executor;
@@ -27,10 +30,12 @@ pub(super) struct ActiveStep {
     /// The earlier run's result that stands in for it, if there is one.
     pub kept: Option<Kept>,
     /// The earlier run that may have made this step's call, if the step is to go on without making it.
-    pub left_in_doubt: Option<atlas_core::run::RunId>,
+    pub left_in_doubt: Option<RunId>,
     pub tools: Option<ToolRequest>,
     /// The size of its projection, once it has one.
     pub shown_bytes: u64,
+    /// What its prompt to this model shares with others.
+    pub openings: Option<(ModelRef, Vec<Arc<Opening>>)>,
 }
 
 /// Why an action was not carried through.
@@ -60,6 +65,14 @@ impl From<StoreError> for Setback {
 }
 
 impl ActiveStep {
+    pub fn new(context: Arc<RunContext>, step: Step) -> Self {
+        Self { context, step, kept: None, left_in_doubt: None, tools: None, shown_bytes: 0, openings: None }
+    }
+
+    pub fn batched_task(&self) -> Option<Box<CallTask>> {
+        self.with_facts(|run, facts| machine::batched_task(&self.step.spec, &self.step.id, run, facts))
+    }
+
     pub fn next_action(&self) -> Action {
         self.with_facts(|run, facts| machine::next(&self.step.spec, &self.step.id, run, facts))
     }

@@ -1,6 +1,7 @@
 //! One paid request: admit, commit, execute, judge, record.
 
 use atlas_core::model::ModelRef;
+use atlas_core::money::Price;
 use atlas_core::pace::Feedback;
 use atlas_core::run::{CallEnd, CallStart};
 use atlas_core::step::budget::{self, Need};
@@ -24,18 +25,37 @@ struct PreparedCall {
     readiness: Result<(), Failure>,
 }
 
+fn price_of(task: &CallTask, is_batched: bool) -> Option<Price> {
+    task.binding.price.map(|price| if is_batched { price.in_batch() } else { price })
+}
+
 impl ActiveStep {
     /// Thousands of these may be in flight, so what is large or brief is boxed.
     pub async fn make_call(&self, task: Box<CallTask>) -> Result<Permits, Setback> {
-        let claim = self.claim_for(&task);
+        let openings = self.openings_for(&task);
+        // A later batch is not worth a call at the full price.
+        let is_batched_again = task.is_batched && self.with_state(|state| state.calls().next().map(drop)).is_some();
+        let warming = match openings {
+            [_, ..] if !is_batched_again => {
+                let warm = self.context.openings.wait_until_warm(&self.step.id, openings);
+                self.unless_stopped(Box::pin(warm)).await?
+            }
+            _ => None,
+        };
+        // The items of a batch are read side by side, so none could wait for another to fill the cache.
+        let is_batched = task.is_batched && warming.is_none();
+        let claim = self.claim_for(&task, is_batched);
         // The task is made afresh once it is admitted, so a call in the queue holds only its model's name.
         let model = task.binding.model.clone();
         drop(task);
         let Admitted { prepared, mut permits, reservation } =
-            self.admit(claim, || Box::pin(self.prepare_call(&model))).await?;
+            self.admit(claim, || Box::pin(self.prepare_call(&model, is_batched))).await?;
         let Some(reservation) = reservation else { return Ok(permits) };
         if self.is_called_off() {
             reservation.cancel()?;
+            return Ok(permits);
+        }
+        if is_batched {
             return Ok(permits);
         }
         let PreparedCall { task, request, readiness } = prepared;
@@ -46,6 +66,9 @@ impl ActiveStep {
         };
         match report {
             Ok(report) => {
+                if report.result.is_ok() && !openings.is_empty() {
+                    self.context.openings.note_read(&self.step.id, openings);
+                }
                 permits.tell_pacer(match &report.result {
                     Ok(reply) => Feedback::of_answer(&reply.quotas, reply.usage),
                     Err(failure) => self.feedback_on(failure, &model),
@@ -60,13 +83,15 @@ impl ActiveStep {
         Ok(permits)
     }
 
-    fn claim_for(&self, task: &CallTask) -> Claim {
+    fn claim_for(&self, task: &CallTask, is_batched: bool) -> Claim {
         let binding = &task.binding;
         let output_cap = self.step.spec.output_cap(binding);
         let is_own_work = matches!(task.prompt, Prompt::Conversation(_));
-        let floor = binding.price.filter(|_| is_own_work).map(|price| budget::reservation(&price, 0, output_cap));
+        let floor =
+            price_of(task, is_batched).filter(|_| is_own_work).map(|price| budget::reservation(&price, 0, output_cap));
         Claim {
-            model: Some(binding.model.clone()),
+            // A batch has limits of its own.
+            model: (!is_batched).then(|| binding.model.clone()),
             input_bytes: if is_own_work { self.input_bytes_roughly() } else { 0 },
             takes_slot: true,
             reserves_at_least: floor.unwrap_or_default(),
@@ -75,7 +100,7 @@ impl ActiveStep {
     }
 
     /// Without reading the request: what the step was shown, or what its last call sent if it has made one.
-    fn input_bytes_roughly(&self) -> u64 {
+    pub fn input_bytes_roughly(&self) -> u64 {
         let last_sent = self.with_state(|state| {
             state.attempts.iter().rev().find_map(|attempt| attempt.calls().last()?.end.as_ref()?.usage)
         });
@@ -86,17 +111,21 @@ impl ActiveStep {
         system_bytes.saturating_add(self.shown_bytes)
     }
 
-    async fn prepare_call(&self, model: &ModelRef) -> Result<Bid<PreparedCall>, Setback> {
+    async fn prepare_call(&self, model: &ModelRef, is_batched: bool) -> Result<Bid<PreparedCall>, Setback> {
         let readiness = self.executor().prepare_call(&self.step.id, model).await;
         // While it queued, mail may have come, time run short, or its model's breaker opened.
-        let task = match self.next_action() {
-            Action::Attempt(Task::Call(task)) if task.binding.model == *model => task,
+        let mut task = match self.next_action() {
+            Action::Attempt(Task::Call(task)) if task.binding.model == *model && (task.is_batched || !is_batched) => {
+                task
+            }
             _ => return Err(Setback::AskAgain),
         };
+        self.mark_openings(&mut task);
         let (task, request) = self.read_request(task).await?;
         let input_bytes = request_bytes(&request, &task.binding);
-        let most = task.binding.price.map(|price| budget::reservation(&price, input_bytes, request.max_output_tokens));
-        let mut start = CallStart::of(&task.binding.model);
+        let most = price_of(&task, is_batched)
+            .map(|price| budget::reservation(&price, input_bytes, request.max_output_tokens));
+        let mut start = CallStart { is_batched, ..CallStart::of(&task.binding.model) };
         if let Prompt::Conversation(conversation) = &task.prompt {
             start.correction.clone_from(&conversation.correction);
             start.mail.clone_from(&conversation.mail);
@@ -119,7 +148,7 @@ impl ActiveStep {
             .await
     }
 
-    /// Takes the report of a call that an earlier writer began.
+    /// Takes the report of a call that an earlier writer began, or that was in a batch.
     pub async fn record_inherited_call(&self, task: Box<CallTask>, report: CallReport) -> Stored<()> {
         let (task, request) = self.read_request(task).await?;
         match Reservation::inherited(self) {

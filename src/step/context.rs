@@ -1,43 +1,30 @@
 //! What the steps of one run share while it has a writer.
 
-use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use atlas_core::model::{Binding, ModelRef};
-use atlas_core::problem::{Code, Path, Problem};
+use atlas_core::problem::Problem;
 use atlas_core::run::{Attempt, Event, Outcome, RunState, StepId, StepState};
 use atlas_core::step::task::AttemptId;
 use atlas_core::step::{Conclusion, Fingerprints, Patience, StepSpec, seconds};
-use atlas_core::workflow::{Cap, Node, Plan};
+use atlas_core::workflow::{Cap, Node, Plan, Reuse};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::batches::desk::{self, Desk};
+use super::breakdown::Breakdown;
+use super::openings::Openings;
 use super::reuse::Reusable;
 use crate::accounts::DailyCap;
 use crate::blocking::locked;
-use crate::error::{Details, Error, panic_message};
-use crate::exec::{Dispatcher, Executor, Lane, Pool, RunLanes};
-use crate::store::{Journal, StoreError, Stored};
+use crate::exec::{BatchExecutor, Dispatcher, Executor, Lane, Pool, RunLanes};
+use crate::store::{Journal, Stored};
 
 const CALL_TIMEOUT_DEFAULT: Duration = Duration::from_secs(300);
-
-/// Why a writer cannot go on, through no fault of the work. The run can be resumed once the cause has gone.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Breakdown {
-    #[error("the run could not be written: {0}")]
-    Store(#[from] StoreError),
-    #[error("the script's interpreter stopped: {0}")]
-    Interpreter(String),
-    /// The machine ran out of disk space, open files or processes.
-    #[error("{0}")]
-    Starved(String),
-    #[error("Atlas met a fault of its own: {0}")]
-    Panic(String),
-}
 
 /// Why calls in flight were dropped.
 #[derive(Clone, Debug)]
@@ -78,6 +65,7 @@ pub trait Binder: Send + Sync {
 /// What a writer is given of this machine. It is gathered afresh for each writer, so new keys and settings take effect.
 pub struct Equipment {
     pub executor: Arc<dyn Executor>,
+    pub batches: Arc<dyn BatchExecutor>,
     pub dispatcher: Dispatcher,
     pub lanes: Arc<RunLanes>,
     pub binder: Box<dyn Binder>,
@@ -93,12 +81,14 @@ pub struct RunContext {
     pub steps: TaskTracker,
     /// A gate may have been answered, a team given an order, or a wait begun.
     pub news: Notify,
+    pub(super) openings: Openings,
+    desk: Desk,
     pub(super) slots: Pool,
     pub(super) parallelism: u32,
     pub(super) cap: Option<Cap>,
     pub(super) call_timeout: Duration,
     pub(super) patience: Patience,
-    pub(super) reuse: atlas_core::workflow::Reuse,
+    pub(super) reuse: Reuse,
     /// Calls that wait for budget queue here, so that a settlement wakes one and not all.
     pub(super) budget_queue: tokio::sync::Mutex<()>,
     pub(super) settled: Notify,
@@ -109,6 +99,8 @@ pub struct RunContext {
     /// No new call starts. Calls in flight finish and are kept.
     pub(super) halted: CancellationToken,
     pub(super) aborted: CancellationToken,
+    /// This process must let the run go, even if it has been aborted for another reason.
+    pub must_leave: CancellationToken,
     abort: OnceLock<Abort>,
     breakdown: OnceLock<Breakdown>,
 }
@@ -136,16 +128,19 @@ impl RunContext {
             unclaimed: Mutex::default(),
             halted: aborted.child_token(),
             aborted,
+            openings: Openings::default(),
+            desk: Desk::default(),
+            must_leave: CancellationToken::new(),
             abort: OnceLock::new(),
             breakdown: OnceLock::new(),
         }
     }
 
-    /// Asks the executor what became of each attempt that the last writer left open, and closes those that are lost.
+    /// Asks the executor what became of each attempt that the last writer left open, and closes those that are lost. A batch loses none.
     pub fn close_lost_attempts(&self) -> Stored<()> {
         self.journal.append_decided(|state| {
             let mut events = Vec::new();
-            for (id, step) in state.steps_in_flight() {
+            for (id, step) in state.steps_in_flight().filter(|(_, step)| step.batched_call().is_none()) {
                 let attempt =
                     AttemptId { run: state.header.run_id.clone(), step: id.clone(), index: step.attempts.len() - 1 };
                 if !self.equipment.executor.still_has(&attempt) {
@@ -211,6 +206,11 @@ impl RunContext {
         let _ = self.journal.append_if(is_agent, Event::AgentActed { step: id.clone(), what: what.to_owned() });
     }
 
+    /// A reply has begun, so the vendor has cached what it was asked to.
+    pub fn note_reply(&self, id: &StepId) {
+        self.openings.note_read(id, &[]);
+    }
+
     pub fn halt(&self) {
         self.halted.cancel();
     }
@@ -221,6 +221,9 @@ impl RunContext {
 
     /// Drops the calls in flight. The first reason stands.
     pub fn abort(&self, reason: Abort) {
+        if matches!(reason, Abort::Interrupted | Abort::Unwritable) {
+            self.must_leave.cancel();
+        }
         self.abort.get_or_init(|| reason);
         self.aborted.cancel();
     }
@@ -244,21 +247,20 @@ impl RunContext {
     }
 }
 
-impl Breakdown {
-    pub fn of_panic(panic: &(dyn Any + Send)) -> Self {
-        Self::Panic(panic_message(panic))
+impl desk::Writer for RunContext {
+    fn desk(&self) -> &Desk {
+        &self.desk
     }
 
-    pub fn problem(&self) -> Problem {
-        let Details { code, next, .. } = *match self {
-            Self::Store(error) => Error::from(error.clone()),
-            Self::Interpreter(reason) => Error::new(Code::Io, reason, "Resume the run, which starts another."),
-            Self::Starved(reason) => {
-                Error::new(Code::Io, reason, "Free some of what ran out, or lower guards.max_parallelism.")
-            }
-            Self::Panic(message) => Error::internal(message),
-        }
-        .0;
-        Problem::error(code, Path::default(), self.to_string(), next)
+    fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    fn batch_executor(&self) -> &dyn BatchExecutor {
+        &*self.equipment.batches
+    }
+
+    fn tasks(&self) -> (&TaskTracker, &CancellationToken) {
+        (&self.steps, &self.halted)
     }
 }

@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::active::{ActiveStep, NAP_MAX, Setback};
 use super::admission::{Admitted, Bid, CallBid, Claim};
-use super::context::{Abort, Breakdown};
+use super::breakdown::Breakdown;
+use super::context::Abort;
 use crate::config;
 use crate::exec::AgentRequest;
 

@@ -3,9 +3,14 @@
 
 mod active;
 mod admission;
+mod batched_calls;
+mod batches;
+mod breakdown;
+mod caching;
 mod calls;
 mod context;
 mod meter;
+mod openings;
 mod processes;
 mod reuse;
 mod runner;
@@ -14,7 +19,11 @@ mod scope;
 mod scripts;
 mod tool_node;
 mod tools;
-pub use context::{Abort, Binder, Bound, Breakdown, Equipment, RunContext};
+
+pub use batched_calls::cancel_batches;
+pub use batches::BATCH_ITEMS_MAX;
+pub use breakdown::Breakdown;
+pub use context::{Abort, Binder, Bound, Equipment, RunContext};
 pub use reuse::{Kept, Reusable, is_in_doubt, is_named};
 pub use runner::{StepEnd, run_step};
 pub use running::{RunningSteps, StepEvent, StopReason};

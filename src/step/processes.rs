@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::active::{ActiveStep, Setback};
 use super::admission::{Admitted, Bid, CallBid, Claim, Reservation};
-use super::context::{Abort, Breakdown};
+use super::breakdown::Breakdown;
+use super::context::Abort;
 use super::meter::Meter;
 use crate::blocking::blocking;
 use crate::exec::{Funding, Permits, PreparedProcess};

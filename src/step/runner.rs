@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Attempt, Event, Outcome, RunFailure, StepStart, StepState};
+use atlas_core::run::{Attempt, Event, Outcome, RunFailure, RunState, StepStart, StepState};
 use atlas_core::step::machine::{Action, ParkReason};
 use atlas_core::step::task::Task;
 use atlas_core::step::{Conclusion, Content, OfferedTool, Supplied, Unprojectable, project, reach, reuse_keys};
 use serde_json::json;
 
 use super::active::{ActiveStep, Setback};
-use super::context::{Breakdown, RunContext};
+use super::breakdown::Breakdown;
+use super::context::RunContext;
 use super::reuse::Kept;
 use super::scope::Step;
 use crate::blocking::{blocking, blocking_if_large};
@@ -24,8 +25,7 @@ pub enum StepEnd {
 
 /// `supplied` is needed only if the step has not begun.
 pub async fn run_step(context: Arc<RunContext>, step: Step, supplied: Supplied) -> StepEnd {
-    let mut active =
-        ActiveStep { context: context.clone(), step, kept: None, left_in_doubt: None, tools: None, shown_bytes: 0 };
+    let mut active = ActiveStep::new(context.clone(), step);
     active.run(supplied).await.unwrap_or_else(|breakdown| {
         context.break_down(breakdown);
         StepEnd::Parked(ParkReason::Halted)
@@ -93,7 +93,12 @@ impl ActiveStep {
     }
 
     /// Brief and rare branches are boxed, so that every step in flight need not hold room for them.
-    async fn act(&self, action: Action) -> Result<Option<Permits>, Setback> {
+    async fn act(&mut self, action: Action) -> Result<Option<Permits>, Setback> {
+        if let Action::Attempt(Task::Call(task)) | Action::AwaitBatch(task) = &action
+            && self.step.spec.is_cached_on(&task.binding)
+        {
+            Box::pin(self.find_openings(task)).await?;
+        }
         let journal = &self.context.journal;
         let step = self.step.id.clone();
         match action {
@@ -101,6 +106,11 @@ impl ActiveStep {
             Action::Attempt(Task::Process(task)) => return Box::pin(self.run_process(*task)).await.map(Some),
             Action::OwnTool(task) => return Box::pin(self.call_own_tool(*task)).await.map(Some),
             Action::Rejoin(task) => Box::pin(self.rejoin(task)).await?,
+            Action::AwaitBatch(task) => Box::pin(self.await_batch(task)).await?,
+            Action::AnnounceCheapHours { model, until } => {
+                let is_news = |state: &RunState| state.cheap_hours.get(&model) != Some(&until);
+                journal.append_if(is_news, Event::CheapHoursAwaited { model: model.clone(), until })?;
+            }
             Action::OpenGate(gate) => journal.append(Event::GateOpened { step, gate })?,
             Action::Skip { model, code } => journal.append(Event::ModelSkipped { step, model, code })?,
             Action::Tool(task) => Box::pin(self.call_tool(&task)).await?,
@@ -258,6 +268,7 @@ fn record_start(
         parts,
         images: projection.images.into(),
         inputs: projection.inputs,
+        lasting_bytes: projection.lasting_bytes,
         tools: spec.work.tool_names().map(|_| store.put(json!(tools).to_string())).transpose()?,
         reach: context.journal.with_state(|run| reach(spec, id, supplied, run, &context.equipment.fingerprints)),
         workspace: supplied.workspace.clone().map(Box::new),

@@ -8,7 +8,8 @@ use atlas_core::step::Supplied;
 use atlas_core::step::machine::ParkReason;
 use tokio::task::{JoinError, JoinSet};
 
-use super::context::{Breakdown, RunContext};
+use super::breakdown::Breakdown;
+use super::context::RunContext;
 use super::runner::{StepEnd, run_step};
 use super::scope::Step;
 use crate::blocking::locked;

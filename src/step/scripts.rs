@@ -5,7 +5,7 @@ use atlas_core::step::Conclusion;
 use atlas_core::step::scripts::{self, ScriptReport, ScriptTask};
 
 use super::active::{ActiveStep, Setback};
-use super::context::Breakdown;
+use super::breakdown::Breakdown;
 use crate::blocking::blocking_if_large;
 use crate::store::Stored;
 

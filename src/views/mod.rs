@@ -14,6 +14,7 @@ mod preview;
 mod progress;
 mod read;
 mod report;
+mod savings;
 mod script_preview;
 mod since;
 mod status;
@@ -32,7 +33,7 @@ pub use preview::Preview;
 pub use read::{ArtifactPage, ReadArgs, TextPage};
 pub use script_preview::ScriptPreview;
 pub use summary::{RunTotals, Summary, totals};
-pub use waiting::awaiting;
+pub use waiting::{awaiting, economy_waits};
 
 use std::sync::Arc;
 

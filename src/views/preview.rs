@@ -10,7 +10,7 @@ use atlas_core::run::{FailedCode, StepId};
 use atlas_core::step::StepSpec;
 use atlas_core::text::{self, non_blank};
 use atlas_core::workflow::{
-    AgentKind, ApprovalMode, Backend, CapSource, ForEach, NodeKind, OnError, Plan, ReadSource, Reference, TASK,
+    AgentKind, ApprovalMode, Backend, CapSource, ForEach, Node, NodeKind, OnError, Plan, ReadSource, Reference, TASK,
     is_within,
 };
 use schemars::JsonSchema;
@@ -75,6 +75,12 @@ pub struct Preview {
 pub struct Quote {
     /// An estimate, if nothing fails.
     pub expected_usd: Option<f64>,
+    /// The estimate if every node had `economy`, where that is lower.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub economy_usd: Option<f64>,
+    /// The estimate if none had, where that is higher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub without_economy_usd: Option<f64>,
     /// If every loop, retry and fallback is used up and every reply fills its cap. The cost cap may stop the run sooner, and is all that bounds an agent.
     pub worst_case_usd: Option<f64>,
     pub expected_calls: f64,
@@ -178,12 +184,17 @@ impl Quote {
     pub(super) fn of(plan: &Plan, quotes: &[NodeQuote]) -> Self {
         let quotes = || quotes.iter();
         let total = |part: fn(&NodeQuote) -> Option<NanoUsd>| quotes().map(part).sum::<Option<NanoUsd>>();
-        let ceiling = plan
-            .cap
-            .filter(|_| quotes().any(|quote| quote.spec.work.turns_max().is_some()))
-            .map_or(NanoUsd(u64::MAX), |cap| cap.nanousd);
+        let is_unbounded = |node: &Node| node.takes_turns() || node.kind == NodeKind::Tool;
+        let has_turns = quotes().any(|quote| quote.spec.work.turns_max().is_some());
+        // Nothing but the cap bounds a conversation, or what a tool may return.
+        let ceiling =
+            plan.cap.filter(|_| has_turns || plan.has(is_unbounded)).map_or(NanoUsd(u64::MAX), |cap| cap.nanousd);
+        let expected = total(|quote| quote.expected);
+        let if_other = |amount: Option<NanoUsd>| amount.filter(|_| amount != expected).map(NanoUsd::usd);
         Self {
-            expected_usd: total(|quote| quote.expected).map(NanoUsd::usd),
+            expected_usd: expected.map(NanoUsd::usd),
+            economy_usd: if_other(total(|quote| quote.with_economy)),
+            without_economy_usd: if_other(total(|quote| quote.without_economy)),
             worst_case_usd: total(|quote| quote.worst_case).map(|amount| amount.min(ceiling).usd()),
             expected_calls: (quotes().map(|quote| quote.expected_calls).sum::<f64>() * 100.0).round() / 100.0,
             worst_case_calls: quotes().map(|quote| quote.calls_max).fold(0, u64::saturating_add),
@@ -195,7 +206,9 @@ impl Views {
     pub fn preview(&self, args: &PlanArgs, prepared: &Prepared, graph: &Graph, rehearses: bool) -> Result<Preview> {
         let plan = &graph.plan;
         let workflow = &plan.workflow;
-        let forecast = &self.planner.forecast(graph, prepared)?;
+        let mut forecast = self.planner.forecast(graph, prepared)?;
+        self.planner.learn_sizes(&mut forecast, graph, &prepared.sources);
+        let forecast = &forecast;
         let quotes = graph::quote(graph, forecast, &prepared.artifacts);
         let nodes: Vec<NodePreview> =
             (0..quotes.len()).filter_map(|index| node_preview(prepared, forecast, &quotes[index..])).collect();
@@ -283,6 +296,7 @@ fn warnings(prepared: &Prepared, graph: &Graph, quotes: &[NodeQuote], left_today
     warnings.extend(host::left_out(prepared.plan(), &prepared.config.home));
     warnings.extend(advice::about_attachments(prepared));
     warnings.extend(advice::about_cost_and_size(prepared, quotes, left_today));
+    warnings.extend(advice::about_economy(prepared.plan(), quotes));
     warnings.extend(advice::about_settings(quotes.iter().map(|quote| &*quote.spec)));
     warnings.extend(prepared.doubts.iter().map(advice::sentence));
     warnings.extend(graph.all().into_iter().flat_map(|graph| advice::one_vendor(&graph.checked)));

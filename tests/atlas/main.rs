@@ -15,6 +15,7 @@ mod branches;
 #[cfg(target_os = "linux")]
 mod breakdowns;
 mod budget;
+mod caching;
 mod claude_cli;
 mod cli;
 #[cfg(target_os = "linux")]
@@ -31,6 +32,7 @@ mod crashes;
 mod doctor;
 mod documents;
 mod echoes;
+mod economy;
 mod export;
 mod fixtures;
 mod fixtures_work;

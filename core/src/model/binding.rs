@@ -1,12 +1,16 @@
 //! A model, with all that is known of it when a run starts.
 
 use atlas_provider_sdk::{Abilities, NotReady, Thinking, ThinkingKind};
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::endpoint::{Endpoint, ModuleName};
 use super::name::ModelRef;
 use crate::money::Price;
+
+const PEAK_MARGIN: SignedDuration = SignedDuration::from_mins(5);
 
 /// A model as a plan holds it: frozen, so that a run goes on as it began. The key is not here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -32,12 +36,38 @@ pub struct Binding {
     /// The id that the vendor's API takes, if the model was named by an alias.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias_of: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_batches: bool,
+    /// The hours in UTC, from Monday to Friday, in which it costs more.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peak_hours: Vec<u8>,
 }
 
 impl Binding {
     /// An agent on this model uses the user's own login, so there is nothing for the gateway to meter.
     pub fn is_subscription(&self) -> bool {
         self.endpoint.module.is_agent_cli() && self.key_variable.is_none() && self.endpoint.anthropic_base_url.is_none()
+    }
+
+    /// Whether it can be cheaper to send an opening that it has seen before.
+    pub fn has_cache(&self) -> bool {
+        self.abilities.cache_marks.is_some() || self.price.is_some_and(|price| price.cached_input < price.input)
+    }
+
+    pub fn has_cheap_hours(&self) -> bool {
+        !self.peak_hours.is_empty() && self.price.is_some_and(|price| price.off_peak_percent.is_some())
+    }
+
+    /// When it next gets cheaper, if it is dear now. A call that runs on into a dear hour is dear, so those begin a little early.
+    pub fn peak_end(&self, now: Timestamp) -> Option<Timestamp> {
+        let is_peak = |time: &Timestamp| {
+            let time = Offset::UTC.to_datetime(*time);
+            time.weekday().to_monday_zero_offset() < 5 && self.peak_hours.contains(&time.hour().unsigned_abs())
+        };
+        let dear =
+            [now, now.checked_add(PEAK_MARGIN).ok()?].into_iter().find(is_peak).filter(|_| self.has_cheap_hours())?;
+        let hour = dear.as_second().div_euclid(3600);
+        (hour..).map_while(|hour| Timestamp::from_second(hour * 3600).ok()).find(|time| !is_peak(time))
     }
 
     /// The name to give an agent. With a key, its requests go to the vendor's API, which knows no alias.

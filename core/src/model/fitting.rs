@@ -105,6 +105,9 @@ impl Adjustment {
             Self::LeftOut(Setting::ResponsesApi, _) => {
                 format!("the request {sent} to chat completions: the server has no Responses API")
             }
+            Self::LeftOut(Setting::BatchApi, _) => {
+                format!("the request {sent} by itself, at the full price: the server refused a batch")
+            }
             Self::LeftOut(setting, reason) => format!("{} {not_sent}: {}", name_of(setting), reason.words()),
             Self::Level { asked: Thinking::Off, .. } => {
                 format!("`thinking: off` {sent} as the lowest effort: this model may always think")
@@ -137,6 +140,7 @@ impl Reason {
 fn name_of(setting: Setting) -> String {
     match setting {
         Setting::OutputFormat => "the request to enforce `output_schema`".to_owned(),
+        Setting::Cache => "the request to cache the prompt".to_owned(),
         other => format!("`{}`", crate::text::variant_name(&other)),
     }
 }

@@ -29,12 +29,15 @@ pub struct CallStart {
     /// The team's messages that this call is the first to carry, by sequence number.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mail: Vec<u32>,
+    /// It is sent later, in a batch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_batched: bool,
 }
 
 impl CallStart {
     /// With nothing reserved yet.
     pub fn of(model: &ModelRef) -> Self {
-        Self { model: model.clone(), reserved_nanousd: None, correction: None, mail: Vec::new() }
+        Self { model: model.clone(), reserved_nanousd: None, correction: None, mail: Vec::new(), is_batched: false }
     }
 }
 

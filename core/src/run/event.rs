@@ -49,6 +49,22 @@ pub enum Event {
         #[serde(flatten)]
         end: CallEnd,
     },
+    /// On disk before the vendor is asked to create it. The open calls of these steps are its items.
+    BatchOpened {
+        batch: String,
+        steps: Vec<StepId>,
+    },
+    BatchCreated {
+        batch: String,
+        /// The vendor's.
+        id: String,
+    },
+    /// Steps with `economy` are waiting until this model costs less. This is only for those who watch.
+    CheapHoursAwaited {
+        model: ModelRef,
+        #[schemars(with = "String")]
+        until: jiff::Timestamp,
+    },
     /// On disk before the tool is called. It is the next of those that the step's last reply asked for, or a `tool` node's own.
     ToolStarted {
         step: StepId,

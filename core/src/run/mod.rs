@@ -24,7 +24,7 @@ pub use ids::{RunId, StepId};
 pub use passing::{Awaited, Passing};
 pub use process::{Baseline, Change, Confinement, Edits, ProcessStart, Surroundings, Workspace};
 pub use start::{Header, InputRecord, InputRole, Reach, StepStart, StoredText};
-pub use state::{RunState, Status};
+pub use state::{Batch, RunState, Status};
 pub use step::{Attempt, Call, Group, StepState, ToolUse};
 pub use tally::{Spending, Tally, day_of};
 pub use team::{Command, Denial, MAIN, Mail, Member, Order, Receipt, Team};

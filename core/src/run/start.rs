@@ -41,6 +41,9 @@ pub struct StepStart {
     pub tools: Option<Digest>,
     #[serde(default, skip_serializing_if = "Reach::is_empty")]
     pub reach: Reach,
+    /// In a loop: how much of the projection the next pass will have too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lasting_bytes: Option<u32>,
 }
 
 impl StepStart {

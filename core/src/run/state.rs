@@ -1,5 +1,6 @@
 //! A run's state: the fold of its events.
 
+mod batches;
 mod files;
 mod retried;
 
@@ -22,6 +23,8 @@ use super::{
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::workflow::{Cap, ITEMS_MAX, Node};
+
+pub use batches::Batch;
 
 const LONG_WAIT: Duration = Duration::from_secs(10);
 
@@ -70,6 +73,10 @@ pub struct RunState {
     /// What each running agent did last.
     pub doing: BTreeMap<StepId, String>,
     pub team: Team,
+    /// By Atlas's own name for each.
+    pub batches: IndexMap<String, Batch>,
+    /// When each model that steps have waited for gets cheaper.
+    pub cheap_hours: BTreeMap<ModelRef, Timestamp>,
     pub totals: Totals,
     pub weather: BTreeMap<ModelRef, Weather>,
     /// By node: the settings without which a model answered, having refused them.
@@ -111,6 +118,8 @@ impl RunState {
             notes: Vec::new(),
             doing: BTreeMap::new(),
             team: Team::default(),
+            batches: IndexMap::new(),
+            cheap_hours: BTreeMap::new(),
             totals: Totals::default(),
             weather: BTreeMap::new(),
             settings_left_out: BTreeMap::new(),
@@ -202,6 +211,11 @@ impl RunState {
                 }
             }
             Event::CallFinished { step, end } => self.finish_call(&step, Moment { at, running_time }, end)?,
+            Event::BatchOpened { batch, steps } => self.open_batch(at, batch, &steps)?,
+            Event::BatchCreated { batch, id } => {
+                self.batches.get_mut(&batch).ok_or("no such batch has opened")?.id = Some(id)
+            }
+            Event::CheapHoursAwaited { model, until } => _ = self.cheap_hours.insert(model, until),
             Event::StepFinished { step, outcome } => self.finish(&step, at, outcome)?,
             Event::NodeDeclared { node } => _ = self.declared.insert(node.id.clone(), *node),
             Event::ModelBound { binding } => _ = self.bound.entry(binding.model.clone()).or_insert(*binding),
@@ -301,6 +315,7 @@ impl RunState {
             self.settings_left_out.entry(id.node.clone()).or_default().insert(start.model.clone(), settings);
         }
         self.count(id, |totals| totals.settle(&start, &end));
+        self.leave_batch(id);
         self.change(id, now.at, |state| state.finish_call(now.at, end, is_singled_out)).map(drop)
     }
 
@@ -410,11 +425,12 @@ impl RunState {
         self.running_time + elapsed(self.updated, now)
     }
 
-    /// The status for a reader. With no writer, a call still open is lost, and is shown as a resume will record it.
+    /// The status for a reader. With no writer, a call still open is lost unless it is in a batch, and is shown as a resume will record it.
     pub fn settle_for_reader(&mut self, has_writer: bool) -> Status {
         let status = self.status(has_writer);
         if status == Status::Interrupted {
-            for event in self.lose_all_attempts() {
+            let lost = self.steps_in_flight().filter(|(_, step)| step.batched_call().is_none());
+            for event in Vec::from_iter(lost.flat_map(|(id, step)| step.lose_attempt(id))) {
                 let _ = self.apply(self.updated, event);
             }
         }

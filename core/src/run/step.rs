@@ -87,6 +87,8 @@ pub struct Call {
     pub updated: Timestamp,
     /// It failed as this request had before, while later requests were answered.
     pub is_singled_out: bool,
+    /// The index of the run's batch that it was last put in.
+    pub batch: Option<u32>,
 }
 
 impl Call {
@@ -286,8 +288,18 @@ impl StepState {
     }
 
     pub fn lose_call(&self, id: &StepId) -> Option<Event> {
-        let reason = "Atlas stopped during the call, so the vendor may have billed it";
-        Some(Event::CallFinished { step: id.clone(), end: CallEnd::unknown(self.open_call()?, reason, 0) })
+        let end = match self.batched_call() {
+            Some(Call { batch: None, .. }) => CallEnd::unsent(),
+            Some(call) => {
+                CallEnd::unknown(&call.start, "its batch gave no results, so the vendor may have billed it", 0)
+            }
+            None => CallEnd::unknown(
+                self.open_call()?,
+                "Atlas stopped during the call, so the vendor may have billed it",
+                0,
+            ),
+        };
+        Some(Event::CallFinished { step: id.clone(), end })
     }
 
     pub fn open_attempt(&self) -> Option<&Attempt> {
@@ -437,7 +449,7 @@ impl StepState {
 
     /// A call that starts while a process runs is that agent's. Any other is an attempt of its own.
     pub(super) fn start_call(&mut self, at: Timestamp, start: CallStart) -> Result<(), &'static str> {
-        let call = Call { start, end: None, updated: at, is_singled_out: false };
+        let call = Call { start, end: None, updated: at, is_singled_out: false, batch: None };
         let has_open_call = self.open_call().is_some();
         match self.attempts.last_mut() {
             Some(Attempt::Process { calls, end: None, .. }) if !has_open_call => calls.push(call),

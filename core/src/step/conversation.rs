@@ -130,6 +130,9 @@ impl Conversation {
             conversation.tools = step.start.as_ref().and_then(|start| start.tools);
             conversation.settings.must_answer = turns + 1 >= tools.turns_max as usize;
         }
+        let has_other_turns = member.is_some() || spec.work.tools().is_some_and(|tools| tools.turns_max > 2);
+        conversation.settings.caching.is_conversation =
+            has_other_turns && spec.may_cache && binding.abilities.cache_marks.is_some();
         if conversation.settings.must_answer {
             conversation.say(LAST_TURN);
         }

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use super::chain::{Try, tries_left};
 use super::conclusion::{Catch, Conclusion};
 use super::patience::{Outlook, Patience, Prospect, Wait};
-use super::spec::StepSpec;
-use super::task::{ProcessTask, Task, ToolTask};
+use super::spec::{Saving, StepSpec};
+use super::task::{CallTask, ProcessTask, Task, ToolTask};
 use super::tool_calls::{ToolAnswer, ToolRequest, ToolStep, next_tool_step};
 use super::tool_node::{self, Next};
 use super::work::{ToolWork, Work};
-use crate::model::ModelRef;
+use crate::model::{Binding, ModelRef};
 use crate::pace::Hindrance;
 use crate::run::{
     Attempt, Awaited, Confinement, FailedCode, Gate, GateState, RunFailure, RunState, SkipCode, StepId, StepStart,
@@ -76,6 +76,13 @@ pub enum Action {
     Attempt(Task),
     /// An earlier writer handed this task over, and its executor still has it. Wait for the report.
     Rejoin(Task),
+    /// This call is reserved, and is in a batch or waits for the next. Wait for its result.
+    AwaitBatch(Box<CallTask>),
+    /// Record that the step is about to wait until a model costs less.
+    AnnounceCheapHours {
+        model: ModelRef,
+        until: Timestamp,
+    },
     /// Record a tool call's start, unless it is there, and hand it to an executor.
     Tool(Box<ToolTask>),
     /// Record the start of a tool call that the step answers itself.
@@ -127,12 +134,22 @@ pub fn next(spec: &StepSpec, id: &StepId, run: &RunState, facts: &Facts<'_>) -> 
         | Action::OwnTool(_)
         | Action::BeginTool(_)
         | Action::Announce(_)
+        | Action::AnnounceCheapHours { .. }
+        | Action::AwaitBatch(_)
         | Action::Wait(_)
             if facts.is_halted =>
         {
             Action::Park(ParkReason::Halted)
         }
         action => action,
+    }
+}
+
+/// The task of a step's call that is in a batch, for a run that is ending and starts no step.
+pub fn batched_task(spec: &StepSpec, id: &StepId, run: &RunState, facts: &Facts<'_>) -> Option<Box<CallTask>> {
+    match next(spec, id, run, &Facts { is_halted: false, ..*facts }) {
+        Action::AwaitBatch(task) => Some(task),
+        _ => None,
     }
 }
 
@@ -278,18 +295,36 @@ impl<'a> Machine<'a> {
         if let Some(until) = self.backoff_end(next.delay) {
             return Action::Wait(until);
         }
+        if let Some(action) = self.wait_for_cheap_hours(next.binding) {
+            return action;
+        }
         match self.model_task(next.binding, next.correction.clone(), self.step.attempts.len()) {
             Task::Process(task) => self.attempt_process(*task),
             call @ Task::Call(_) => Action::Attempt(call),
         }
     }
 
+    fn wait_for_cheap_hours(self, binding: &Binding) -> Option<Action> {
+        let waits = self.spec.economy && self.spec.saving_on(binding) == Some(Saving::CheapHours);
+        let until = binding.peak_end(self.facts.now).filter(|_| waits)?;
+        let is_news = self.run.cheap_hours.get(&binding.model) != Some(&until);
+        Some(if is_news {
+            Action::AnnounceCheapHours { model: binding.model.clone(), until }
+        } else {
+            self.wait_until(until)
+        })
+    }
+
     fn wait_out(self, Wait { awaited, is_news, .. }: Wait) -> Action {
         if is_news {
             return Action::Announce(awaited);
         }
+        self.wait_until(awaited.until)
+    }
+
+    fn wait_until(self, until: Timestamp) -> Action {
         let deadline = self.facts.time_left.and_then(|left| self.facts.now.checked_add(left).ok());
-        Action::Wait(deadline.map_or(awaited.until, |deadline| deadline.min(awaited.until)))
+        Action::Wait(deadline.map_or(until, |deadline| deadline.min(until)))
     }
 
     /// A backoff runs from the failure's own time in the ledger, so it neither restarts nor is skipped after a crash.
@@ -339,7 +374,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// An attempt is open only if it outlived the writer that began it. Its task is the one that that writer made.
+    /// An attempt is open only if it is in a batch, or outlived the writer that began it. Its task is the one that was made then.
     fn rejoin(self, open: &Attempt) -> Action {
         let index = self.step.attempts.len() - 1;
         let task = match (&self.spec.work, self.spec.chain.iter().find(|binding| Some(&binding.model) == open.model()))
@@ -348,7 +383,10 @@ impl<'a> Machine<'a> {
             (_, Some(binding)) => Some(self.model_task(binding, open.correction().map(str::to_owned), index)),
             (_, None) => self.open_search(index),
         };
-        task.map_or(Action::Park(ParkReason::Halted), Action::Rejoin)
+        match task {
+            Some(Task::Call(task)) if self.step.batched_call().is_some() => Action::AwaitBatch(task),
+            task => task.map_or(Action::Park(ParkReason::Halted), Action::Rejoin),
+        }
     }
 
     /// How the newest attempt to fail did, and its model.

@@ -20,6 +20,7 @@ mod projection;
 mod reach;
 pub mod scripts;
 mod selection;
+mod sharing;
 mod spec;
 mod split;
 pub mod task;
@@ -42,7 +43,8 @@ pub use projection::{
 };
 pub use reach::{Fingerprints, reach, reach_outside, readable_outputs, reuse_keys};
 pub use selection::{HashedText, Selections, lossy_text, select};
-pub use spec::{StepSpec, seconds};
+pub use sharing::CACHED_BYTES_MIN;
+pub use spec::{Saving, StepSpec, seconds};
 pub use split::{SEAMS, split};
 pub use tool_calls::{ToolAnswer, ToolRequest};
 pub use work::{AgentWork, SearchWork, ToolWork, Work};

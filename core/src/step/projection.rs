@@ -1,14 +1,15 @@
 //! The exact text that a step is shown: its prompt, its inputs, and the form that its reply must take.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use serde_json::json;
 
 use super::excerpts::{Log, without_binary_data};
 use super::images::take_images;
 use super::selection::{HashedText, Selected, Selections, lossy_text};
+use super::sharing::Variation;
 use super::spec::StepSpec;
 use crate::digest::Digest;
 use crate::run::{Change, FailedCode, InputRecord, InputRole, RunFailure, Workspace};
@@ -108,6 +109,8 @@ pub struct Projection {
     pub images: Vec<Digest>,
     pub key: Digest,
     pub first_release_key: Option<Digest>,
+    /// In a loop: how much of `text` the next pass will have too.
+    pub lasting_bytes: Option<u32>,
     /// Where each large piece of `text` begins and ends.
     seams: Vec<usize>,
 }
@@ -126,6 +129,14 @@ pub enum Unprojectable<E> {
 }
 
 impl Input {
+    fn as_shown_to(&self, spec: &StepSpec, body: Arc<str>) -> Arc<str> {
+        match spec.work.uses_model().then(|| self.for_model(&body)) {
+            Some(Cow::Owned(shortened)) => shortened.into(),
+            Some(Cow::Borrowed(part)) if part.len() < body.len() => part.into(),
+            _ => body,
+        }
+    }
+
     fn for_model<'a>(&self, body: &'a str) -> Cow<'a, str> {
         if self.change.is_some() || self.left.is_some() {
             without_binary_data(body)
@@ -184,52 +195,55 @@ pub fn project<E>(
             format!("the prompt and inputs pass the limit of {} MiB", ARTIFACT_BYTES_MAX / MIB),
         )
     };
-    let mut images = Vec::new();
-    let given_images = if spec.work.uses_model() { &spec.given_images } else { &BTreeSet::new() };
-    let mut text = take_images(&spec.prompt, given_images, &mut images).into_owned();
-    let mut seams = Vec::from_iter((text.len() >= PART_BYTES_MIN).then_some(text.len()));
+    let mut bodies = Vec::new();
+    let mut sizes = Vec::new();
     let mut records = Vec::new();
     let mut keyed = Vec::new();
+    let mut bytes_read = 0;
     for input in &supplied.inputs {
         let name = input.reference.to_string();
-        let shown = input.shown(selections, &read).map_err(Unprojectable::Read)?;
-        match &shown {
-            Ok(body) if spec.work.is_search() => text = body.text.to_string(),
-            Ok(HashedText { text: body, .. }) => {
-                let note = [note(input.role, spec.work.uses_model()), if input.is_untrusted { UNTRUSTED } else { "" }]
-                    .concat();
-                let body = if spec.work.uses_model() { input.for_model(body) } else { Cow::from(&**body) };
-                let body = take_images(&body, given_images, &mut images);
-                let start = frame(&mut text, &name, &note, &body);
-                if body.len() >= PART_BYTES_MIN {
-                    seams.extend([start, start + body.len()]);
-                }
-            }
-            Err(reason) if input.optional => {
-                let _ = write!(text, "\n\n{RULE} {name} is absent: {reason} {RULE}");
-            }
-            Err(reason) => return fail(FailedCode::MissingInput, format!("the input `{name}` is missing: {reason}")),
-        }
-        if let Some(change) = input.change.filter(|_| spec.work.is_gate()) {
-            let _ = write!(text, "\n{}", json!(change));
-        }
-        if text.len() > ARTIFACT_BYTES_MAX {
-            return too_large();
+        let body = input.shown(selections, &read).map_err(Unprojectable::Read)?;
+        if let (Err(reason), false) = (&body, input.optional) {
+            return fail(FailedCode::MissingInput, format!("the input `{name}` is missing: {reason}"));
         }
         // Keyed on the part that was shown, so that a change elsewhere in an artifact costs nothing.
-        let shown = shown.ok().map(|body| match input.content {
+        let shown = body.as_ref().ok().map(|body| match input.content {
             Content::Summary { sha256, .. } => json!({"summary": sha256}),
             _ => json!(body.digest),
         });
         let sha256 = input.digest().filter(|_| shown.is_some());
+        let is_feedback = matches!(input.role, InputRole::OwnLastOutput | InputRole::Feedback);
         match spec.work.own_tool().and_then(|tool| tool.once_per.as_ref()) {
             Some(identity) => keyed.extend((*identity == input.reference).then(|| json!(shown))),
-            None => {
-                keyed.push(json!([name, shown, matches!(input.role, InputRole::OwnLastOutput | InputRole::Feedback)]))
-            }
+            None => keyed.push(json!([name, shown, is_feedback])),
         }
         records.push(InputRecord { name, sha256, role: input.role, change: input.change.map(Box::new) });
+        let body = body.map(|body| input.as_shown_to(spec, body.text));
+        let size = body.as_ref().map_or(0, |body| body.len());
+        bytes_read += size;
+        if bytes_read > ARTIFACT_BYTES_MAX {
+            return too_large();
+        }
+        sizes.push(size);
+        bodies.push(body);
     }
+
+    let (order, leading_count) = spec.sharing.order(&supplied.inputs, &sizes);
+    let mut page = Page { spec, text: String::new(), images: Vec::new(), seams: Vec::new() };
+    for &place in &order[..leading_count] {
+        page.add_input(&supplied.inputs[place], &bodies[place]);
+    }
+    page.add_prompt();
+    let mut lasting_bytes = None;
+    for &place in &order[leading_count..] {
+        let input = &supplied.inputs[place];
+        if spec.sharing.variation(input) == Variation::EachStep {
+            lasting_bytes.get_or_insert(page.text.len());
+        }
+        page.add_input(input, &bodies[place]);
+    }
+    let Page { mut text, images, seams, .. } = page;
+    let lasting_bytes = spec.sharing.passes_max.map(|_| lasting_bytes.unwrap_or(text.len()) as u32);
     if let Some(workspace) = &supplied.workspace {
         keyed.push(json!([workspace.baseline, workspace.start, workspace.dependencies]));
     } else if !spec.copy.sources.is_empty() {
@@ -249,8 +263,57 @@ pub fn project<E>(
         images,
         key: spec.key(&keyed),
         first_release_key: spec.first_release_key(&keyed),
+        lasting_bytes,
         seams,
     })
+}
+
+/// A projection's text, as it is written.
+struct Page<'a> {
+    spec: &'a StepSpec,
+    text: String,
+    images: Vec<Digest>,
+    seams: Vec<usize>,
+}
+
+impl Page<'_> {
+    fn with_images_named<'t>(&mut self, text: &'t str) -> Cow<'t, str> {
+        if self.spec.work.uses_model() {
+            take_images(text, &self.spec.given_images, &mut self.images)
+        } else {
+            text.into()
+        }
+    }
+
+    fn add_prompt(&mut self) {
+        if !self.text.is_empty() {
+            self.text.push_str("\n\n");
+        }
+        let prompt = self.with_images_named(&self.spec.prompt);
+        self.text.push_str(&prompt);
+        self.seams.extend((prompt.len() >= PART_BYTES_MIN).then_some(self.text.len()));
+    }
+
+    fn add_input(&mut self, input: &Input, body: &Result<Arc<str>, String>) {
+        let work = &self.spec.work;
+        let name = input.reference.to_string();
+        match body {
+            Ok(body) if work.is_search() => self.text = body.to_string(),
+            Ok(body) => {
+                let note =
+                    [note(input.role, work.uses_model()), if input.is_untrusted { UNTRUSTED } else { "" }].concat();
+                let body = self.with_images_named(body);
+                let start = frame(&mut self.text, &name, &note, &body);
+                if body.len() >= PART_BYTES_MIN {
+                    self.seams.extend([start, start + body.len()]);
+                }
+            }
+            Err(reason) => _ = write!(self.text, "\n\n{RULE} {name} is absent: {reason} {RULE}"),
+        }
+        if let Some(change) = input.change.filter(|_| work.is_gate()) {
+            let _ = write!(self.text, "\n{}", json!(change));
+        }
+    }
 }
 
 fn image_fault(spec: &StepSpec, count: usize) -> Option<RunFailure> {

@@ -7,13 +7,14 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::copy::{CopySettings, CopySpec};
+use super::sharing::Sharing;
 use super::work::{LlmWork, Work};
 use crate::digest::Digest;
 use crate::model::{Binding, Wishes};
 use crate::run::{Decision, FailedCode};
 use crate::workflow::{
-    APPROVE, Checked, DEFAULT, ForEach, ITEM, Node, OnError, OutputSchema, Plan, READ_ARTIFACT, REJECT, Reference,
-    Target, Trigger, name_within,
+    APPROVE, Checked, DEFAULT, ForEach, ITEM, Node, NodeKind, OnError, OutputSchema, Plan, READ_ARTIFACT, REJECT,
+    Reference, Target, Trigger, name_within,
 };
 
 /// Raised whenever a key comes to mean something else, so that old results stop matching.
@@ -28,6 +29,13 @@ pub struct StepSpec {
     pub id: String,
     pub work: Work,
     pub copy: CopySpec,
+    pub sharing: Sharing,
+    /// Its prompts may be cached.
+    pub may_cache: bool,
+    /// It would rather wait than pay the full price.
+    pub economy: bool,
+    /// It would, in a run that asked for that.
+    pub may_have_economy: bool,
     /// What its projection opens with: a prompt, a question, a command's or a tool's arguments, or a script's code.
     pub prompt: String,
     pub for_each: Option<ForEach>,
@@ -54,6 +62,13 @@ pub struct StepSpec {
     first_release_key_parts: Option<Vec<(&'static str, Value)>>,
 }
 
+/// How a model can be had for less by waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Saving {
+    Batch,
+    CheapHours,
+}
+
 impl StepSpec {
     /// A node of the workflow that `parent` runs.
     pub fn of_node(plan: &Plan, parent: &str, checked: &Checked, index: usize) -> Result<Self, String> {
@@ -69,6 +84,12 @@ impl StepSpec {
         }
         let mut spec = Self::lower(plan, parent, &workflow.nodes[index], routes.into_iter().collect())?;
         spec.copy = CopySpec::of(checked, index);
+        let node = &workflow.nodes[index];
+        spec.may_have_economy = node.uses_model() && node.economy != Some(false);
+        spec.economy = spec.may_have_economy && node.economy.unwrap_or(plan.economy);
+        if spec.chain.first().is_some_and(|binding| spec.is_cached_on(binding)) {
+            spec.sharing = Sharing::of(plan, parent, checked, index);
+        }
         if let Work::Llm(LlmWork { tools: Some(tools), .. }) = &mut spec.work
             && tools.reads_artifacts()
         {
@@ -92,6 +113,10 @@ impl StepSpec {
             id: node.id.clone(),
             work: Work::lower(plan, node, !parent.is_empty()),
             copy: CopySpec::default(),
+            sharing: Sharing::default(),
+            may_cache: node.kind == NodeKind::Llm && node.cache != Some(false),
+            economy: false,
+            may_have_economy: false,
             prompt: match &node.code {
                 Some(code) => code.clone(),
                 None if let Some(tool) = &node.tool => format!("{tool} {}", json!(node.args)),
@@ -120,6 +145,23 @@ impl StepSpec {
             routes,
             chain,
         })
+    }
+
+    pub fn is_cached_on(&self, binding: &Binding) -> bool {
+        self.may_cache && binding.has_cache()
+    }
+
+    /// What `economy` does with this model, or would do. In a batch, each turn with tools could take a day, and would find nothing cached.
+    pub fn saving_on(&self, binding: &Binding) -> Option<Saving> {
+        match &self.work {
+            Work::Llm(LlmWork { tools: None, .. }) if binding.takes_batches => Some(Saving::Batch),
+            Work::Llm(_) if binding.has_cheap_hours() => Some(Saving::CheapHours),
+            _ => None,
+        }
+    }
+
+    pub fn is_batched_on(&self, binding: &Binding) -> bool {
+        self.economy && self.saving_on(binding) == Some(Saving::Batch)
     }
 
     /// Whether a pass is made of other steps: items, queries, or another workflow's.

@@ -48,8 +48,9 @@ pub struct CallTask {
     pub attempt: AttemptId,
     pub binding: Binding,
     pub prompt: Prompt,
-    /// For the whole call, so that keep-alives cannot extend it.
+    /// For the whole call, so that keep-alives cannot extend it. One in a batch has none.
     pub timeout: Duration,
+    pub is_batched: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

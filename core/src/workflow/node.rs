@@ -14,7 +14,7 @@ use crate::text::{quote, variant_name};
 const TYPED_FIELDS: &str = "prompt system model fallback thinking max_output_tokens temperature seed timeout_s retry on_error \
     approval_mode workdir workdir_from writable allow_no_change max_turns allow_web allowed_paths backend max_results queries \
     allowed_domains collection run workflow with for_each tools code check form baseline_of include cwd env outputs agent \
-    instructions tool args once_per";
+    instructions tool args once_per cache economy";
 /// Any type may spell these out, as the Python Atlas allowed.
 const HARMLESS_VALUES: [(&str, &str); 2] = [("on_error", "stop"), ("approval_mode", "binary")];
 pub const MODEL_HINT: &str =
@@ -211,6 +211,8 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
         set(&mut node.temperature, fields.present("temperature"), |field| {
             field.number("a number from 0 to 2", |number| (0.0..=2.0).contains(&number))
         });
+        set(&mut node.cache, fields.present("cache"), |field| field.boolean());
+        set(&mut node.economy, fields.present("economy"), |field| field.boolean());
         set(&mut node.seed, fields.present("seed"), |field| field.integer(i64::MIN..=i64::MAX));
     }
     set(&mut node.max_output_tokens, fields.present("max_output_tokens"), |field| field.integer(1..=100_000_000));

@@ -38,6 +38,9 @@ pub struct Plan {
     /// How many items of each outermost list are run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample: Option<u32>,
+    /// For the nodes that do not say.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub economy: bool,
     pub reuse: Reuse,
     pub origin: Origin,
     /// Present if the plan has an agent, and the owner has files collected.
@@ -241,6 +244,9 @@ impl Plan {
         }
         if let Some(sample) = self.sample {
             covered["sample"] = sample.into();
+        }
+        if self.economy {
+            covered["economy"] = true.into();
         }
         if !self.kind.is_graph() {
             covered["kind"] = json!([self.kind, self.origin.source]);

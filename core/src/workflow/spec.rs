@@ -195,6 +195,12 @@ pub struct Node {
     /// On a `workflow` node: the id of the saved or built-in workflow to run. Its output is `{<ending node>: output}`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workflow: Option<String>,
+    /// On an `llm` node: `false` asks the vendor to cache nothing of its prompts. By default, what several calls share is cached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache: Option<bool>,
+    /// On an `llm` node: wait for a lower price, in the vendor's batch API (up to a day) or its cheap hours. The default is the run's `economy`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub economy: Option<bool>,
     /// On a `tool` node: `fetch_url`, `post`, a `kb_` tool, or `<server>__<tool>` of the owner's MCP servers. It is called once, with no model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tool: Option<String>,
@@ -361,6 +367,8 @@ impl Node {
             tool: None,
             args: serde_json::Map::new(),
             once_per: None,
+            cache: None,
+            economy: None,
             with: BTreeMap::new(),
             backend: Backend::default(),
             queries: Vec::new(),

@@ -303,11 +303,20 @@ impl Topology {
 
     /// Whether a loop can go round again with no person asking for changes.
     pub fn repeats_by_itself(&self, index: usize) -> bool {
+        self.repeats_without(index, &[Trigger::Changes])
+    }
+
+    /// Whether it can also do so with nothing failing.
+    pub fn repeats_by_choice(&self, index: usize) -> bool {
+        self.repeats_without(index, &[Trigger::Changes, Trigger::Failed])
+    }
+
+    fn repeats_without(&self, index: usize, triggers: &[Trigger]) -> bool {
         let this = &self.loops[index];
-        let reached = self.reach(&[this.head], |link, to| link.trigger != Trigger::Changes && this.members[to]);
+        let reached = self.reach(&[this.head], |link, to| !triggers.contains(&link.trigger) && this.members[to]);
         let mut back =
             self.incoming[this.head].iter().map(|&link| &self.links[link]).filter(|link| link.back_of == Some(index));
-        back.any(|link| link.trigger != Trigger::Changes && link.from.is_some_and(|from| reached[from]))
+        back.any(|link| !triggers.contains(&link.trigger) && link.from.is_some_and(|from| reached[from]))
     }
 
     pub fn entry_links(&self) -> impl Iterator<Item = usize> {

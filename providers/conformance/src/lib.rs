@@ -35,6 +35,17 @@ pub async fn serve_strict() -> String {
     Server::answering(1, respond).await.url
 }
 
+/// As `serve_strict`, for an account that keeps a cache, batches and a bill. It needs a runtime with several threads.
+pub async fn serve_account() -> String {
+    let account = strict::account::Account::default();
+    let respond = move |received: &Received| {
+        let answer = || account.answer(&received.head, &received.text);
+        let strict::Answer { status, content_type, body } = tokio::task::block_in_place(answer);
+        Response::new(status, &format!("Content-Type: {content_type}\r\n"), body)
+    };
+    Server::answering(1, respond).await.url
+}
+
 /// Panics at the first rule that the module breaks.
 pub async fn check(module: &dyn Module, transport: Transport) {
     let suite = Suite { module, transport };

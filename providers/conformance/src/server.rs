@@ -12,6 +12,7 @@ pub struct Received {
     /// The request line and headers, in lower case.
     pub head: String,
     pub body: Value,
+    pub text: String,
 }
 
 #[derive(Clone, Default)]
@@ -94,7 +95,11 @@ async fn serve(
     let mut body =
         vec![0; head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)];
     socket.read_exact(&mut body).await?;
-    let received = Received { head, body: serde_json::from_slice(&body).unwrap_or_default() };
+    let received = Received {
+        head,
+        body: serde_json::from_slice(&body).unwrap_or_default(),
+        text: String::from_utf8_lossy(&body).into_owned(),
+    };
     let response = respond(&received);
     log.received.lock().unwrap_or_else(PoisonError::into_inner).push(received);
     batch.wait().await;

@@ -60,10 +60,10 @@ impl Vendor for Deepseek {
     }
 }
 
-/// Monday to Friday, 01-04 and 06-10 UTC. Chinese holidays are off-peak too, but counting them as peak only overstates.
+/// Chinese holidays are off-peak too, but counting them as peak only overstates.
 fn is_peak(hours_since_epoch: u64) -> bool {
     let days_since_monday = (hours_since_epoch / 24 + 3) % 7;
-    days_since_monday < 5 && matches!(hours_since_epoch % 24, 1..4 | 6..10)
+    days_since_monday < 5 && described("deepseek").peak_hours.contains(&((hours_since_epoch % 24) as u8))
 }
 
 #[cfg(test)]

@@ -1,12 +1,14 @@
 //! OpenAI's and Anthropic's protocols. A [`Vendor`] says how one server departs from them.
 
 mod anthropic;
+mod cache;
 mod client;
 mod error;
 mod images;
 mod limits;
 mod mistral;
 mod openai;
+mod protocol;
 mod provider;
 mod refusal;
 mod responses;

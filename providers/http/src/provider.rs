@@ -1,18 +1,21 @@
 //! A provider on any of the protocols, shaped by its vendor.
 
-use std::sync::Arc;
+mod batches;
+
+use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
 use atlas_provider_sdk::{
-    Abilities, Connection, Description, Embedded, Failure, Module, NotReady, Observer, OutputCapField, Provider,
-    REPLY_BYTES_MAX, Relayed, Reply, Request, Setting, StructuredOutput, Thinking, ThinkingKind, Transport,
+    Abilities, Batches, Connection, Description, Embedded, Failure, Module, NotReady, Observer, OutputCapField,
+    Provider, REPLY_BYTES_MAX, Relayed, Reply, Request, Setting, StructuredOutput, Thinking, ThinkingKind, Transport,
     async_trait,
 };
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
-use crate::{Draft, Vendor, anthropic, client, described, limits, openai, refusal, responses, stream};
+use crate::protocol::Protocol;
+use crate::{Draft, Vendor, anthropic, cache, client, described, limits, openai, refusal, responses, stream};
 
 pub struct HttpModule<V>(pub V);
 
@@ -43,41 +46,12 @@ struct HttpProvider<V> {
     headers: HeaderMap,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Protocol {
-    Chat,
-    Responses,
-    Messages,
-}
-
 /// A request, ready to be sent.
 struct Outgoing {
     post: RequestBuilder,
     protocol: Protocol,
     settings: Vec<Setting>,
     notes: Vec<String>,
-}
-
-impl Protocol {
-    fn transport(self) -> Transport {
-        if self == Self::Messages { Transport::Anthropic } else { Transport::Openai }
-    }
-
-    fn resource(self) -> &'static str {
-        match self {
-            Self::Chat => "chat/completions",
-            Self::Responses => "responses",
-            Self::Messages => "messages",
-        }
-    }
-
-    fn reader(self) -> stream::Take {
-        match self {
-            Self::Chat => openai::take,
-            Self::Responses => responses::take,
-            Self::Messages => anthropic::take,
-        }
-    }
 }
 
 impl<V: Vendor> HttpProvider<V> {
@@ -152,11 +126,15 @@ impl<V: Vendor> HttpProvider<V> {
         Ok(relayed)
     }
 
-    fn outgoing(&self, request: &Request) -> Result<Outgoing, Failure> {
-        let unknown = Abilities::default();
+    fn abilities<'a>(&'a self, request: &'a Request) -> &'a Abilities {
+        static UNKNOWN: LazyLock<Abilities> = LazyLock::new(Abilities::default);
         // A run that an earlier release began says nothing of its models.
         let in_table = || self.description.row_for(&request.model).map(|row| &row.abilities);
-        let abilities = request.abilities.as_deref().or_else(in_table).unwrap_or(&unknown);
+        request.abilities.as_deref().or_else(in_table).unwrap_or(&UNKNOWN)
+    }
+
+    fn outgoing(&self, request: &Request) -> Result<Outgoing, Failure> {
+        let abilities = self.abilities(request);
         let protocol = self.protocol_for(request, abilities);
         let Draft { body, notes, .. } = self.draft(request, abilities, protocol);
         let post = self.post(protocol.transport(), protocol.resource(), body.to_string().into_bytes())?;
@@ -164,6 +142,7 @@ impl<V: Vendor> HttpProvider<V> {
         // A model that is known to think was refused for some other reason, and its answer would suffer.
         settings.retain(|setting| *setting != Setting::Thinking || abilities.thinking_levels.is_empty());
         let is_own_choice = protocol == Protocol::Responses && !self.connection.prefers_responses;
+        settings.extend(abilities.cache_marks.map(|_| Setting::Cache));
         settings.extend(is_own_choice.then_some(Setting::ResponsesApi));
         Ok(Outgoing { post, protocol, settings, notes })
     }
@@ -204,6 +183,7 @@ impl<V: Vendor> HttpProvider<V> {
             Protocol::Responses => responses::place_effort(&mut draft.body),
             Protocol::Messages => {}
         }
+        cache::mark(&mut draft, protocol, self.vendor.takes_cache_control_in_chat());
         draft
     }
 }
@@ -236,6 +216,10 @@ impl<V: Vendor> Provider for HttpProvider<V> {
 
     async fn relay_responses(&self, body: Vec<u8>, headers: &[(&str, &str)]) -> Result<Relayed, Failure> {
         self.pass_on(Protocol::Responses, body, headers).await
+    }
+
+    fn batches(&self) -> Option<&dyn Batches> {
+        self.description.batch_percent.map(|_| self as &dyn Batches)
     }
 
     async fn embed(&self, model: &str, texts: &[String]) -> Result<Embedded, Failure> {

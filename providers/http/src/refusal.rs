@@ -42,6 +42,10 @@ pub(crate) fn refused_setting(failure: &Failure, sent: &[Setting]) -> Option<Set
     if reason.starts_with("http 404") || reason.starts_with("http 405") {
         return Some(Setting::ResponsesApi).filter(|setting| sent.contains(setting) && !reason.contains("model"));
     }
+    // The marks are within the messages, so such an error does point at those.
+    if sent.contains(&Setting::Cache) && (reason.contains("cache_control") || reason.contains("prompt_cache")) {
+        return Some(Setting::Cache);
+    }
     if reason.contains("context") {
         return None;
     }

@@ -32,6 +32,10 @@ pub trait Vendor: Clone + Send + Sync + 'static {
         draft.ask_to_think(level);
     }
 
+    fn takes_cache_control_in_chat(&self) -> bool {
+        false
+    }
+
     /// The last word on a request in chat completions.
     fn adapt_chat(&self, _body: &mut Value) {}
 

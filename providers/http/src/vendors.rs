@@ -92,6 +92,10 @@ impl Vendor for Chat {
         }
     }
 
+    fn takes_cache_control_in_chat(&self) -> bool {
+        *self == Self::OpenRouter
+    }
+
     fn adapt_chat(&self, body: &mut Value) {
         match self {
             Self::Gemini => sign_foreign_calls(body),

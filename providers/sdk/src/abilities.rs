@@ -34,6 +34,19 @@ pub struct Abilities {
     /// When chat completions refuse it, so that it needs OpenAI's Responses API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs_responses: Option<NeedsResponses>,
+    /// How it is told what to cache. Without this it is told nothing, and may cache by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_marks: Option<CacheMarks>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CacheMarks {
+    /// Anthropic's `cache_control`. Nothing is cached without it.
+    CacheControl,
+    /// OpenAI's `prompt_cache_breakpoint`. Unless it is told otherwise, it caches every whole prompt, at a premium.
+    Breakpoints,
 }
 
 /// A part of a request that a right answer can do without.
@@ -52,6 +65,10 @@ pub enum Setting {
     MaxTokens,
     // A gateway may lack it. Chat completions are used in its place.
     ResponsesApi,
+    // The marks that say what to cache.
+    Cache,
+    // A gateway may lack it. An ordinary call is made in its place.
+    BatchApi,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

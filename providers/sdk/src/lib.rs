@@ -7,6 +7,7 @@
 
 mod abilities;
 pub mod agent;
+mod batch;
 mod failure;
 mod message;
 mod module;
@@ -15,10 +16,11 @@ pub mod plugin;
 mod quota;
 mod thinking;
 
-pub use abilities::{Abilities, NeedsResponses, Setting, TemperatureRule};
+pub use abilities::{Abilities, CacheMarks, NeedsResponses, Setting, TemperatureRule};
 pub use async_trait::async_trait;
+pub use batch::{BatchSearch, BatchState, Batches};
 pub use failure::{Billing, Failure, FailureCode};
-pub use message::{Embedded, Image, Message, Relayed, Reply, Request, Role, Stop, Tool, ToolCall, Usage};
+pub use message::{Caching, Embedded, Image, Message, Relayed, Reply, Request, Role, Stop, Tool, ToolCall, Usage};
 pub use module::{
     ANY_MODEL, Connection, Description, LongInput, ModelInfo, Module, NotReady, OutputCapField, Rates,
     StructuredOutput, Transport,
@@ -48,6 +50,11 @@ pub trait Provider: Send + Sync {
     /// As [`relay`](Self::relay), for a request on OpenAI's Responses API, with the agent's own `headers`.
     async fn relay_responses(&self, _body: Vec<u8>, _headers: &[(&str, &str)]) -> Result<Relayed, Failure> {
         Err(Failure::new(FailureCode::BadRequest, Billing::Free, "this provider has no Responses API"))
+    }
+
+    /// Present if the module's description has a `batch_percent`.
+    fn batches(&self) -> Option<&dyn Batches> {
+        None
     }
 
     /// One vector for each text, in order.

@@ -30,6 +30,27 @@ pub struct Request {
     /// What the engine knows of the model. It has already left out a `temperature`, `seed` or `thinking` that this refuses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abilities: Option<Box<Abilities>>,
+    #[serde(default, skip_serializing_if = "Caching::is_none")]
+    pub caching: Caching,
+}
+
+/// What later requests will have in common with this one, and so is worth caching.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Caching {
+    /// Where each shared opening ends, as a byte offset in the first message's text, in rising order. At 0 only the system prompt is shared.
+    pub breakpoints: Vec<usize>,
+    /// The request is one turn of a conversation, so the next will begin with all of it.
+    pub is_conversation: bool,
+    /// The same for requests that share an opening.
+    pub key: Option<String>,
+}
+
+impl Caching {
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Request {
@@ -221,6 +242,9 @@ pub struct Usage {
     /// The whole call fell in the vendor's cheaper hours.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub off_peak: bool,
+    /// The call was one of a batch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub batched: bool,
     /// The cost in billionths of a US dollar, from a provider that works it out itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported_nanousd: Option<u64>,

@@ -62,6 +62,12 @@ pub struct Description {
     pub reports_cost: bool,
     /// It sends `Request::tools`, and reports `Reply::tool_calls`.
     pub takes_tools: bool,
+    /// The share of its prices that a call in a batch costs, if its provider has `batches`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_percent: Option<u16>,
+    /// The hours in UTC, from Monday to Friday, in which `Rates::off_peak_percent` does not apply.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub peak_hours: Vec<u8>,
 }
 
 impl Description {

@@ -5,17 +5,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Baseline, InputRecord, Outcome, Reach, RunFailure, StepId};
-use atlas_core::step::{Conclusion, Content, Fingerprints, Unprojectable, reach, reuse_keys, scripts};
+use atlas_core::run::{Baseline, InputRecord, Outcome, Reach, RunFailure, RunState, StepId};
+use atlas_core::step::{Conclusion, Content, Fingerprints, StepSpec, Unprojectable, reach, reuse_keys, scripts};
 use atlas_core::workflow::{POST, Product};
 
 use super::imagined::Imagined;
+use super::learnt::{Learnt, learn};
 use super::weight::weight;
 use crate::graph::lowered::Graph;
 use crate::graph::walk::Walk;
 use crate::javascript::Evaluators;
 use crate::step::{Kept, Reusable, Step};
-use crate::store::{AtPath, Stored};
+use crate::store::{Artifacts, AtPath, Stored};
 
 /// Lists within lists can have millions of items between them. Past this many, the rest is estimated and not walked.
 const ITEMS_WALKED_MAX: usize = 200_000;
@@ -25,6 +26,7 @@ const SCRIPTS_RUN_MAX: usize = 2000;
 pub struct Forecast {
     /// At any depth.
     nodes: HashMap<String, NodeForecast>,
+    learnt: HashMap<String, Learnt>,
     /// How the run is certain to fail, with no model asked.
     pub failure: Option<(StepId, RunFailure)>,
 }
@@ -75,6 +77,30 @@ impl NodeForecast {
 }
 
 impl Forecast {
+    /// Takes the sizes that an earlier run met, for the nodes that `spec_of` gives. What was learnt before stands.
+    pub fn learn_from<'a>(
+        &mut self,
+        state: &RunState,
+        artifacts: &Artifacts,
+        spec_of: impl Fn(&str) -> Option<&'a StepSpec>,
+    ) {
+        for (node, learnt) in learn(state, artifacts, spec_of) {
+            let known = self.learnt.entry(node).or_insert(learnt);
+            // A run that only reused a node has no calls to learn from.
+            if known.calls.is_none() {
+                *known = Learnt {
+                    items: known.items.or(learnt.items),
+                    output_bytes: known.output_bytes.or(learnt.output_bytes),
+                    ..learnt
+                };
+            }
+        }
+    }
+
+    pub(super) fn learnt(&self, node: &str) -> Learnt {
+        self.learnt.get(node).copied().unwrap_or_default()
+    }
+
     pub fn of(&self, node: &str) -> &NodeForecast {
         static UNKNOWN: NodeForecast = NodeForecast {
             kept: Vec::new(),
@@ -178,5 +204,5 @@ pub fn forecast(
             is_cut_short || lineage.any(|outer| unsettled.contains(outer));
     }
     let failure = world.state.fatal_failure().map(|(id, failure)| (id.clone(), failure.clone()));
-    Ok(Forecast { nodes, failure })
+    Ok(Forecast { learnt: HashMap::new(), nodes, failure })
 }

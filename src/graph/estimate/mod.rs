@@ -2,7 +2,9 @@
 
 mod forecast;
 mod imagined;
+mod learnt;
 mod made_up;
+mod pricing;
 mod quote;
 mod rehearsal;
 mod sizes;

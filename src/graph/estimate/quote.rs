@@ -8,9 +8,10 @@ use atlas_core::money::NanoUsd;
 use atlas_core::step::budget::reservation;
 use atlas_core::step::{CORRECTION_BYTES_MAX, StepSpec, fixed_bytes};
 use atlas_core::workflow::{Cap, NodeKind, REJECT, Trigger, Way};
-use atlas_provider_sdk::Usage;
 
 use super::forecast::Forecast;
+use super::learnt::Learnt;
+use super::pricing::Calls;
 use super::sizes::{BYTES_PER_TOKEN_TYPICAL, Bytes, GivenSizes, OUTPUT_TOKENS_TYPICAL, Shape};
 use crate::graph::closing;
 use crate::graph::lowered::Graph;
@@ -24,6 +25,8 @@ pub struct NodeQuote {
     pub spec: Arc<StepSpec>,
     /// `None` if the node could run and a model that counts is unbound or unpriced.
     pub expected: Option<NanoUsd>,
+    pub with_economy: Option<NanoUsd>,
+    pub without_economy: Option<NanoUsd>,
     pub worst_case: Option<NanoUsd>,
     pub expected_calls: f64,
     pub calls_max: u64,
@@ -32,6 +35,24 @@ pub struct NodeQuote {
     pub full_input_tokens: u64,
     /// The least that its first call must reserve.
     pub reservation_min: Option<NanoUsd>,
+    /// What a call of the expected size reserves.
+    pub reservation_usual: Option<NanoUsd>,
+}
+
+/// How much of a node's work there is.
+struct Load {
+    bytes: Bytes,
+    /// How many of the expected bytes several steps share, and how many steps share each such opening.
+    shared: (u64, f64),
+    steps: f64,
+    steps_max: u64,
+    learnt: Learnt,
+}
+
+impl Load {
+    fn once(bytes: Bytes) -> Self {
+        Self { bytes, shared: (0, 1.0), steps: 1.0, steps_max: 1, learnt: Learnt::default() }
+    }
 }
 
 /// One quote for each node's own calls, at any depth, leaving out the steps that the forecast keeps. The summary's is last.
@@ -45,7 +66,7 @@ pub fn quote(graph: &Graph, forecast: &Forecast, given: &HashMap<Digest, Vec<u8>
             most: 4 * closing::RESULTS_CHARS_MAX as u64 + 1024,
             ..Bytes::exactly(200 * graph.specs.len() as u64)
         };
-        quote_node(spec, results.plus(Bytes::exactly(fixed_bytes(spec))), 1.0, 1)
+        quote_node(spec, &Load::once(results.plus(Bytes::exactly(fixed_bytes(spec)))), None)
     }));
     quotes
 }
@@ -55,7 +76,7 @@ fn quote_workflow(shape: &Shape<'_>, givens: &GivenSizes, times: (f64, u64), quo
     let graph = shape.graph;
     let topology = &shape.graph.checked.topology;
     let repeats: Vec<bool> = (0..topology.loops.len()).map(|index| topology.repeats_by_itself(index)).collect();
-    let expected_passes = expected_passes(graph, &repeats);
+    let expected_passes = expected_passes(graph);
     let limit = u64::from(graph.checked.workflow.guards.iterations());
     for (node, spec) in graph.specs.iter().enumerate() {
         let outlook = shape.forecast.of(&spec.name);
@@ -70,12 +91,14 @@ fn quote_workflow(shape: &Shape<'_>, givens: &GivenSizes, times: (f64, u64), quo
             true => ((likely - kept as f64).max(due as f64), most.saturating_sub(kept).max(due)),
             false => (due as f64, due),
         };
-        let quote = quote_node(spec, shape.request_bytes(node, givens), count, count_max);
-        quotes.push(if spec.work.turns_max().is_some() && count_max > 0 {
-            in_turns(graph.plan.cap, quote)
-        } else {
-            quote
-        });
+        let load = Load {
+            bytes: shape.request_bytes(node, givens),
+            shared: shape.shared_bytes(node, givens, count),
+            steps: count,
+            steps_max: count_max,
+            learnt: shape.forecast.learnt(&spec.name),
+        };
+        quotes.push(quote_node(spec, &load, graph.plan.cap));
         if let Some((child, givens)) = shape.child(node, givens) {
             quote_workflow(child, &givens, (likely, most), quotes);
         }
@@ -84,67 +107,88 @@ fn quote_workflow(shape: &Shape<'_>, givens: &GivenSizes, times: (f64, u64), quo
 
 /// For one step whose inputs are known.
 pub fn quote_once(spec: &Arc<StepSpec>, request_bytes: u64, cap: Option<Cap>) -> NodeQuote {
-    let quote = quote_node(spec, Bytes::exactly(request_bytes), 1.0, 1);
-    if spec.work.turns_max().is_some() { in_turns(cap, quote) } else { quote }
+    quote_node(spec, &Load::once(Bytes::exactly(request_bytes)), cap)
 }
 
-/// An agent, or a model with tools, makes many calls whose sizes nobody knows, so only the cap bounds it.
-fn in_turns(cap: Option<Cap>, once: NodeQuote) -> NodeQuote {
-    let spec = once.spec.clone();
-    let cap = cap.map(|cap| cap.nanousd);
-    let (turns, context_tokens) =
+/// The calls that a node's steps are expected to make.
+fn expected_calls(spec: &StepSpec, load: &Load) -> Calls {
+    let Load { bytes, shared: (shared_bytes, sharers), steps, learnt, .. } = *load;
+    let bytes_per_token = learnt.bytes_per_token.unwrap_or(BYTES_PER_TOKEN_TYPICAL as f64);
+    let tokens = |bytes: u64| (bytes as f64 / bytes_per_token).ceil() as u64;
+    let input_tokens = tokens(bytes.expected);
+    let Some(turns_max) = spec.work.turns_max() else {
+        let output_cap = spec.chain.first().map_or(u32::MAX, |binding| spec.output_cap(binding));
+        return Calls {
+            count: steps * learnt.calls.unwrap_or(1.0),
+            input_tokens,
+            output_tokens: learnt.output_tokens.unwrap_or(OUTPUT_TOKENS_TYPICAL.into()).min(output_cap.into()),
+            shared_tokens: tokens(shared_bytes).min(input_tokens),
+            writers: steps / sharers,
+            added_tokens: 0,
+        };
+    };
+    let (usual_turns, context_tokens) =
         if spec.work.is_agent() { AGENT_TURNS_AND_TOKENS_TYPICAL } else { TOOL_TURNS_AND_TOKENS_TYPICAL };
-    let turns = spec.work.turns_max().unwrap_or(1).min(turns);
-    let mut turn = Usage::new(once.expected_input_tokens + context_tokens, (OUTPUT_TOKENS_TYPICAL / 2).into());
-    turn.cached_input_tokens = turn.input_tokens * u64::from(turns - 1) / u64::from(turns);
-    let expected_calls = once.expected_calls * f64::from(turns);
-    let price = once.expected.and(spec.chain.first()).and_then(|binding| binding.price);
-    NodeQuote {
-        expected: price.map(|price| NanoUsd((price.cost(&turn).0 as f64 * expected_calls).round() as u64)),
-        worst_case: price.and(cap),
-        expected_calls,
-        calls_max: once.calls_max.saturating_mul(spec.work.turns_max().unwrap_or(1).into()),
-        // An agent's calls are cut to fit what is left.
-        reservation_min: once.reservation_min.filter(|_| !spec.work.is_agent()),
-        ..once
+    let turns = learnt.calls.unwrap_or(usual_turns.into()).min(turns_max.into());
+    let whole = input_tokens + context_tokens;
+    let (input_tokens, shared_tokens) =
+        learnt.turn_tokens.unwrap_or((whole, (whole as f64 * (turns - 1.0) / turns) as u64));
+    Calls {
+        count: steps * turns,
+        input_tokens,
+        output_tokens: learnt.output_tokens.unwrap_or((OUTPUT_TOKENS_TYPICAL / 2).into()),
+        shared_tokens,
+        writers: 0.0,
+        added_tokens: input_tokens.saturating_sub(shared_tokens),
     }
 }
 
-fn quote_node(spec: &Arc<StepSpec>, bytes: Bytes, passes: f64, passes_max: u64) -> NodeQuote {
+fn quote_node(spec: &Arc<StepSpec>, load: &Load, cap: Option<Cap>) -> NodeQuote {
+    let Load { bytes, steps_max, .. } = *load;
     let tries = u64::from(spec.retry) + 1;
     let usable: Vec<_> = spec.chain.iter().filter(|binding| spec.can_use(binding)).collect();
-    let is_bound = spec.is_fully_bound;
-    let primary =
-        spec.chain.first().filter(|_| is_bound).and_then(|binding| Some((binding.price?, spec.output_cap(binding))));
-    let expected_input_tokens = bytes.expected.div_ceil(BYTES_PER_TOKEN_TYPICAL);
-    let expected = primary.map(|(price, cap)| {
-        let once = price.cost(&Usage::new(expected_input_tokens, cap.min(OUTPUT_TOKENS_TYPICAL).into()));
-        NanoUsd((once.0 as f64 * passes).round() as u64)
-    });
+    let primary = spec.chain.first().filter(|_| spec.is_fully_bound);
+    let calls = expected_calls(spec, load);
     // Every try of every model is taken to fail without usage, and so to be accounted at its reservation.
     let can_be_corrected = spec.schema.is_some() || spec.work.check().is_some();
     let correction = if can_be_corrected && tries > 1 { CORRECTION_BYTES_MAX as u64 } else { 0 };
-    let worst_pass: Option<NanoUsd> = (usable.iter())
+    let worst_step: Option<NanoUsd> = (usable.iter())
         .map(|binding| {
             Some(reservation(&binding.price?, bytes.most + correction, spec.output_cap(binding)).times(tries))
         })
         .sum();
-    let unless_idle = |amount: Option<NanoUsd>| if passes_max == 0 { Some(NanoUsd::ZERO) } else { amount };
+    let worst_case = match spec.work.turns_max() {
+        None => worst_step.filter(|_| spec.is_fully_bound).map(|amount| amount.times(steps_max)),
+        // An agent, or a model with tools, makes many calls whose sizes nobody knows, so only the cap bounds it.
+        Some(_) => primary.and_then(|binding| binding.price).and(cap).map(|cap| cap.nanousd),
+    };
+    let unless_idle = |amount: Option<NanoUsd>| if steps_max == 0 { Some(NanoUsd::ZERO) } else { amount };
+    let expected = |has_economy| unless_idle(primary.and_then(|binding| calls.cost(spec, binding, has_economy)));
+    // An agent's calls are cut to fit what is left.
+    let reserved_for = |bytes| {
+        let binding = primary.filter(|_| !spec.work.is_agent())?;
+        let price = binding.price.map(|price| if spec.is_batched_on(binding) { price.in_batch() } else { price })?;
+        Some(reservation(&price, bytes, spec.output_cap(binding)))
+    };
+    let calls_per_step = tries * usable.len().max(1) as u64 * u64::from(spec.work.turns_max().unwrap_or(1));
     NodeQuote {
         spec: spec.clone(),
-        expected: unless_idle(expected),
-        worst_case: unless_idle(worst_pass.filter(|_| is_bound).map(|amount| amount.times(passes_max))),
-        expected_calls: passes,
-        calls_max: passes_max.saturating_mul(tries * usable.len().max(1) as u64),
-        expected_input_tokens,
+        expected: expected(spec.economy),
+        with_economy: expected(spec.may_have_economy),
+        without_economy: expected(false),
+        worst_case: unless_idle(worst_case),
+        expected_calls: calls.count,
+        calls_max: steps_max.saturating_mul(calls_per_step),
+        expected_input_tokens: bytes.expected.div_ceil(BYTES_PER_TOKEN_TYPICAL),
         full_input_tokens: bytes.full.div_ceil(BYTES_PER_TOKEN_TYPICAL),
-        reservation_min: primary.map(|(price, cap)| reservation(&price, bytes.least, cap)),
+        reservation_min: reserved_for(bytes.least),
+        reservation_usual: reserved_for(bytes.expected),
     }
 }
 
 /// How often each node runs if nothing fails, people approve, each route is equally likely, and a loop that can
 /// stop early does so half way.
-fn expected_passes(graph: &Graph, repeats: &[bool]) -> Vec<f64> {
+fn expected_passes(graph: &Graph) -> Vec<f64> {
     let topology = &graph.checked.topology;
     let workflow = &graph.checked.workflow;
     let limit = f64::from(workflow.guards.iterations());
@@ -180,10 +224,13 @@ fn expected_passes(graph: &Graph, repeats: &[bool]) -> Vec<f64> {
             };
             link_chance[link] = chance / shared_by as f64;
         }
-        let rounds = topology.enclosing(topology.loop_of[node]).find(|&index| repeats[index]).map_or(1.0, |index| {
-            let mut members = topology.loops[index].members.ones();
-            if members.any(|member| !graph.specs[member].routes.is_empty()) { (1.0 + limit) / 2.0 } else { limit }
-        });
+        let rounds = topology
+            .enclosing(topology.loop_of[node])
+            .find(|&index| topology.repeats_by_choice(index))
+            .map_or(1.0, |index| {
+                let mut members = topology.loops[index].members.ones();
+                if members.any(|member| !graph.specs[member].routes.is_empty()) { (1.0 + limit) / 2.0 } else { limit }
+            });
         passes[node] = chance * rounds;
     }
     passes

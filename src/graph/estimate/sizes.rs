@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use atlas_core::digest::Digest;
 use atlas_core::run::COMMENT_CHARS_MAX;
 use atlas_core::step::{
-    ARTIFACT_BYTES_MAX, IMAGE_NAME_BYTES, StepSpec, Work, error_bytes_max, fixed_bytes, frame_bytes_max, select,
+    ARTIFACT_BYTES_MAX, CACHED_BYTES_MIN, IMAGE_NAME_BYTES, StepSpec, Work, error_bytes_max, fixed_bytes,
+    frame_bytes_max, select,
 };
-use atlas_core::workflow::{Given, OnError, Product, QUERIES_MAX, Read, ReadSource, Reference, values_bytes_max};
+use atlas_core::workflow::{
+    Given, OnError, Product, QUERIES_MAX, Read, ReadSource, Reference, Timing, values_bytes_max,
+};
 use atlas_provider_sdk::REPLY_BYTES_MAX;
 
 use super::forecast::{Fate, Forecast, NodeForecast};
@@ -94,9 +97,11 @@ struct Known<'a> {
     artifacts: &'a HashMap<Digest, Vec<u8>>,
 }
 
-/// An array that is not known yet is expected to be half as long as it may be.
+/// An array that is not known yet is expected to be as long as last time, or else half as long as it may be.
 fn steps(graph: &Graph, spec: &StepSpec, known: &Known<'_>, forecast: &Forecast) -> Steps {
-    let unknown = |most: u64| Steps { expected: most.div_ceil(2) as f64, most, item: None };
+    let last_time = forecast.learnt(&spec.name).items.map(u64::from);
+    let unknown =
+        |most: u64| Steps { expected: last_time.unwrap_or(most.div_ceil(2)).min(most) as f64, most, item: None };
     let exactly = |count: usize, item| Steps { expected: count as f64, most: count as u64, item };
     let Some(each) = &spec.for_each else {
         return match &spec.work {
@@ -121,7 +126,18 @@ fn steps(graph: &Graph, spec: &StepSpec, known: &Known<'_>, forecast: &Forecast)
             {
                 exactly(*due as usize + kept.len(), item(*total, *due, *largest))
             }
-            _ => unknown(u64::from(each.max_items.div_ceil(each.batch.max(1))).min(sample as u64)),
+            _ => {
+                let most = u64::from(each.max_items.div_ceil(each.batch.max(1))).min(sample as u64);
+                let Some(source) = listed_by(graph, spec).map(|source| steps(graph, source, known, forecast)) else {
+                    return unknown(most);
+                };
+                let most = most.min(source.most.div_ceil(each.batch.max(1).into()));
+                Steps {
+                    expected: (source.expected / f64::from(each.batch.max(1))).ceil().min(most as f64),
+                    most,
+                    item: None,
+                }
+            }
         };
     };
     let batches = elements.chunks(each.batch.max(1) as usize);
@@ -130,6 +146,18 @@ fn steps(graph: &Graph, spec: &StepSpec, known: &Known<'_>, forecast: &Forecast)
         sizes.len().min(sample),
         item(sizes.iter().sum(), sizes.len() as u64, sizes.iter().copied().max().unwrap_or(0)),
     )
+}
+
+/// The `for_each` before it whose whole output it goes over, which has an entry for each of that one's steps.
+fn listed_by<'a>(graph: &'a Graph, spec: &StepSpec) -> Option<&'a StepSpec> {
+    let each = spec.for_each.as_ref().filter(|each| each.split.is_none() && each.over.pointer.is_none())?;
+    let reads = &graph.checked.wiring.reads[*graph.checked.topology.index_of.get(&spec.id)?];
+    let ReadSource::Node { producer, product: Product::Output, timing: Timing::Upstream } =
+        reads.iter().find(|read| read.reference == each.over)?.source
+    else {
+        return None;
+    };
+    Some(&*graph.specs[producer]).filter(|source| source.for_each.is_some())
 }
 
 /// The most that a text of this weight can count for, if all of it may be images at their dearest.
@@ -196,6 +224,26 @@ impl<'a> Shape<'a> {
         let fixed = fixed_bytes(&self.graph.specs[node]);
         let total = inputs.fold(Bytes::exactly(fixed).plus(self.feedback_bytes(node)), Bytes::plus);
         total.zip(Bytes::exactly(fixed + ARTIFACT_BYTES_MAX as u64), u64::min)
+    }
+
+    /// How much of a request is an opening that others have too, and how many have each such opening.
+    pub fn shared_bytes(&self, node: usize, givens: &GivenSizes, step_count: f64) -> (u64, f64) {
+        let spec = &self.graph.specs[node];
+        let sharing = &spec.sharing;
+        let bytes_of = |is_shared: &dyn Fn(&Reference) -> bool| -> u64 {
+            let reads =
+                self.graph.checked.wiring.reads[node].iter().filter(|read| read.is_shown && is_shared(&read.reference));
+            reads.map(|read| framed(&read.reference, self.read_bytes(node, read, givens)).expected).sum()
+        };
+        let own_text = (spec.prompt.len() + spec.work.system().map_or(0, str::len)) as u64;
+        let shared = match sharing.with_siblings.last() {
+            _ if step_count > 1.0 => (own_text + bytes_of(&|input| sharing.is_constant(input)), step_count),
+            Some((_, siblings)) => {
+                (bytes_of(&|input| sharing.with_siblings.iter().any(|(one, _)| one == input)), *siblings as f64)
+            }
+            None => (0, 1.0),
+        };
+        if shared.0 >= CACHED_BYTES_MIN as u64 { shared } else { (0, 1.0) }
     }
 
     fn read_bytes(&self, node: usize, read: &Read, givens: &GivenSizes) -> Bytes {
@@ -314,12 +362,17 @@ impl<'a> Shape<'a> {
             }
             (Product::Error | Product::Changes, _) => Bytes::default(),
         };
+        let last_time = self.forecast.learnt(&spec.name).output_bytes.filter(|_| product == Product::Output);
+        let fresh = last_time.map_or(fresh, |bytes| Bytes { expected: bytes.min(fresh.most), ..fresh });
         let kept = if matches!(product, Product::Output | Product::Diff | Product::Files) {
             outlook.kept_output_bytes
         } else {
             0
         };
-        Bytes { least: 0, ..fresh.zip(Bytes::exactly(kept), u64::max) }
+        let with_kept = fresh.zip(Bytes::exactly(kept), u64::max);
+        // The largest that was kept says less of the average than the last run does.
+        let expected = last_time.filter(|_| fresh.most > 0).map_or(with_kept.expected, |_| fresh.expected);
+        Bytes { least: 0, expected, ..with_kept }
     }
 }
 

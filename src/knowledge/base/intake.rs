@@ -1,6 +1,6 @@
 //! Putting files into a collection, so that it has what each holds now.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::embed::Embedder;
 use crate::blocking::{OffThread, blocking};
 use crate::documents::{FILE_BYTES_MAX, Format};
 use crate::error::{Error, Result};
-use crate::knowledge::chunks::chunks;
+use crate::knowledge::chunks::{Chunk, chunks};
 use crate::knowledge::extract::{Extracted, extract};
 pub use crate::knowledge::store::Change;
 use crate::knowledge::{Collection, NewSource, Source, Store};
@@ -23,6 +23,8 @@ use crate::workspace::{list_folder, read_file};
 const DEFAULT_COLLECTION: &str = "default";
 const TITLE_CHARS_MAX: usize = 300;
 const LISTED_MAX: usize = 50;
+const FILES_AHEAD_MAX: usize = 2000;
+const BYTES_AHEAD_MAX: usize = 4 * text::MIB;
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct AddedFolder {
@@ -67,6 +69,12 @@ pub(super) fn origin_of(path: &Path) -> String {
     path.ancestors().skip(1).find_map(real).unwrap_or_else(|| path.to_owned()).display().to_string()
 }
 
+fn embedded_texts(title: &str, chunks: &[Chunk]) -> Vec<String> {
+    let with_heading =
+        |chunk: &Chunk| format!("{}\n{}", if chunk.heading.is_empty() { title } else { &chunk.heading }, chunk.text);
+    chunks.iter().map(with_heading).collect()
+}
+
 impl<'a> Intake<'a> {
     pub fn new(base: &'a Arc<KnowledgeBase>, collection: Option<Collection>, embedder: Option<Embedder>) -> Self {
         Self { base, collection, embedder, store: None, warnings: Vec::new() }
@@ -109,9 +117,10 @@ impl<'a> Intake<'a> {
         let mut unreadable = Vec::new();
         let mut replaced = HashSet::new();
         let mut names = Vec::from_iter(listed.files.iter().rev());
-        while let Some(name) = names.pop() {
+        let mut ahead = VecDeque::new();
+        while let Some((name, read)) = self.next_file(&root, &mut names, &mut ahead).await {
             let origin = origin_of(&root.join(name));
-            let extracted = match self.read(&root.join(name)).await {
+            let extracted = match read {
                 Ok(extracted) => extracted,
                 Err(error) => {
                     counts.skipped.push(format!("{name}: {}", error.0.error));
@@ -145,6 +154,46 @@ impl<'a> Intake<'a> {
         let is_unchanged = counts.added_count + counts.replaced_count + counts.removed_count == 0;
         let source = first.or(removed.into_iter().next()).ok_or_else(none)?;
         Ok((source, if is_unchanged { Change::None } else { Change::Added }))
+    }
+
+    /// Files are read ahead, so that many small ones are embedded in a few full requests.
+    async fn next_file<'n>(
+        &mut self,
+        root: &Path,
+        names: &mut Vec<&'n String>,
+        ahead: &mut VecDeque<(&'n String, Result<Extracted>)>,
+    ) -> Option<(&'n String, Result<Extracted>)> {
+        if !ahead.is_empty() {
+            return ahead.pop_front();
+        }
+        let mut texts = Vec::new();
+        let mut bytes = 0;
+        while let Some(name) = names.pop_if(|_| bytes < BYTES_AHEAD_MAX && ahead.len() < FILES_AHEAD_MAX) {
+            let read = self.read(&root.join(name)).await;
+            if let Ok(extracted) = &read {
+                bytes += extracted.text.len();
+                texts.extend(self.texts_to_embed(name, extracted).await);
+            }
+            ahead.push_back((name, read));
+        }
+        if let Some(embedder) = &mut self.embedder {
+            embedder.forget();
+            // The first file that lacks its vectors meets the failure again, and is named with it.
+            let _ = embedder.learn(&texts).await;
+        }
+        ahead.pop_front()
+    }
+
+    /// Nothing, if the collection has that text already.
+    async fn texts_to_embed(&mut self, title: &str, extracted: &Extracted) -> Vec<String> {
+        let Some(collection) = self.collection.clone().filter(|_| self.embedder.is_some()) else { return Vec::new() };
+        let title = clip(title.trim(), TITLE_CHARS_MAX);
+        let (text, has_headings) = (extracted.text.clone(), extracted.has_headings);
+        let find = move |base: &KnowledgeBase| {
+            let existing = base.store(false)?.duplicate(&collection, NewSource::identity_of(&text))?;
+            Result::Ok(existing.is_none().then(|| embedded_texts(&title, &chunks(&text, has_headings))))
+        };
+        self.base.blocking(find).await.ok().flatten().unwrap_or_default()
     }
 
     async fn remove_missing(&mut self, root: &Path, unreadable: Vec<String>) -> Result<Vec<Source>> {
@@ -193,10 +242,7 @@ impl<'a> Intake<'a> {
         let (existing, mut store, collection, mut new) = prepared.await?;
         self.collection = Some(collection.clone());
         if let Some(embedder) = self.embedder.as_mut().filter(|_| existing.is_none()) {
-            let texts = new.chunks.iter().map(|chunk| {
-                format!("{}\n{}", if chunk.heading.is_empty() { &new.title } else { &chunk.heading }, chunk.text)
-            });
-            new.vectors = embedder.embed(&Vec::from_iter(texts)).await?;
+            new.vectors = embedder.embed(&embedded_texts(&new.title, &new.chunks)).await?;
         }
         let (added, store) = blocking(move || (store.add(&collection, &new), store)).await;
         self.store = Some(store);

@@ -1,6 +1,7 @@
 //! What a reader must know first: how the run stands, and what went wrong in it.
 
 use atlas_core::digest::Digest;
+use atlas_core::money::NanoUsd;
 use atlas_core::run::{Ending, FailedCode, Note, RunFailure, Status, StepId};
 use atlas_core::text::clip;
 use indexmap::IndexSet;
@@ -11,7 +12,8 @@ use super::spend::dollars;
 use crate::graph::subject_of_task;
 use crate::render::{escaped, inline};
 use crate::views::marks::Mark;
-use crate::views::waiting::awaiting;
+use crate::views::savings::saved_usd;
+use crate::views::waiting::{awaiting, economy_waits};
 use crate::views::warnings::{Cause, cap_overrun, warnings};
 
 const ENTRIES_MAX: usize = 20;
@@ -26,6 +28,9 @@ pub fn banner(run: &Run<'_>, damage: &IndexSet<Digest>) -> String {
     let reused = run.reused_count();
     let figures = facts([
         Some(format!("<a href=\"#cost\">{}</a>{cap}", run.spend)),
+        saved_usd(&run.plan, state)
+            .and_then(NanoUsd::from_usd)
+            .map(|saved| format!("{} below list price", dollars(saved))),
         Some(count(state.totals.calls, "call")),
         (reused > 0).then(|| format!("{} paid for in earlier runs", count(reused, "step"))),
         Some(lasted(state.running_time)),
@@ -111,6 +116,9 @@ fn news(run: &Run<'_>) -> String {
     }
     for awaited in state.waiting(jiff::Timestamp::now()).filter(|_| run.status == Status::Running) {
         html += &callout("warning", &format!("It is waiting for {}.", escaped(&awaiting(awaited))));
+    }
+    for wait in economy_waits(state, jiff::Timestamp::now()) {
+        html += &callout("warning", &format!("It is waiting for {}.", escaped(&wait)));
     }
     if let Some(size) = run.plan.sample {
         html += &callout("warning", &format!("This was a sample: only {} of each list.", count(size, "item")));

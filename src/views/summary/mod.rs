@@ -29,7 +29,7 @@ use super::about::About;
 use super::changes::{applied, approved_nodes};
 use super::gates::{OpenGate, open_gates};
 use super::marks::Marks;
-use super::waiting::awaiting;
+use super::waiting::{awaiting, economy_waits};
 use crate::error::Result;
 use crate::planner::advice;
 use crate::store::RunFolder;
@@ -37,6 +37,7 @@ use crate::store::RunFolder;
 pub use self::plan::{NodeBinding, NodeOverride, bindings, overrides};
 
 const NODES_DONE_MAX: usize = 200;
+const WHILE_THRIFTY: &str = "That can take hours, and it goes on by itself; do not start it again. Tell the person, and look later with atlas_get_run.";
 const AFTER_SAMPLE: &str = "This was a sample. Show the user its outputs and projected_usd. To run the rest, call again without `sample`, with reuse_from `last` and a cap that covers it.";
 const OUTPUTS_MAX: usize = 20;
 const OUTPUT_BYTES_BUDGET: usize = 16_000;
@@ -51,6 +52,9 @@ pub struct Summary {
     /// The models whose limits or outages it is waiting out. It goes on by itself.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub waiting: Vec<Awaited>,
+    /// The batches and cheap hours that it waits for.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub economy_waits: Vec<String>,
     /// The workflow's name.
     pub graph: String,
     #[serde(flatten)]
@@ -138,6 +142,9 @@ pub struct RunTotals {
     pub known_actual_cost_usd: f64,
     /// The known cost, and the upper bound of each priced call that reported no usage. The cap holds against this.
     pub accounted_cost_usd: f64,
+    /// How much less the known cost is than the same tokens at list price, through caching, batches and cheap hours. Negative if cached text went unread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved_usd: Option<f64>,
     pub actual_cost_unknown_count: u64,
     /// Held for calls in flight.
     pub outstanding_reserved_usd: f64,
@@ -225,13 +232,21 @@ impl Views {
             Vec::from_iter(approved_changes.iter().filter(|node| !applied_changes.contains_key(*node)).cloned());
         let now = folder.system.now();
         let waiting: Vec<Awaited> = state.waiting(now).filter(|_| status == Status::Running).cloned().collect();
+        let economy_waits = economy_waits(state, now);
         let next = at_gate
+            .or_else(|| {
+                economy_waits
+                    .first()
+                    .filter(|_| status == Status::Running)
+                    .map(|wait| format!("It is waiting for {wait}. {WHILE_THRIFTY}"))
+            })
             .or_else(|| Some(while_waiting(&folder.id, waiting.first()?)))
             .or_else(|| plan.sample.filter(|_| status == Status::Done).map(|_| AFTER_SAMPLE.to_owned()))
             .unwrap_or_else(|| next(&folder.id, state, status, &outputs, &blockers, &unapplied));
         Ok(Summary {
             partial: state.is_partial(),
             waiting,
+            economy_waits,
             run_id: folder.id.clone(),
             status,
             graph: state.header.graph.clone(),
@@ -291,6 +306,7 @@ pub fn totals(plan: &Plan, state: &RunState) -> RunTotals {
         cost_usd: totals.cost().map(NanoUsd::usd),
         known_actual_cost_usd: totals.known.usd(),
         accounted_cost_usd: totals.accounted.usd(),
+        saved_usd: super::savings::saved_usd(plan, state),
         actual_cost_unknown_count: totals.unknown_count,
         outstanding_reserved_usd: totals.reserved.usd(),
         max_cost_usd: plan.cap.map(|cap| cap.nanousd.usd()),

@@ -1,5 +1,6 @@
 //! A scratch home with a vendor behind it, and ways to look at what happened there.
 
+pub mod billed;
 mod mcp;
 mod page;
 pub mod site;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use atlas_provider_sdk::Setting;
 use serde_json::{Map, Value};
 
 use super::Machine;
@@ -96,7 +97,9 @@ impl Machine<'_> {
     }
 
     fn call_task(self, binding: &Binding, prompt: Prompt, default_timeout: Duration, index: usize) -> Task {
+        let has_no_batches = || self.run.refused_settings(self.id, &binding.model).contains(&Setting::BatchApi);
         let task = CallTask {
+            is_batched: self.spec.is_batched_on(binding) && !has_no_batches(),
             attempt: self.attempt_id(index),
             binding: binding.clone(),
             prompt,

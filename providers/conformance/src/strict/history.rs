@@ -55,9 +55,10 @@ impl<'a> Call<'a> {
         self.history().iter().filter(|message| message["role"] == "assistant")
     }
 
-    pub fn prompt(&self) -> &'a str {
+    pub fn prompt(&self) -> String {
         let first = self.history().iter().find(|message| message["role"] == "user");
-        first.map_or(text(&self.body["input"]), |message| text(&message["content"]))
+        let content = first.map_or(&self.body["input"], |message| &message["content"]);
+        content.as_str().into_iter().chain(list(content).iter().map(|part| text(&part["text"]))).collect()
     }
 
     /// Each image, with its message's role.

@@ -3,9 +3,11 @@
 //! The rules are written from the vendors' documents and SDKs, and not from Atlas's table, so that one checks the other.
 //! The first part of the path names the vendor, as in `/gemini/v1/chat/completions`. `/plain` has only the protocol's rules.
 //!
-//! Its model is a puppet. Given tools, it calls the first one in each of two turns. Then it says whatever follows
+//! Its model is a puppet. Given tools, it calls the first one in each of two turns, or of as many as follow `Turns with tools: `.
+//! Then it says whatever follows
 //! `Reply with: ` in the first message, or else the last tool result, or `OK`.
 
+pub mod account;
 mod history;
 mod replies;
 mod rules;
@@ -25,21 +27,38 @@ pub struct Answer {
 
 /// `head` is the request line and the headers.
 pub fn answer(head: &str, body: &Value) -> Answer {
-    let path = head.split([' ', '?']).nth(1).unwrap_or_default();
-    let vendor = path.split('/').nth(1).unwrap_or_default();
+    let all = body.to_string().len().div_ceil(4) as u64;
+    match check_key(head).and_then(|()| checked_call(path_of(head), body)) {
+        Ok(call) => replies::reply(&call, replies::InputTokens { all, cached: 0, written: 0 }),
+        Err(refusal) => refusal,
+    }
+}
+
+fn path_of(head: &str) -> &str {
+    head.split([' ', '?']).nth(1).unwrap_or_default()
+}
+
+fn vendor_of(path: &str) -> &str {
+    path.split('/').nth(1).unwrap_or_default()
+}
+
+fn check_key(head: &str) -> Result<(), Answer> {
+    let path = path_of(head);
+    let key_header = if path.contains("/v1/messages") { "\nx-api-key: " } else { "\nauthorization: bearer " };
+    if head.to_lowercase().contains(key_header) || ["ollama", "plain"].contains(&vendor_of(path)) {
+        return Ok(());
+    }
+    Err(error(vendor_of(path), 401, "no API key was given"))
+}
+
+fn checked_call<'a>(path: &'a str, body: &'a Value) -> Result<Call<'a>, Answer> {
+    let vendor = vendor_of(path);
     let Some(protocol) = Protocol::at(path).filter(|protocol| rules::speaks(vendor, *protocol)) else {
-        return error(vendor, 404, &format!("there is nothing at {path}"));
+        return Err(error(vendor, 404, &format!("there is nothing at {path}")));
     };
-    let head = head.to_lowercase();
-    let key_header = if protocol == Protocol::Messages { "\nx-api-key: " } else { "\nauthorization: bearer " };
-    if !head.contains(key_header) && !["ollama", "plain"].contains(&vendor) {
-        return error(vendor, 401, "no API key was given");
-    }
     let call = Call { vendor, protocol, model: body["model"].as_str().unwrap_or_default(), body };
-    match rules::check(&call) {
-        Ok(()) => replies::reply(&call),
-        Err(reason) => error(vendor, 400, &reason),
-    }
+    rules::check(&call).map_err(|reason| error(vendor, 400, &reason))?;
+    Ok(call)
 }
 
 fn error(vendor: &str, status: u16, message: &str) -> Answer {

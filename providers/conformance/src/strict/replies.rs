@@ -7,6 +7,7 @@ use super::Answer;
 use super::history::{Call, Exchange, Protocol, list, text};
 
 const TOOL_TURNS: usize = 2;
+pub const OUTPUT_TOKENS: u64 = 20;
 pub const THOUGHT: &str = "Let me see.";
 /// What Qwen spends on reasoning unless the right field caps it.
 const UNCAPPED_REASONING_TOKENS: u64 = 40_000;
@@ -30,12 +31,26 @@ struct ToolUse<'a> {
 struct Said<'a> {
     uses: Vec<ToolUse<'a>>,
     answer: String,
-    input_tokens: u64,
+    input: InputTokens,
     output_tokens: u64,
 }
 
-pub fn reply(call: &Call<'_>) -> Answer {
-    let said = decide(call);
+/// `cached` and `written` are parts of `all`.
+#[derive(Clone, Copy)]
+pub struct InputTokens {
+    pub all: u64,
+    pub cached: u64,
+    pub written: u64,
+}
+
+impl InputTokens {
+    fn details(self) -> Value {
+        json!({"cached_tokens": self.cached, "cache_write_tokens": self.written})
+    }
+}
+
+pub fn reply(call: &Call<'_>, input: InputTokens) -> Answer {
+    let said = decide(call, input);
     let (whole, events) = match call.protocol {
         Protocol::Chat => chat(call, &said),
         Protocol::Responses => responses(&said),
@@ -52,11 +67,14 @@ pub fn reply(call: &Call<'_>) -> Answer {
     Answer { status: 200, content_type: "text/event-stream", body: events.iter().map(line).collect::<String>() + end }
 }
 
-fn decide<'a>(call: &Call<'a>) -> Said<'a> {
+fn decide<'a>(call: &Call<'a>, input: InputTokens) -> Said<'a> {
     let turn = call.turn();
     let must_answer = call.body["tool_choice"] == "none" || call.body["tool_choice"]["type"] == "none";
     let wants_code_only = call.prompt().contains("get_code") && turn > 0;
-    let tool = call.tools().next().filter(|_| turn < TOOL_TURNS && !must_answer && !wants_code_only);
+    let asked_turns =
+        call.prompt().split_once("Turns with tools: ").and_then(|(_, rest)| rest.lines().next()?.parse().ok());
+    let tool =
+        call.tools().next().filter(|_| turn < asked_turns.unwrap_or(TOOL_TURNS) && !must_answer && !wants_code_only);
     // Two calls at once, so that their order and their signatures can go wrong.
     let uses = tool.into_iter().flat_map(|(name, schema)| {
         (0..2).map(move |index| ToolUse { id: format!("own{turn:03}x{index:02}"), name, arguments: example(schema) })
@@ -76,8 +94,8 @@ fn decide<'a>(call: &Call<'a>) -> Said<'a> {
     Said {
         answer: if uses.is_empty() { answer } else { String::new() },
         uses,
-        input_tokens: call.body.to_string().len().div_ceil(4) as u64,
-        output_tokens: if is_uncapped && call.vendor != "ollama" { UNCAPPED_REASONING_TOKENS } else { 20 },
+        input,
+        output_tokens: if is_uncapped && call.vendor != "ollama" { UNCAPPED_REASONING_TOKENS } else { OUTPUT_TOKENS },
     }
 }
 
@@ -119,10 +137,11 @@ fn chat(call: &Call<'_>, said: &Said<'_>) -> (Value, Vec<Value>) {
     }
     // Gemini ends a reply that calls tools with `stop`.
     let finish = if said.uses.is_empty() || call.vendor == "gemini" { "stop" } else { "tool_calls" };
-    let total = said.input_tokens + said.output_tokens;
+    let total = said.input.all + said.output_tokens;
     let mut usage =
-        json!({"prompt_tokens": said.input_tokens, "completion_tokens": said.output_tokens, "total_tokens": total});
+        json!({"prompt_tokens": said.input.all, "completion_tokens": said.output_tokens, "total_tokens": total});
     usage["completion_tokens_details"] = json!({"reasoning_tokens": 5});
+    usage["prompt_tokens_details"] = said.input.details();
     if call.vendor == "openrouter" {
         usage["cost"] = json!(0.000_021);
     }
@@ -158,7 +177,7 @@ fn responses(said: &Said<'_>) -> (Value, Vec<Value>) {
             json!({"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]}),
         );
     }
-    let usage = json!({"input_tokens": said.input_tokens, "output_tokens": said.output_tokens});
+    let usage = json!({"input_tokens": said.input.all, "input_tokens_details": said.input.details(), "output_tokens": said.output_tokens});
     let whole = json!({"id": "resp_1", "object": "response", "status": "completed", "output": items, "usage": usage});
     let done = items.iter().map(|item| json!({"type": "response.output_item.done", "item": item}));
     let events = done.chain([json!({"type": "response.completed", "response": whole})]).collect();
@@ -186,7 +205,13 @@ fn messages(call: &Call<'_>, said: &Said<'_>) -> (Value, Vec<Value>) {
         blocks.push(json!({"type": "text", "text": said.answer}));
     }
     let stop = if said.uses.is_empty() { "end_turn" } else { "tool_use" };
-    let usage = json!({"input_tokens": said.input_tokens, "output_tokens": said.output_tokens});
+    let InputTokens { all, cached, written } = said.input;
+    let usage = json!({
+        "input_tokens": all - cached - written,
+        "cache_read_input_tokens": cached,
+        "cache_creation_input_tokens": written,
+        "output_tokens": said.output_tokens,
+    });
     let mut whole = json!({"id": "msg_1", "type": "message", "role": "assistant", "model": call.model, "content": [], "usage": usage});
     let mut events = vec![json!({"type": "message_start", "message": whole})];
     for (index, block) in blocks.iter().enumerate() {

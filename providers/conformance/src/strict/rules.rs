@@ -27,6 +27,7 @@ pub fn speaks(vendor: &str, protocol: Protocol) -> bool {
 pub fn check(call: &Call<'_>) -> Verdict {
     every_vendor(call)?;
     images(call)?;
+    cache_marks(call)?;
     match call.vendor {
         "openai" => openai(call),
         "anthropic" => anthropic(call),
@@ -116,6 +117,21 @@ fn images(call: &Call<'_>) -> Verdict {
     Ok(())
 }
 
+/// The SDKs' `prompt_cache_options` and `cache_control`.
+fn cache_marks(call: &Call<'_>) -> Verdict {
+    let body = call.body.to_string();
+    let [anthropic_marks, openai_marks] =
+        ["\"cache_control\":", "\"prompt_cache_breakpoint\":"].map(|name| body.matches(name).count());
+    refuse_if(anthropic_marks.max(openai_marks) > 4, "a request may have 4 cache marks at most")?;
+    let takes_anthropic_marks = call.protocol == Protocol::Messages || call.vendor == "openrouter";
+    refuse_if(anthropic_marks > 0 && !takes_anthropic_marks, "unknown field: cache_control")?;
+    let takes_openai_marks = call.protocol != Protocol::Messages && call.is_one_of(&["gpt-5.6", "gpt-6"]);
+    refuse_if(
+        (openai_marks > 0 || call.has("prompt_cache_options")) && !takes_openai_marks,
+        "unknown field: prompt_cache_options",
+    )
+}
+
 /// https://developers.openai.com/api/docs/guides/structured-outputs
 fn is_closed(schema: &Value) -> bool {
     let fields = schema["properties"].as_object();
@@ -163,7 +179,8 @@ fn openai(call: &Call<'_>) -> Verdict {
     // The SDK's `response_create_params.py`.
     only_fields(
         call,
-        "model input instructions max_output_tokens stream store service_tier tools tool_choice include text reasoning temperature",
+        "model input instructions max_output_tokens stream store service_tier tools tool_choice include text reasoning temperature \
+         prompt_cache_key prompt_cache_options",
     )?;
     refuse_if(output_cap(call) < 16, "max_output_tokens must be at least 16")?;
     // https://github.com/vercel/ai/issues/7543: with nothing stored, an item's id needs its reasoning, whole, before it.
@@ -190,7 +207,7 @@ fn anthropic(call: &Call<'_>) -> Verdict {
     // The SDK's `message_create_params.py`, with `temperature`, which the older models still take.
     only_fields(
         call,
-        "model messages max_tokens stream system tools tool_choice thinking output_config temperature metadata",
+        "model messages max_tokens stream system tools tool_choice thinking output_config temperature metadata cache_control",
     )?;
     closed_schema(call)?;
     let thinking = text(&call.body["thinking"]["type"]);
