@@ -71,8 +71,8 @@ impl ActiveStep {
 
     fn wire_bytes_roughly(&self) -> u64 {
         let images = self.with_state(|state| Some(state.start.as_ref()?.images.clone())).unwrap_or_default();
-        let in_base64 = self.context.journal.artifacts.bytes(images) * 4 / 3;
-        self.input_bytes_roughly() + in_base64
+        let in_base64 = self.context.journal.artifacts.bytes(images).saturating_mul(4) / 3;
+        self.input_bytes_roughly().saturating_add(in_base64)
     }
 
     async fn record_batched_call(&self, task: Box<CallTask>, result: Result<Reply, Failure>) -> Stored<()> {

@@ -18,7 +18,7 @@ impl ActiveStep {
         let settings = &conversation.settings;
         let system_bytes = settings.system.as_ref().map_or(0, String::len);
         let is_worth_it =
-            spec.is_cached_on(&task.binding) && system_bytes as u64 + self.shown_bytes >= CACHED_BYTES_MIN as u64;
+            spec.is_cached_on(&task.binding) && self.shown_bytes.saturating_add(system_bytes as u64) >= CACHED_BYTES_MIN as u64;
         if !is_worth_it || self.openings.as_ref().is_some_and(|(model, _)| *model == task.binding.model) {
             return Ok(());
         }

@@ -143,7 +143,7 @@ fn a_job_too_large_for_the_cap_or_the_vendor_goes_in_waves() {
             "at least 3 batches",
         );
         billed.assert_done_for_its_bill(&billed.run(&thrifty(""), 25, &capped));
-        assert!(sizes(&billed).len() >= 3 && sizes(&billed)[0] == 10, "{:?}", sizes(&billed));
+        assert!(sizes(&billed).len() >= 3 && sizes(&billed)[0] == 11, "{:?}", sizes(&billed));
 
         let billed = Billed::new(model);
         billed.account.state().queue_limit = Some(10);

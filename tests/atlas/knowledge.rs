@@ -147,21 +147,63 @@ fn a_providers_embeddings_find_by_meaning_and_search_survives_their_loss() {
     assert_has(&found["warnings"], "only keywords");
 }
 
+/// The provider `A` refuses more than ten texts.
+fn embedding(seen: &Seen) -> Reply {
+    let count = seen.body["input"].as_array().unwrap().len();
+    if count > 10 && seen.model == "few" {
+        return Reply::error(400, "the batch is too large");
+    }
+    Reply::raw(
+        200,
+        "",
+        json!({"data": vec![json!({"embedding": [1.0, 0.5]}); count], "usage": {"prompt_tokens": 1000}}),
+    )
+}
+
+fn batch_sizes(bench: &Bench) -> Vec<usize> {
+    bench.vendor.take().into_iter().map(|seen| seen.body["input"].as_array().unwrap().len()).collect()
+}
+
 #[test]
-fn passages_are_embedded_in_batches_as_large_as_the_vendor_takes() {
-    let bench = crate::strict::every_vendor(|seen| {
-        let data = vec![json!({"embedding": [1.0, 0.5]}); seen.body["input"].as_array().unwrap().len()];
-        Reply::raw(200, "", json!({"data": data, "usage": {"prompt_tokens": 1000}}))
+fn a_folder_of_small_files_is_embedded_once_in_batches_as_large_as_the_vendor_takes() {
+    let bench = crate::strict::every_vendor(embedding);
+    let mut mcp = bench.mcp_with("knowledge");
+    for berth in 0..250 {
+        bench.write(&format!("notes/{berth}.txt"), format!("Berth {berth} is free from noon."));
+    }
+    let vendors = [
+        ("OpenAI:vectors", 250, 1),
+        ("Gemini:vectors", 100, 3),
+        ("Qwen:vectors", 10, 25),
+        ("Mistral:few", 128, 2 + 25),
+    ];
+    for (name, (model, largest, requests)) in ["a", "b", "c", "d"].into_iter().zip(vendors) {
+        mcp.ok("kb_create_collection", json!({"name": name, "embedding_model": model}));
+        bench.vendor.take();
+        for _ in 0..2 {
+            mcp.ok("kb_add_source", json!({"collection_id": name, "path": bench.path("notes")}));
+        }
+        let sizes = batch_sizes(&bench);
+        assert_eq!((sizes.iter().max(), sizes.len()), (Some(&largest), requests), "{model}");
+    }
+}
+
+#[test]
+fn batches_of_passages_leave_together_and_wait_out_a_rate_limit() {
+    let second_has_come = Gate::default();
+    let bench = crate::strict::every_vendor(move |seen| match seen.nth {
+        1 => embedding(seen).held_by(&second_has_come),
+        2..=6 => {
+            second_has_come.open();
+            Reply::error(429, "slow down")
+        }
+        _ => embedding(seen),
     });
     let mut mcp = bench.mcp_with("knowledge");
+    mcp.ok("kb_create_collection", json!({"name": "a", "embedding_model": "Gemini:vectors"}));
     let long = String::from_iter((0..6000).map(|n| format!("Berth {n} is free from noon until the evening tide.\n\n")));
-    for (name, model, batch) in [("a", "OpenAI:vectors", 128), ("b", "Gemini:vectors", 100), ("c", "Qwen:vectors", 10)]
-    {
-        mcp.ok("kb_create_collection", json!({"name": name, "embedding_model": model}));
-        mcp.ok("kb_add_source", json!({"collection_id": name, "text": long}));
-        let sizes = bench.vendor.take().into_iter().map(|seen| seen.body["input"].as_array().unwrap().len());
-        assert_eq!(sizes.max(), Some(batch), "{model}");
-    }
+    mcp.ok("kb_add_source", json!({"collection_id": "a", "text": long}));
+    assert_eq!(batch_sizes(&bench).len(), 1 + 4 + 5, "a probe, four batches, and the five refusals");
 }
 
 #[test]

@@ -56,9 +56,9 @@ impl<T> Queue<T> {
         if due > Instant::now() || self.open_batches >= self.open_batches_max {
             return Departure::NotBefore(Instant::now() + QUIET_TIME / 4);
         }
-        let mut total = 0;
+        let mut total = 0u64;
         let fits = |(_, bytes): &&(T, u64)| {
-            total += bytes;
+            total = total.saturating_add(*bytes);
             total <= BYTES_MAX
         };
         let count = self.waiting.iter().take(self.items_max).take_while(fits).count().max(1);

@@ -65,5 +65,7 @@ impl Billed {
 }
 
 pub fn list(fields: &str) -> String {
-    format!("name: list\nnodes:\n  - {{id: a, type: llm, prompt: Answer., for_each: {{over: rows}}, {fields}}}\n")
+    format!(
+        "name: list\nnodes:\n  - {{id: a, type: llm, prompt: Answer., for_each: {{over: rows, max_items: 500}}, {fields}}}\n"
+    )
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::digest::Digest;
 use crate::model::Binding;
+use crate::money::Price;
 use crate::run::{Outcome, RunState, StepId};
 use crate::step::conclusion::Catch;
 use crate::step::conversation::OfferedTool;
@@ -122,6 +123,7 @@ impl Case {
         match next(&self.spec, &self.id, &self.run, &facts) {
             Action::Attempt(task) => named(task),
             Action::Rejoin(task) => format!("rejoin {}", named(task)),
+            Action::AnnounceCheapHours { until, .. } => format!("announce cheap hours from {until}"),
             Action::Tool(task) => format!("tool {}", task.use_id()),
             Action::FinishTool(ToolAnswer::Words(Err(_))) => "refuse tool".to_owned(),
             Action::Skip { model, .. } => format!("skip {model}"),
@@ -276,4 +278,24 @@ fn a_lost_command_runs_again_only_if_it_was_confined_and_a_gate_opens_once() {
         (gate().next(), "open gate"),
         (gate().after(opened).next(), "Park(AtGate)"),
     ]);
+}
+
+#[test]
+fn economy_waits_out_the_dear_hours_of_a_weekday() {
+    let mut case = llm("economy: true");
+    case.spec.chain[0].peak_hours = vec![1, 2, 3];
+    case.spec.chain[0].price = Some(Price { off_peak_percent: Some(50), ..Price::default() });
+    // The epoch was a Thursday.
+    let at = |hours: i64, minutes: i64| Timestamp::from_second(3600 * hours + 60 * minutes).unwrap();
+    let next_at = |case: &Case, now| case.next_if(|facts| facts.now = now);
+    for cheap in [at(0, 54), at(4, 0), at(48 + 2, 0)] {
+        assert_eq!(next_at(&case, cheap), "call A:m #0");
+    }
+    for dear in [at(0, 56), at(3, 59)] {
+        assert_eq!(next_at(&case, dear), format!("announce cheap hours from {}", at(4, 0)));
+    }
+    let mut case = case.after(json!({"type": "cheap_hours_awaited", "model": "A:m", "until": at(4, 0)}));
+    assert!(next_at(&case, at(2, 0)).starts_with("wait"));
+    case.spec.economy = false;
+    assert_eq!(next_at(&case, at(2, 0)), "call A:m #0");
 }

@@ -109,6 +109,7 @@ impl Batch {
         json!({
             "id": self.id, "type": "message_batch", "processing_status": status, "request_counts": counts,
             "created_at": self.created.to_string(), "expires_at": self.created.to_string(),
+            "archived_at": null, "cancel_initiated_at": null, "ended_at": null,
             "results_url": (!self.is_open()).then_some(results_url),
         })
     }
