@@ -17,8 +17,8 @@ impl ActiveStep {
         let [ConversationEntry::Projection(stored), rest @ ..] = &conversation.entries[..] else { return Ok(()) };
         let settings = &conversation.settings;
         let system_bytes = settings.system.as_ref().map_or(0, String::len);
-        let is_worth_it =
-            spec.is_cached_on(&task.binding) && self.shown_bytes.saturating_add(system_bytes as u64) >= CACHED_BYTES_MIN as u64;
+        let is_worth_it = spec.is_cached_on(&task.binding)
+            && self.shown_bytes.saturating_add(system_bytes as u64) >= CACHED_BYTES_MIN as u64;
         if !is_worth_it || self.openings.as_ref().is_some_and(|(model, _)| *model == task.binding.model) {
             return Ok(());
         }

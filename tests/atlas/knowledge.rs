@@ -181,7 +181,7 @@ fn a_folder_of_small_files_is_embedded_once_in_batches_as_large_as_the_vendor_ta
         mcp.ok("kb_create_collection", json!({"name": name, "embedding_model": model}));
         bench.vendor.take();
         for _ in 0..2 {
-            mcp.ok("kb_add_source", json!({"collection_id": name, "path": bench.path("notes")}));
+            mcp.ok("kb_add_source", json!({"collection_id": name, "file_path": bench.path("notes")}));
         }
         let sizes = batch_sizes(&bench);
         assert_eq!((sizes.iter().max(), sizes.len()), (Some(&largest), requests), "{model}");

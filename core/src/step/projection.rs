@@ -9,7 +9,7 @@ use serde_json::json;
 use super::excerpts::{Log, without_binary_data};
 use super::images::take_images;
 use super::selection::{HashedText, Selected, Selections, lossy_text};
-use super::sharing::Variation;
+use super::sharing::{Shown, Variation};
 use super::spec::StepSpec;
 use crate::digest::Digest;
 use crate::run::{Change, FailedCode, InputRecord, InputRole, RunFailure, Workspace};
@@ -224,11 +224,11 @@ pub fn project<E>(
         if bytes_read > ARTIFACT_BYTES_MAX {
             return too_large();
         }
-        sizes.push(size);
+        sizes.push(Shown { reference: &input.reference, role: input.role, bytes: size });
         bodies.push(body);
     }
 
-    let (order, leading_count) = spec.sharing.order(&supplied.inputs, &sizes);
+    let (order, leading_count) = spec.sharing.order(&sizes);
     let mut page = Page { spec, text: String::new(), images: Vec::new(), seams: Vec::new() };
     for &place in &order[..leading_count] {
         page.add_input(&supplied.inputs[place], &bodies[place]);
@@ -237,7 +237,7 @@ pub fn project<E>(
     let mut lasting_bytes = None;
     for &place in &order[leading_count..] {
         let input = &supplied.inputs[place];
-        if spec.sharing.variation(input) == Variation::EachStep {
+        if spec.sharing.variation(&input.reference, input.role) == Variation::EachStep {
             lasting_bytes.get_or_insert(page.text.len());
         }
         page.add_input(input, &bodies[place]);

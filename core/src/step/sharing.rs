@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use super::projection::Input;
 use crate::run::InputRole;
 use crate::workflow::{Checked, ITEM, NodeKind, Plan, Read, ReadSource, Reference, Target};
 
@@ -28,6 +27,12 @@ pub(super) enum Variation {
     /// With the list or loop that is round the innermost one.
     Seldom,
     EachStep,
+}
+
+pub(super) struct Shown<'a> {
+    pub reference: &'a Reference,
+    pub role: InputRole,
+    pub bytes: usize,
 }
 
 impl Sharing {
@@ -57,10 +62,10 @@ impl Sharing {
         !self.by_item.contains(reference) && (self.is_list || !self.by_pass.contains(reference))
     }
 
-    pub(super) fn variation(&self, input: &Input) -> Variation {
-        let is_feedback = matches!(input.role, InputRole::Feedback | InputRole::OwnLastOutput);
-        let by_pass = is_feedback || self.by_pass.contains(&input.reference);
-        let by_item = self.by_item.contains(&input.reference) || input.role == InputRole::OwnLastOutput;
+    pub(super) fn variation(&self, reference: &Reference, role: InputRole) -> Variation {
+        let is_feedback = matches!(role, InputRole::Feedback | InputRole::OwnLastOutput);
+        let by_pass = is_feedback || self.by_pass.contains(reference);
+        let by_item = self.by_item.contains(reference) || role == InputRole::OwnLastOutput;
         let (by_inner, by_outer) = if self.is_list { (by_item, by_pass) } else { (by_pass, by_item) };
         match (by_inner, by_outer) {
             (true, _) => Variation::EachStep,
@@ -69,14 +74,14 @@ impl Sharing {
         }
     }
 
-    /// The order in which to show inputs of these sizes, and how many of them go before the prompt. The author's order
+    /// The order in which to show these inputs, and how many of them go before the prompt. The author's order
     /// stands unless it would keep a large text from being cached.
-    pub(super) fn order(&self, inputs: &[Input], sizes: &[usize]) -> (Vec<usize>, usize) {
-        let is_large = |place: &usize| sizes[*place] >= CACHED_BYTES_MIN;
-        let place_of = |(shared, _): &(Reference, usize)| inputs.iter().position(|input| input.reference == *shared);
+    pub(super) fn order(&self, inputs: &[Shown<'_>]) -> (Vec<usize>, usize) {
+        let is_large = |place: &usize| inputs[*place].bytes >= CACHED_BYTES_MIN;
+        let place_of = |(shared, _): &(Reference, usize)| inputs.iter().position(|input| input.reference == shared);
         let leading = Vec::from_iter(self.with_siblings.iter().filter_map(place_of).filter(is_large));
         let mut rest = Vec::from_iter((0..inputs.len()).filter(|place| !leading.contains(place)));
-        let variation = |place: &usize| self.variation(&inputs[*place]);
+        let variation = |place: &usize| self.variation(inputs[*place].reference, inputs[*place].role);
         let is_held_back = |(at, place): (usize, &usize)| {
             is_large(place) && rest[..at].iter().any(|earlier| variation(earlier) > variation(place))
         };

@@ -44,8 +44,10 @@ fn vendor_of(path: &str) -> &str {
 
 fn check_key(head: &str) -> Result<(), Answer> {
     let path = path_of(head);
-    let key_header = if path.contains("/v1/messages") { "\nx-api-key: " } else { "\nauthorization: bearer " };
-    if head.to_lowercase().contains(key_header) || ["ollama", "plain"].contains(&vendor_of(path)) {
+    let head = head.to_lowercase();
+    let has_anthropic_key = path.contains("/v1/messages") && head.contains("\nx-api-key: ");
+    if has_anthropic_key || head.contains("\nauthorization: bearer ") || ["ollama", "plain"].contains(&vendor_of(path))
+    {
         return Ok(());
     }
     Err(error(vendor_of(path), 401, "no API key was given"))

@@ -182,7 +182,7 @@ fn openai(call: &Call<'_>) -> Verdict {
         "model input instructions max_output_tokens stream store service_tier tools tool_choice include text reasoning temperature \
          prompt_cache_key prompt_cache_options",
     )?;
-    refuse_if(output_cap(call) < 16, "max_output_tokens must be at least 16")?;
+    refuse_if(call.has("max_output_tokens") && output_cap(call) < 16, "max_output_tokens must be at least 16")?;
     // https://github.com/vercel/ai/issues/7543: with nothing stored, an item's id needs its reasoning, whole, before it.
     let mut reasoning = None;
     for item in call.history() {
