@@ -237,7 +237,12 @@ impl Front {
         }
         terminal::note("Waiting for the vendor to end the run's batches. That can take ten minutes.");
         engine.idle().await;
-        engine.cancel(CancelArgs { run_id: cancelled.run_id.to_string(), reason: None }).await
+        let run_id = cancelled.run_id.to_string();
+        let summary = self.service.get_run(GetArgs { run_id, ..GetArgs::default() }, &mut |_, _| {}).await?;
+        match summary.status {
+            Status::Interrupted if !summary.blockers.is_empty() => Err(Error::of_problems(summary.blockers)),
+            status => Ok(Cancelled { status, ..cancelled }),
+        }
     }
 }
 

@@ -249,6 +249,15 @@ fn rehearsal(rehearsal: &Rehearsal) -> String {
         )
 }
 
+fn saving_in_words(saved: f64) -> String {
+    let amount = usd(Some(saved.abs()));
+    if saved > 0.0 {
+        format!("{amount} against list price")
+    } else {
+        format!("nothing; cached text that went unread added {amount}")
+    }
+}
+
 /// The run's state and cost, and what to do about it.
 pub fn verdict(summary: &Summary) -> String {
     let id = &summary.run_id;
@@ -299,13 +308,7 @@ pub fn verdict(summary: &Summary) -> String {
             "Run {id} {status}: {} calls, {} tokens in, {} out, {cost}\n",
             totals.calls, totals.input_tokens, totals.output_tokens
         )
-        + &labelled(
-            "Saved",
-            totals
-                .saved_usd
-                .filter(|saved| *saved > 0.0)
-                .map(|saved| format!("{} against list price", usd(Some(saved)))),
-        )
+        + &labelled("Saved", totals.saved_usd.map(saving_in_words))
         + &labelled(
             "All items",
             summary.projected_usd.map(|projected| format!("about ${projected:.4}, going by this sample")),

@@ -105,7 +105,10 @@ impl Writer {
             let spec_of = |name: &str| self.program.graph()?.find(name).map(|(graph, node)| graph.specs[node].clone());
             tokio::select! {
                 biased;
-                cancelled = cancel_batches(context, spec_of) => cancelled?,
+                cancelled = cancel_batches(context, spec_of) => {
+                    journal.commit().await?;
+                    cancelled?;
+                }
                 () = context.must_leave.cancelled() => return Ok(journal.commit().await?),
             }
             return Ok(finish(journal, ending).await?);

@@ -121,13 +121,14 @@ pub fn one_vendor(checked: &Checked) -> Vec<String> {
 }
 
 /// Where `economy` was asked for and does nothing, or will take many batches in a row.
-pub fn about_economy(plan: &Plan, quotes: &[NodeQuote]) -> Vec<String> {
+pub fn about_economy(plan: &Plan, quotes: &[NodeQuote], left_today: Option<NanoUsd>) -> Vec<String> {
     let mut warnings = Vec::new();
     for quote in quotes.iter().filter(|quote| quote.spec.economy && quote.calls_max > 0) {
         let (spec, name) = (&quote.spec, &quote.spec.name);
         let Some(binding) = spec.chain.first() else { continue };
         let model = &binding.model;
-        let wave = plan.cap_over(name).zip(quote.reservation_usual).and_then(|(cap, each)| cap.0.checked_div(each.0));
+        let cap = plan.cap_over(name).into_iter().chain(left_today).min();
+        let wave = cap.zip(quote.reservation_usual).and_then(|(cap, each)| cap.0.checked_div(each.0));
         match (spec.saving_on(binding), wave) {
             (None, _) if spec.work.turns_max().is_some() => {
                 warnings.push(format!("`{name}` takes turns, which cannot go in a batch, so it runs at once at the usual price."));

@@ -157,6 +157,7 @@ impl Planner {
         let program = Program::of(plan)?;
         if let Some(graph) = program.graph() {
             check_task(graph)?;
+            found.extend(self.twin_with_open_batch(graph));
         }
         found.extend(blockers(&program, &config, &artifacts, &whence));
         found.extend(self.knowledge.missing_collections(program.plan()));

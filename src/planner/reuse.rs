@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use atlas_core::digest::Digest;
-use atlas_core::problem::Code;
+use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::run::{InputRecord, RunState, Status, StepId, StepState};
 use atlas_core::step::{StepSpec, Work};
 use atlas_core::text::{self, quote};
@@ -21,6 +21,8 @@ use crate::store::RunFolder;
 const REMEMBERED_RUNS_MAX: usize = 4;
 
 const RECENT_RUNS_MAX: usize = 200;
+const OPEN_BATCH_ADVICE: &str =
+    "Resume that run, or cancel it, which keeps what has finished. The batch would otherwise be paid for twice.";
 
 pub struct SourceRun {
     pub folder: RunFolder,
@@ -231,7 +233,7 @@ impl Planner {
                     .in_run(&folder.id));
             }
             if source.state.open_batches().next().is_some() {
-                let next = "Resume it, or cancel it, which keeps what has finished. The batch would otherwise be paid for twice.";
+                let next = OPEN_BATCH_ADVICE;
                 return Err(Error::new(Code::RunBusy, format!("the run `{}` has a batch open", folder.id), next)
                     .in_run(&folder.id));
             }
@@ -240,10 +242,33 @@ impl Planner {
         Ok(())
     }
 
+    /// Typing a command again is the natural thing to do after a restart, and would pay for its batch twice.
+    pub(super) fn twin_with_open_batch(&self, graph: &Graph) -> Option<Problem> {
+        let plan = &graph.plan;
+        if !plan.economy && !plan.has(|node| node.economy == Some(true)) {
+            return None;
+        }
+        let is_stopped = |folder: &RunFolder| {
+            let is_of_it = folder.tally().is_ok_and(|tally| tally.graph == plan.workflow.name && !tally.has_ended());
+            is_of_it && folder.has_writer().is_ok_and(|has_writer| !has_writer)
+        };
+        let is_twin = |other: &SourceRun| {
+            let is_same_job = other.graph.plan.workflow.fingerprint() == plan.workflow.fingerprint()
+                && other.graph.plan.given == plan.given;
+            is_same_job && other.state.open_batches().next().is_some()
+        };
+        let stopped = self.runs.all().ok()?.into_iter().take(RECENT_RUNS_MAX).filter(is_stopped);
+        let id = stopped.filter_map(|folder| SourceRun::read(folder).ok()).find(is_twin)?.folder.id;
+        let message = format!("the run `{id}` of this same job was stopped, and has a batch open");
+        Some(Problem::error(Code::RunBusy, Path::default(), message, OPEN_BATCH_ADVICE))
+    }
+
     /// Gives a forecast the sizes that its sources met or, with none, the workflow's last run, wherever the prompt is the same.
     pub fn learn_sizes(&self, forecast: &mut Forecast, graph: &Graph, sources: &Sources) {
         let is_of_it = |folder: &RunFolder| {
-            folder.tally().is_ok_and(|tally| tally.graph == graph.plan.workflow.name && tally.has_ended())
+            folder.tally().is_ok_and(|tally| {
+                tally.graph == graph.plan.workflow.name && tally.has_ended() && tally.totals(false).output_tokens > 0
+            })
         };
         let last_run = || SourceRun::read(self.runs.all().ok()?.into_iter().take(RECENT_RUNS_MAX).find(is_of_it)?).ok();
         let last_run = sources.0.is_empty().then(last_run).flatten();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use atlas_core::model::ModelRef;
-use atlas_core::run::{CallEnd, StepId};
+use atlas_core::run::{CallEnd, StepId, Verdict};
 use atlas_core::step::StepSpec;
 use atlas_core::step::task::{CallReport, CallTask};
 use atlas_provider_sdk::{Billing, Failure, FailureCode, Reply};
@@ -14,6 +14,7 @@ use super::active::{ActiveStep, Setback};
 use super::admission::Reservation;
 use super::batches::desk::{at_vendor, enqueue, take_up};
 use super::batches::vendor::{BatchEnd, item_id};
+use super::breakdown::Breakdown;
 use super::context::RunContext;
 use super::scope::{Scope, Step};
 use crate::blocking::locked;
@@ -92,13 +93,22 @@ impl ActiveStep {
                 self.record_batched_call(task, *result).await
             }
             (Share::Lost, _) | (_, None) => Ok(()),
-            _ => Reservation::inherited(self).map_or(Ok(()), |reservation| reservation.settle(CallEnd::unsent())),
+            _ => {
+                let end = CallEnd {
+                    verdict: Verdict::void("its batch was cancelled before it was answered"),
+                    ..CallEnd::unsent()
+                };
+                Reservation::inherited(self).map_or(Ok(()), |reservation| reservation.settle(end))
+            }
         }
     }
 }
 
-/// Cancels the batches of a run that is ending, and records what they had finished. Any call that this leaves open is lost.
-pub async fn cancel_batches(context: &Arc<RunContext>, spec_of: impl Fn(&str) -> Option<Arc<StepSpec>>) -> Stored<()> {
+/// Cancels the batches of a run that is ending, and records what they had finished. If that fails, the run must not end yet.
+pub async fn cancel_batches(
+    context: &Arc<RunContext>,
+    spec_of: impl Fn(&str) -> Option<Arc<StepSpec>>,
+) -> Result<(), Breakdown> {
     let mut batches = BTreeMap::<(String, ModelRef), Vec<StepId>>::new();
     context.journal.with_state(|state| {
         for (id, step) in state.steps_in_flight() {
@@ -108,13 +118,9 @@ pub async fn cancel_batches(context: &Arc<RunContext>, spec_of: impl Fn(&str) ->
         }
     });
     let cancel = async |((name, model), steps): ((String, ModelRef), Vec<StepId>)| {
-        let end = match tokio::time::timeout(CANCEL_TIME_MAX, at_vendor(&**context, &model, &name).follow(true)).await {
-            Ok(Ok(end)) => end,
-            Ok(Err(_)) | Err(_) => {
-                tracing::warn!(%model, "a batch could not be cancelled, so its reservations count as spent");
-                BatchEnd::Lost
-            }
-        };
+        let late = |_| Err(Breakdown::Batch(format!("{model} has not ended a batch that it was asked to cancel")));
+        let batch = at_vendor(&**context, &model, &name);
+        let end = tokio::time::timeout(CANCEL_TIME_MAX, batch.follow(true)).await.unwrap_or_else(late)?;
         for id in steps {
             let share = share_of(&end, &name, &id);
             if let Some(spec) = spec_of(&id.node) {
@@ -123,5 +129,5 @@ pub async fn cancel_batches(context: &Arc<RunContext>, spec_of: impl Fn(&str) ->
         }
         Ok(())
     };
-    futures_util::future::try_join_all(batches.into_iter().map(cancel)).await.map(drop)
+    futures_util::future::join_all(batches.into_iter().map(cancel)).await.into_iter().collect()
 }

@@ -38,7 +38,7 @@ impl Breakdown {
             Self::Batch(reason) => Error::new(
                 Code::Io,
                 reason,
-                "The batch goes on. Give Atlas the key that created it, and resume the run.",
+                "The batch goes on. Give Atlas the key that created it if it lacks that, and resume the run.",
             ),
             Self::Panic(message) => Error::internal(message),
         }

@@ -1,12 +1,14 @@
 //! Marking what a step's calls share with others.
 
+use std::sync::Arc;
+
 use atlas_core::digest::Digest;
 use atlas_core::step::task::{CallTask, Prompt};
 use atlas_core::step::{CACHED_BYTES_MIN, ConversationEntry, lossy_text};
 use serde_json::json;
 
 use super::active::{ActiveStep, Setback};
-use super::openings;
+use super::openings::{self, Opening, Prospects};
 use crate::blocking::blocking_if_large;
 
 impl ActiveStep {
@@ -41,12 +43,13 @@ impl ActiveStep {
         let lasting_bytes =
             self.with_state(|state| Some(state.start.as_ref()?.lasting_bytes? as usize)).filter(|_| has_next_pass);
         let has_company = id.is_in_item() || !spec.sharing.with_siblings.is_empty() || self.context.steps.len() > 1;
-        let found = self.unless_stopped(self.context.openings.of(prompt, lasting_bytes, has_company)).await?;
+        let prospects = Prospects { lasting_bytes, has_company, is_batched: task.is_batched };
+        let found = self.unless_stopped(self.context.openings.of(prompt, prospects)).await?;
         self.openings = Some((task.binding.model.clone(), found));
         Ok(())
     }
 
-    pub fn openings_for(&self, task: &CallTask) -> &[std::sync::Arc<openings::Opening>] {
+    pub fn openings_for(&self, task: &CallTask) -> &[Arc<Opening>] {
         let own = self.openings.as_ref().filter(|(model, _)| *model == task.binding.model);
         own.map_or(&[], |(_, openings)| openings)
     }

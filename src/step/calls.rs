@@ -4,7 +4,7 @@ use atlas_core::model::ModelRef;
 use atlas_core::money::Price;
 use atlas_core::pace::Feedback;
 use atlas_core::run::{CallEnd, CallStart};
-use atlas_core::step::budget::{self, Need};
+use atlas_core::step::budget::{self, Grant, Need};
 use atlas_core::step::judge::judge_call;
 use atlas_core::step::machine::Action;
 use atlas_core::step::task::{CallReport, CallTask, Prompt, Task};
@@ -33,23 +33,27 @@ impl ActiveStep {
     /// Thousands of these may be in flight, so what is large or brief is boxed.
     pub async fn make_call(&self, task: Box<CallTask>) -> Result<Permits, Setback> {
         let openings = self.openings_for(&task);
-        // A later batch is not worth a call at the full price.
-        let is_batched_again = task.is_batched && self.with_state(|state| state.calls().next().map(drop)).is_some();
-        let warming = match openings {
-            [_, ..] if !is_batched_again => {
-                let warm = self.context.openings.wait_until_warm(&self.step.id, openings);
-                self.unless_stopped(Box::pin(warm)).await?
+        let must_be_warm = !openings.is_empty() && (!task.is_batched || self.may_warm_for_batch(&task)?);
+        let warming = match must_be_warm {
+            true => {
+                self.unless_stopped(Box::pin(self.context.openings.wait_until_warm(&self.step.id, openings))).await?
             }
-            _ => None,
+            false => None,
         };
         // The items of a batch are read side by side, so none could wait for another to fill the cache.
         let is_batched = task.is_batched && warming.is_none();
         let claim = self.claim_for(&task, is_batched);
+        let prepare = async |model: &ModelRef| {
+            // A later wave has waited for money, and the cache has not.
+            if is_batched && must_be_warm && !openings.iter().all(|opening| opening.is_warm()) {
+                return Err(Setback::AskAgain);
+            }
+            self.prepare_call(model, is_batched).await
+        };
         // The task is made afresh once it is admitted, so a call in the queue holds only its model's name.
         let model = task.binding.model.clone();
         drop(task);
-        let Admitted { prepared, mut permits, reservation } =
-            self.admit(claim, || Box::pin(self.prepare_call(&model, is_batched))).await?;
+        let Admitted { prepared, mut permits, reservation } = self.admit(claim, || Box::pin(prepare(&model))).await?;
         let Some(reservation) = reservation else { return Ok(permits) };
         if self.is_called_off() {
             reservation.cancel()?;
@@ -81,6 +85,16 @@ impl ActiveStep {
             }
         }
         Ok(permits)
+    }
+
+    /// A call at the full price is not worth it for a second try, and must fit under the caps.
+    fn may_warm_for_batch(&self, task: &CallTask) -> Stored<bool> {
+        if self.with_state(|state| state.calls().next().map(drop)).is_some() {
+            return Ok(false);
+        }
+        let Some(price) = task.binding.price else { return Ok(true) };
+        let most = budget::reservation(&price, self.input_bytes_roughly(), self.step.spec.output_cap(&task.binding));
+        Ok(budget::grant(Need::Exactly(most), &self.all_budgets(most)?) != Grant::Never)
     }
 
     fn claim_for(&self, task: &CallTask, is_batched: bool) -> Claim {

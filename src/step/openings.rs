@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::StepId;
-use atlas_core::step::CACHED_BYTES_MIN;
+use atlas_core::step::{BATCH_READERS_MIN, CACHED_BYTES_MIN};
 use atlas_core::text::MIB;
 use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::Instant;
@@ -30,7 +30,7 @@ pub struct Openings {
     known: Mutex<Known>,
     found: Notify,
     /// The openings that each step's call is putting in the cache. Other steps wait on these locks.
-    warming: Mutex<HashMap<StepId, Vec<OwnedMutexGuard<Option<Instant>>>>>,
+    warming: Mutex<HashMap<StepId, Vec<Claimed>>>,
 }
 
 #[derive(Default)]
@@ -50,13 +50,27 @@ pub struct Prompt {
     pub text: String,
 }
 
+/// What is known of the calls to come.
+pub struct Prospects {
+    /// So much of the prompt is expected again in the next pass of its loop.
+    pub lasting_bytes: Option<usize>,
+    /// Other steps may be about to send theirs.
+    pub has_company: bool,
+    /// Its call waits for a batch. Nothing stays cached from one of those to the next.
+    pub is_batched: bool,
+}
+
 pub struct Opening {
     /// It is the start of this one's text.
     prompt: Arc<Prompt>,
     pub bytes: usize,
     pub key: String,
-    last_read: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    last_read: Mutex<Option<Instant>>,
+    /// Held by the step whose call is putting it in the cache.
+    claim: Arc<tokio::sync::Mutex<()>>,
 }
+
+type Claimed = (Arc<Opening>, OwnedMutexGuard<()>);
 
 /// Held while a step's call puts openings in the cache.
 pub struct Warming<'a> {
@@ -65,6 +79,10 @@ pub struct Warming<'a> {
 }
 
 impl Opening {
+    pub fn is_warm(&self) -> bool {
+        locked(&self.last_read).is_some_and(|time| time.elapsed() <= WARM_FOR)
+    }
+
     fn opens(&self, prompt: &Prompt) -> bool {
         self.prompt.settings == prompt.settings && prompt.text.starts_with(&self.prompt.text[..self.bytes])
     }
@@ -88,7 +106,13 @@ impl Known {
             return;
         };
         let key = Digest::of(format!("{} {}", prompt.settings, Digest::of(text))).short().to_string();
-        self.openings.push_back(Arc::new(Opening { prompt: prompt.clone(), bytes, key, last_read: Arc::default() }));
+        self.openings.push_back(Arc::new(Opening {
+            prompt: prompt.clone(),
+            bytes,
+            key,
+            last_read: Mutex::default(),
+            claim: Arc::default(),
+        }));
         forget_oldest(&mut self.openings, |opening| opening.prompt.text.len());
     }
 
@@ -125,40 +149,48 @@ fn common_opening(one: &str, other: &str) -> usize {
 }
 
 impl Openings {
-    /// What a prompt shares with others. `lasting_bytes` of it are expected again, whether or not another has them yet.
-    pub async fn of(&self, prompt: Prompt, lasting_bytes: Option<usize>, has_company: bool) -> Vec<Arc<Opening>> {
+    /// What a prompt shares with others.
+    pub async fn of(&self, prompt: Prompt, prospects: Prospects) -> Vec<Arc<Opening>> {
         let prompt = Arc::new(prompt);
-        let is_lone = {
+        let (mut openings, is_lone) = {
             let mut known = locked(&self.known);
             known.add_prompt(&prompt);
-            if let Some(bytes) = lasting_bytes {
+            if let Some(bytes) = prospects.lasting_bytes.filter(|_| !prospects.is_batched) {
                 known.add_opening(&prompt, bytes);
             }
-            !has_company || known.lone_nodes.contains(&prompt.step.node)
+            (known.openings_of(&prompt), !prospects.has_company || known.lone_nodes.contains(&prompt.step.node))
         };
         self.found.notify_waiters();
+        // Each step that waits to be sent holds its openings, as does the list of those that are known.
+        let is_worth_it =
+            |opening: &Arc<Opening>| !prospects.is_batched || Arc::strong_count(opening) > BATCH_READERS_MIN;
         let deadline = Instant::now() + COMPANY_WAIT;
         loop {
             let found = self.found.notified();
-            let openings = locked(&self.known).openings_of(&prompt);
-            if is_lone || !openings.is_empty() {
-                return openings;
+            let latest = locked(&self.known).openings_of(&prompt);
+            let has_joined = latest.len() > openings.len();
+            openings = latest;
+            if has_joined {
+                self.found.notify_waiters();
+            }
+            if is_lone || openings.iter().any(is_worth_it) {
+                break;
             }
             if tokio::time::timeout_at(deadline, found).await.is_err() {
                 locked(&self.known).lone_nodes.insert(prompt.step.node.clone());
-                return openings;
+                break;
             }
         }
+        openings.retain(is_worth_it);
+        openings
     }
 
     /// Waits for any call that is caching one of these. If one is still cold, that falls to this step's call.
     pub async fn wait_until_warm<'a>(&'a self, step: &'a StepId, openings: &[Arc<Opening>]) -> Option<Warming<'a>> {
         let mut cold = Vec::new();
-        for opening in openings {
-            let last_read = opening.last_read.clone().lock_owned().await;
-            if last_read.is_none_or(|time| time.elapsed() > WARM_FOR) {
-                cold.push(last_read);
-            }
+        for opening in openings.iter().filter(|opening| !opening.is_warm()) {
+            let claim = opening.claim.clone().lock_owned().await;
+            cold.extend((!opening.is_warm()).then(|| (opening.clone(), claim)));
         }
         if cold.is_empty() {
             return None;
@@ -170,9 +202,8 @@ impl Openings {
     /// The vendor has read this step's prompt, so others may follow.
     pub fn note_read(&self, step: &StepId, openings: &[Arc<Opening>]) {
         let own = locked(&self.warming).remove(step).unwrap_or_default();
-        let others = openings.iter().filter_map(|opening| opening.last_read.clone().try_lock_owned().ok());
-        for mut last_read in others.chain(own) {
-            *last_read = Some(Instant::now());
+        for opening in openings.iter().chain(own.iter().map(|(opening, _)| opening)) {
+            *locked(&opening.last_read) = Some(Instant::now());
         }
     }
 }

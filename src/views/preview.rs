@@ -296,7 +296,7 @@ fn warnings(prepared: &Prepared, graph: &Graph, quotes: &[NodeQuote], left_today
     warnings.extend(host::left_out(prepared.plan(), &prepared.config.home));
     warnings.extend(advice::about_attachments(prepared));
     warnings.extend(advice::about_cost_and_size(prepared, quotes, left_today));
-    warnings.extend(advice::about_economy(prepared.plan(), quotes));
+    warnings.extend(advice::about_economy(prepared.plan(), quotes, left_today));
     warnings.extend(advice::about_settings(quotes.iter().map(|quote| &*quote.spec)));
     warnings.extend(prepared.doubts.iter().map(advice::sentence));
     warnings.extend(graph.all().into_iter().flat_map(|graph| advice::one_vendor(&graph.checked)));

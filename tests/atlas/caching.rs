@@ -1,6 +1,6 @@
 //! Prompt caching and the quote, against vendors that keep a cache and a bill.
 
-use crate::support::billed::{Billed, MODELS, list, passed_to};
+use crate::support::billed::{Billed, MODELS, THREE_PASSES, list, passed_to};
 use crate::support::site::answer;
 use crate::support::*;
 
@@ -71,19 +71,10 @@ nodes:
   - {id: b, type: llm, prompt: Find gaps., consumes: [brief]}
   - {id: c, type: llm, prompt: Find risks., consumes: [brief]}
 ";
-    let looped = r#"
-name: looped
-entry: a
-nodes:
-  - {id: a, type: llm, prompt: Write., consumes: [brief]}
-  - {id: b, type: script, code: 'return {verdict: "again"}'}
-edges: [{from: a, to: b}, {from: b, when: again, to: a}, {from: b, when: done, to: END}, {from: b, when: __exhausted__, to: END}]
-guards: {max_iterations: 3}
-"#;
     let nested = "name: nested\nnodes: [{id: each, type: workflow, workflow: inner, for_each: {over: rows}, with: {brief: brief}}]";
     let script = "export const meta = {name: 's'};\nreturn await parallel([1, 2, 3].map(n => () => agent(`${task}\\n\\nPart ${n}`)));";
     for model in MODELS {
-        for yaml in [siblings, looped, nested] {
+        for yaml in [siblings, THREE_PASSES, nested] {
             let billed = Billed::new(model);
             billed.bench.write("workflows/inner.yaml", single("consumes: [item, brief]"));
             billed.assert_done_for_its_bill(&billed.run(yaml, 3, &[]));

@@ -1,6 +1,6 @@
 //! `economy`: calls that wait in OpenAI's and Anthropic's batches.
 
-use crate::support::billed::{Billed, MODELS, list, passed_to};
+use crate::support::billed::{Billed, MODELS, THREE_PASSES, list, passed_to};
 use crate::support::site::answer;
 use crate::support::*;
 
@@ -55,6 +55,7 @@ fn a_run_that_is_stopped_while_its_batch_is_open_is_charged_once() {
         );
         assert_has(&stopped["economy_waits"], "a batch of 50 calls");
         assert_has(billed.bench.cli_json(&["run", "--reuse-from", &run]), "has a batch open");
+        assert_has(billed.run(&thrifty(""), 50, &[]), "of this same job was stopped");
 
         billed.account.state().end_batches(usize::MAX);
         billed.assert_done_for_its_bill(&billed.bench.cli_json(&["resume", &run]));
@@ -91,7 +92,7 @@ fn a_batch_whose_creation_got_no_answer_is_looked_for_before_it_is_sent_again() 
         let billed = Billed::behind(model, move |account, visit| {
             let is_first_creation = visit.path.ends_with("/batches") && visit.nth == 0;
             let answered = (was_created || !is_first_creation).then(|| passed_to(account, visit));
-            answered.filter(|_| !is_first_creation).unwrap_or_else(|| answer(504, "", "Gateway Timeout"))
+            answered.filter(|_| !is_first_creation).unwrap_or_else(|| answer(503, "", "reset before headers"))
         });
         billed.assert_done_for_its_bill(&billed.run(&thrifty(""), 3, &[]));
         assert_eq!(sizes(&billed).iter().sum::<usize>(), 3, "{model} {was_created}");
@@ -189,6 +190,34 @@ fn a_batch_that_cannot_be_read_stops_the_run_and_is_not_given_up() {
     is_key_good.open();
     billed.assert_done_for_its_bill(&billed.bench.cli_json(&["resume", "last"]));
     assert_eq!(sizes(&billed), [3]);
+}
+
+#[test]
+fn a_cancel_that_cannot_reach_the_batch_leaves_the_run_to_be_cancelled_later() {
+    let [is_key_lost, is_key_back] = [Gate::default(), Gate::default()];
+    let (lost, back) = (is_key_lost.clone(), is_key_back.clone());
+    let billed = Billed::behind(MODELS[0], move |account, visit| {
+        if lost.is_open() && !back.is_open() { answer(401, "", "bad key") } else { passed_to(account, visit) }
+    });
+    let (process, run) = start_held(&billed, &thrifty(""), 3);
+    stop(process, "KILL");
+    is_key_lost.open();
+    assert_has(billed.bench.cli(&["cancel", &run]).stderr, "The batch goes on");
+    is_key_back.open();
+    assert_eq!(billed.bench.cli_json(&["cancel", &run])["status"], "cancelled");
+    assert_eq!(billed.account.state().open_batch_count(), 0);
+    assert_eq!(billed.bench.cli_json(&["show", &run])["totals"]["cost_usd"], 0.0);
+}
+
+#[test]
+fn no_call_is_made_at_the_full_price_unless_it_pays_and_fits() {
+    let shared = list("consumes: [brief], max_output_tokens: 1000");
+    for (yaml, row_count, cap) in [(THREE_PASSES, 1, "9"), (&shared, 2, "9"), (&shared, 3, "0.09")] {
+        let billed = Billed::new(MODELS[1]);
+        billed.assert_done_for_its_bill(&billed.run(yaml, row_count, &["--economy", "--max-cost", cap]));
+        let bill = billed.bill();
+        assert!(bill.batched_calls == bill.calls && bill.share_of_list() <= 0.5, "{bill:?} {yaml}");
+    }
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub use projection::{
 };
 pub use reach::{Fingerprints, reach, reach_outside, readable_outputs, reuse_keys};
 pub use selection::{HashedText, Selections, lossy_text, select};
-pub use sharing::CACHED_BYTES_MIN;
+pub use sharing::{BATCH_READERS_MIN, CACHED_BYTES_MIN};
 pub use spec::{Saving, StepSpec, seconds};
 pub use split::{SEAMS, split};
 pub use tool_calls::{ToolAnswer, ToolRequest};

@@ -8,6 +8,8 @@ use crate::workflow::{Checked, ITEM, NodeKind, Plan, Read, ReadSource, Reference
 
 /// Vendors cache nothing under 1,024 tokens.
 pub const CACHED_BYTES_MIN: usize = 4096;
+/// For fewer calls in a batch, the one that warms the cache at the full price costs more than it saves.
+pub const BATCH_READERS_MIN: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Sharing {
@@ -16,6 +18,8 @@ pub struct Sharing {
     by_item: Vec<Reference>,
     by_pass: Vec<Reference>,
     is_list: bool,
+    /// False for a node whose prompts are not cached, which keeps its author's order.
+    may_reorder: bool,
     /// The most passes that it can have, if it is in a loop that goes round with no failure and no person.
     pub passes_max: Option<u32>,
 }
@@ -54,6 +58,7 @@ impl Sharing {
             },
             by_pass: shown(&is_made_in_loop),
             is_list: node.for_each.is_some(),
+            may_reorder: true,
             passes_max: (repeats && node.for_each.is_none()).then(|| workflow.guards.iterations()),
         }
     }
@@ -85,7 +90,7 @@ impl Sharing {
         let is_held_back = |(at, place): (usize, &usize)| {
             is_large(place) && rest[..at].iter().any(|earlier| variation(earlier) > variation(place))
         };
-        if rest.iter().enumerate().any(is_held_back) {
+        if self.may_reorder && rest.iter().enumerate().any(is_held_back) {
             rest.sort_by_key(variation);
         }
         let leading_count = leading.len();

@@ -2,7 +2,7 @@
 
 use atlas_core::model::Binding;
 use atlas_core::money::NanoUsd;
-use atlas_core::step::{Saving, StepSpec};
+use atlas_core::step::{BATCH_READERS_MIN, Saving, StepSpec};
 use atlas_provider_sdk::Usage;
 
 /// All the calls of a node.
@@ -16,6 +16,8 @@ pub struct Calls {
     pub shared_tokens: u64,
     /// How many of the calls put that in the cache. The rest read it.
     pub writers: f64,
+    /// How many that share it are sent at one time.
+    pub side_by_side: f64,
     /// What each call adds to the cache besides, as a turn does.
     pub added_tokens: u64,
 }
@@ -25,7 +27,9 @@ impl Calls {
     pub fn cost(&self, spec: &StepSpec, binding: &Binding, has_economy: bool) -> Option<NanoUsd> {
         let price = binding.price?;
         let saving = spec.saving_on(binding).filter(|_| has_economy);
-        let is_cached = spec.work.is_agent() || spec.is_cached_on(binding);
+        // The passes of a loop are in different batches, and nothing stays cached between them.
+        let is_apart = saving == Some(Saving::Batch) && self.side_by_side < BATCH_READERS_MIN as f64;
+        let is_cached = spec.work.is_agent() || (spec.is_cached_on(binding) && !is_apart);
         let (shared_tokens, added_tokens) = if is_cached { (self.shared_tokens, self.added_tokens) } else { (0, 0) };
         let mut reader = Usage::new(self.input_tokens, self.output_tokens);
         reader.off_peak = saving == Some(Saving::CheapHours);

@@ -46,12 +46,14 @@ struct Load {
     shared: (u64, f64),
     steps: f64,
     steps_max: u64,
+    /// How many passes those steps are spread over.
+    passes: f64,
     learnt: Learnt,
 }
 
 impl Load {
     fn once(bytes: Bytes) -> Self {
-        Self { bytes, shared: (0, 1.0), steps: 1.0, steps_max: 1, learnt: Learnt::default() }
+        Self { bytes, shared: (0, 1.0), steps: 1.0, steps_max: 1, passes: 1.0, learnt: Learnt::default() }
     }
 }
 
@@ -96,6 +98,7 @@ fn quote_workflow(shape: &Shape<'_>, givens: &GivenSizes, times: (f64, u64), quo
             shared: shape.shared_bytes(node, givens, count),
             steps: count,
             steps_max: count_max,
+            passes: expected_passes[node],
             learnt: shape.forecast.learnt(&spec.name),
         };
         quotes.push(quote_node(spec, &load, graph.plan.cap));
@@ -124,6 +127,7 @@ fn expected_calls(spec: &StepSpec, load: &Load) -> Calls {
             output_tokens: learnt.output_tokens.unwrap_or(OUTPUT_TOKENS_TYPICAL.into()).min(output_cap.into()),
             shared_tokens: tokens(shared_bytes).min(input_tokens),
             writers: steps / sharers,
+            side_by_side: sharers / load.passes.max(1.0),
             added_tokens: 0,
         };
     };
@@ -139,6 +143,7 @@ fn expected_calls(spec: &StepSpec, load: &Load) -> Calls {
         output_tokens: learnt.output_tokens.unwrap_or((OUTPUT_TOKENS_TYPICAL / 2).into()),
         shared_tokens,
         writers: 0.0,
+        side_by_side: 1.0,
         added_tokens: input_tokens.saturating_sub(shared_tokens),
     }
 }

@@ -9,6 +9,16 @@ use super::*;
 
 pub const MODELS: [&str; 2] = ["OpenAI:gpt-6.1-sol", "Anthropic:claude-sonnet-5-5"];
 
+pub const THREE_PASSES: &str = r#"
+name: looped
+entry: a
+nodes:
+  - {id: a, type: llm, prompt: Write., consumes: [brief]}
+  - {id: b, type: script, code: 'return {verdict: "again"}'}
+edges: [{from: a, to: b}, {from: b, when: again, to: a}, {from: b, when: done, to: END}, {from: b, when: __exhausted__, to: END}]
+guards: {max_iterations: 3}
+"#;
+
 pub struct Billed {
     pub bench: Bench,
     pub account: Arc<Account>,

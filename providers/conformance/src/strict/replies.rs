@@ -178,7 +178,7 @@ fn responses(said: &Said<'_>) -> (Value, Vec<Value>) {
         );
     }
     let usage = json!({"input_tokens": said.input.all, "input_tokens_details": said.input.details(), "output_tokens": said.output_tokens});
-    let whole = json!({"id": "resp_1", "object": "response", "status": "completed", "output": items, "usage": usage});
+    let whole = json!({"id": format!("resp_{first_id}"), "object": "response", "status": "completed", "output": items, "usage": usage});
     let done = items.iter().map(|item| json!({"type": "response.output_item.done", "item": item}));
     let events = done.chain([json!({"type": "response.completed", "response": whole})]).collect();
     (whole, events)

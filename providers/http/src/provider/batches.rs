@@ -54,7 +54,9 @@ fn refusal_of_batch(mut failure: Failure) -> Failure {
     } else if is_absent || reason.contains("not supported by the batch api") {
         failure.code = FailureCode::BadRequest;
         failure.refused_setting = Some(Setting::BatchApi);
-    } else if ["http 500", "http 502", "http 504", "http 52"].iter().any(|status| reason.starts_with(status)) {
+    } else if failure.code == FailureCode::Auth {
+        failure.reason += " (from the batch API, which a key may be barred from; without economy it is not used)";
+    } else if reason.starts_with("http ") && matches!(failure.code, FailureCode::Unavailable | FailureCode::Timeout) {
         // A gateway may give up on a request that its server goes on with.
         failure.billing = Billing::Unknown;
     }
