@@ -29,8 +29,8 @@ BRIEF = "".join(f"Rule {rule:05}: keep the harbour's lane clear.\n" for rule in 
 ITEMS = [f"Request {index}: may berth {index % 40} be used overnight?" for index in range(1000)]
 PROMPT = "Answer the request by the rules."
 LOOP_PROMPT = "Turns with tools: 11"
-LIST = {"prompt": PROMPT, "consumes": ["brief"], "for_each": {"over": "items", "max_items": len(ITEMS)}}
-LOOP = {"prompt": LOOP_PROMPT, "consumes": ["brief"], "tools": ["kb_list_collections"], "max_turns": 20}
+LIST: Json = {"prompt": PROMPT, "consumes": ["brief"], "for_each": {"over": "items", "max_items": len(ITEMS)}}
+LOOP: Json = {"prompt": LOOP_PROMPT, "consumes": ["brief"], "tools": ["kb_list_collections"], "max_turns": 20}
 SHARES_MAX = {"list": 0.2, "list, economy": 0.12, "tool loop": 0.25}
 PROJECTION_ERROR_MAX = 0.15
 

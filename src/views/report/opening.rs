@@ -28,7 +28,7 @@ pub fn banner(run: &Run<'_>, damage: &IndexSet<Digest>) -> String {
     let reused = run.reused_count();
     let figures = facts([
         Some(format!("<a href=\"#cost\">{}</a>{cap}", run.spend)),
-        saved_usd(&run.plan, state)
+        saved_usd(run.plan, state)
             .and_then(NanoUsd::from_usd)
             .map(|saved| format!("{} below list price", dollars(saved))),
         Some(count(state.totals.calls, "call")),
