@@ -24,17 +24,16 @@ fn redirected(script: impl Fn(&Seen) -> Reply + Send + Sync + 'static, deepseek_
     bench
 }
 
-/// Runs each node, and compares the protocol and what its request held besides the model and messages.
+/// Runs each node, and compares the protocol and what its request held besides the model, the messages and caching.
 fn assert_sent(deepseek_prefers: &str, cases: &[(&str, &str, &str, Value)]) {
     let bench = redirected(|_| Reply::text(r#"{"n": 1}"#), deepseek_prefers);
     let mut mcp = bench.mcp();
     for (model, fields, path, expected) in cases {
         assert_eq!(mcp.run(&single(&format!("model: '{model}', {fields}")))["status"], "done", "{model} {fields}");
         let mut seen = bench.vendor.take().pop().unwrap();
-        seen.body
-            .as_object_mut()
-            .unwrap()
-            .retain(|name, _| !["model", "messages", "stream", "stream_options"].contains(&&**name));
+        seen.body.as_object_mut().unwrap().retain(|name, _| {
+            !["model", "messages", "stream", "stream_options", "prompt_cache_options"].contains(&&**name)
+        });
         assert_eq!((seen.head.split(' ').nth(1).unwrap(), &seen.body), (*path, expected), "{model} {fields}");
     }
 }
