@@ -6,6 +6,7 @@ mod accounts;
 mod approval;
 mod blocking;
 mod cli;
+mod cluster;
 mod config;
 mod documents;
 mod engine;

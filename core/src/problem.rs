@@ -49,6 +49,7 @@ pub enum Code {
     TooManyItems,
     MissingWorkdir,
     NotAllowed,
+    NoCluster,
     SandboxUnavailable,
     ToolUnavailable,
     // A script

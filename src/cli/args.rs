@@ -222,6 +222,18 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Do the work of nodes with `runs_on`, for any run of the cluster in settings.json
+    Worker {
+        /// The labels that it has besides `any`
+        #[arg(long, value_delimiter = ',')]
+        labels: Vec<String>,
+        /// How many attempts it makes at once [default: one for each core]
+        #[arg(long, value_name = "COUNT")]
+        slots: Option<std::num::NonZeroU16>,
+        /// What runs call it [default: the machine's name]
+        #[arg(long)]
+        name: Option<String>,
+    },
     /// Add to, search and prune the knowledge base
     #[command(subcommand)]
     Kb(Kb),

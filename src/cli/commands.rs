@@ -13,6 +13,7 @@ use super::args::{Cli, Command};
 use super::progress::Progress;
 use super::run::{DECIDE_ELSEWHERE, FOR_EVER};
 use super::{Exit, Front, history, terminal, views};
+use crate::cluster::prune_store;
 use crate::engine::{CancelArgs, Cancelled, Retention};
 use crate::error::{Error, Result};
 use crate::export::{Caller, ExportArgs};
@@ -123,6 +124,7 @@ impl Front {
                 let cancelled = self.cancel(run, reason).await?;
                 self.print(&cancelled, |result| format!("Run {} is {}", result.run_id, variant_name(&result.status)))?;
             }
+            Command::Worker { labels, slots, name } => return self.work(name.as_deref(), &labels, slots).await,
             Command::Prune { older_than, keep, dry_run } => {
                 let pruned = service.engine.prune(&Retention {
                     younger_than: older_than.unwrap_or_default(),
@@ -131,6 +133,11 @@ impl Front {
                 })?;
                 if !dry_run {
                     service.planner.document_cache().prune(older_than.unwrap_or_default());
+                    if let Err(reason) = prune_store(service.home(), &pruned.deleted).await {
+                        terminal::note(&format!(
+                            "warning: {reason}\n  help: The next `atlas prune` deletes these runs from the store."
+                        ));
+                    }
                 }
                 self.print(&pruned, |pruned| {
                     let verb = if dry_run { "Would delete" } else { "Deleted" };

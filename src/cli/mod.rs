@@ -13,6 +13,7 @@ mod serve;
 mod snippets;
 mod terminal;
 mod views;
+mod worker;
 
 use std::io;
 use std::process::ExitCode;

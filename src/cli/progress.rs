@@ -16,7 +16,7 @@ use super::terminal::{self, one_line};
 use crate::engine::Activities;
 use crate::graph::name_of_step;
 use crate::store::Runs;
-use crate::views::{awaiting, economy_waits};
+use crate::views::{awaiting, cluster_waits, economy_waits};
 
 const LIVE_LINES_MAX: usize = 16;
 const ITEMS_TOLD_MAX: u32 = 20;
@@ -53,6 +53,7 @@ pub struct Waits {
     told: BTreeMap<(ModelRef, String), (Instant, Timestamp)>,
     /// How many batches had been created when they were last told, and the cheap hours that were.
     economy_told: (usize, BTreeMap<ModelRef, Timestamp>),
+    cluster_told: Vec<String>,
     failures_told: BTreeSet<(ModelRef, String)>,
 }
 
@@ -64,6 +65,13 @@ impl Waits {
             let waits = economy_waits(state, Timestamp::now());
             lines.extend(waits.iter().map(|wait| format!("waiting for {}", one_line(wait))));
         }
+        let told = std::mem::replace(&mut self.cluster_told, cluster_waits(state));
+        lines.extend(
+            self.cluster_told
+                .iter()
+                .filter(|wait| !told.contains(wait))
+                .map(|wait| format!("waiting for {}", one_line(wait))),
+        );
         for awaited in state.waiting(Timestamp::now()) {
             let key = (awaited.model.clone(), awaited.reason.to_string());
             let is_told = |(at, until): &(Instant, Timestamp)| {

@@ -123,7 +123,7 @@ impl Front {
             run.out.clone().map(|path| self.service.destination(&path, caller).map(|_| (path, caller))).transpose()?;
         let plan = plan_args(run, named.as_ref())?;
         if dry_run {
-            self.print(&self.service.dry_run(&plan, rehearses)?, views::dry_run)?;
+            self.print(&self.service.dry_run(plan, rehearses).await?, views::dry_run)?;
             return Ok(Exit::Done);
         }
         let args = RunArgs { plan, wait_s: FOR_EVER, new_run: true, until: until(), ..RunArgs::default() };

@@ -223,6 +223,10 @@ fn preview(preview: &Preview) -> String {
                 .filter(|node| !node.run.is_empty())
                 .map(|node| format!("{} runs {}", node.node, serde_json::json!(node.run))),
         )
+        + &labelled(
+            "Workers",
+            preview.workers.iter().map(|one| format!("{}: {}, with {} slots", one.label, one.workers, one.slots)),
+        )
         + &outward(&preview.outward)
         + &preview.rehearsal.as_ref().map(rehearsal).unwrap_or_default()
         + &labelled("Warning", &preview.warnings)
@@ -325,7 +329,11 @@ pub fn verdict(summary: &Summary) -> String {
         )
         + &labelled(
             "Waiting",
-            summary.waiting.iter().map(awaiting).chain(summary.economy_waits.iter().map(|wait| one_line(wait))),
+            summary
+                .waiting
+                .iter()
+                .map(awaiting)
+                .chain(summary.economy_waits.iter().chain(&summary.cluster_waits).map(|wait| one_line(wait))),
         )
         + &labelled("Fix", summary.failure.iter().map(RunFailure::repair))
         + &labelled("Blocker", summary.blockers.iter().map(|blocker| format!("{blocker}. {}", blocker.hint)))

@@ -15,7 +15,7 @@ const TEMPLATES: [(&str, &str); 6] = [
 
 /// In the user's own home folder: where programs keep keys and logins.
 const CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .password-store .claude .claude.json \
-    .atlas/config .config/gh .config/gcloud .config/git/credentials .cargo/credentials .cargo/credentials.toml .local/share/keyrings .mozilla \
+    .atlas/config .config/temporalio .config/gh .config/gcloud .config/git/credentials .cargo/credentials .cargo/credentials.toml .local/share/keyrings .mozilla \
     .config/google-chrome .config/chromium";
 
 #[derive(rust_embed::Embed)]
@@ -55,6 +55,10 @@ impl Home {
 
     pub fn documents_dir(&self) -> PathBuf {
         self.0.join("documents")
+    }
+
+    pub fn workers_dir(&self) -> PathBuf {
+        self.0.join("workers")
     }
 
     pub fn demo_project(&self) -> PathBuf {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::{NamedEndpoint, Notify, ToolServer};
+use super::{Cluster, NamedEndpoint, Notify, ToolServer};
 
 /// The owner's settings. No tool call can change them.
 // Unknown keys are refused: a misspelt ceiling must not pass for no ceiling.
@@ -46,6 +46,8 @@ pub struct Settings {
     pub endpoints: BTreeMap<String, NamedEndpoint>,
     /// Who is told when a run needs a person, waits or ends.
     pub notify: Option<Notify>,
+    /// Where this home meets the workers that `runs_on` names, or where it works as one.
+    pub cluster: Option<Cluster>,
 }
 
 impl Settings {

@@ -126,10 +126,10 @@ impl Engine {
         journal.append(Event::RunResumed)?;
         accept_inbox(journal)?;
         accept(journal, letter.clone())?;
-        // Ending a run needs no keys, no plan and next to no room, unless a vendor must be told.
-        let (is_cancelled, has_batches) =
-            journal.with_state(|state| (state.cancel.is_some(), state.open_batches().next().is_some()));
-        if is_cancelled && has_batches {
+        // Ending a run needs no keys, no plan and next to no room, unless a vendor or a worker must be told.
+        let (is_cancelled, has_work_elsewhere) =
+            journal.with_state(|state| (state.cancel.is_some(), state.has_work_elsewhere()));
+        if is_cancelled && has_work_elsewhere {
             journal.commit().await?;
             self.blocking(|engine| engine.carry_on(taken, IfMissing::ParkTheirSteps, None)).await?;
             return Ok(true);

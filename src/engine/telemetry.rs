@@ -87,7 +87,7 @@ async fn export(
             let mut spans = Vec::new();
             let read = reader.catch_up_with(|state, at, event| {
                 sequence += 1;
-                spans.extend((sequence > known).then(|| span(state, sequence, at, event)).flatten());
+                spans.extend((sequence > known).then(|| spans_of(state, sequence, at, event)).into_iter().flatten());
             });
             read.map(|()| (reader, spans))
         });
@@ -111,8 +111,17 @@ struct Ended {
     attributes: Vec<KeyValue>,
 }
 
+/// The calls that a worker reports together are all placed at the time of its report.
+fn spans_of(state: &RunState, sequence: u64, at: Timestamp, event: &Event) -> Vec<SpanData> {
+    let Event::CallsReported { step, calls } = event else {
+        return Vec::from_iter(span(state, &sequence.to_string(), at, event));
+    };
+    let finished = calls.iter().map(|call| Event::CallFinished { step: step.clone(), end: call.end.clone() });
+    finished.enumerate().filter_map(|(index, event)| span(state, &format!("{sequence}.{index}"), at, &event)).collect()
+}
+
 /// Ids are hashes of the run's own, so that every writer of a run adds to one trace.
-fn span(state: &RunState, sequence: u64, at: Timestamp, event: &Event) -> Option<SpanData> {
+fn span(state: &RunState, place: &str, at: Timestamp, event: &Event) -> Option<SpanData> {
     let hash = |name: &str| Digest::of(format!("{} {name}", state.header.run_id)).to_string();
     let id = |name: &str| SpanId::from_hex(&hash(name)[..16]).unwrap_or(SpanId::INVALID);
     let of_step = |step: Option<&StepId>| id(&step.map(ToString::to_string).unwrap_or_default());
@@ -139,14 +148,14 @@ fn span(state: &RunState, sequence: u64, at: Timestamp, event: &Event) -> Option
             )
         }
         Event::CallFinished { step, end } => {
-            (id(&sequence.to_string()), of_step(Some(step)), of_call(state.steps.get(step)?.open_call()?, end, at))
+            (id(place), of_step(Some(step)), of_call(state.steps.get(step)?.open_call()?, end, at))
         }
         Event::ToolFinished { step, end } => {
             let (own, tool) = state.steps.get(step).and_then(|own| Some((own, &own.tool_uses.last()?.name)))?;
             let attributes = vec![operation("execute_tool"), KeyValue::new("gen_ai.tool.name", tool.clone())];
             let error = end.is_error.then(|| "tool_error".to_owned());
             (
-                id(&sequence.to_string()),
+                id(place),
                 of_step(Some(step)),
                 Ended {
                     name: format!("execute_tool {tool}"),

@@ -17,7 +17,7 @@ use super::program::{Driver, Program};
 use super::writers::{PausedRun, Tenure, WaitingDriver, Writers};
 use crate::blocking::blocking;
 use crate::error::Error;
-use crate::step::{Abort, Breakdown, RunContext, StopReason, cancel_batches};
+use crate::step::{Abort, Breakdown, RunContext, StopReason, cancel_batches, recall_attempts};
 use crate::store::{Journal, Letter, Stored};
 
 const INBOX_INTERVAL: Duration = Duration::from_millis(100);
@@ -90,7 +90,6 @@ impl Writer {
             stop_reason = drive_and_drain(driver, context) => stop_reason,
             never = self.run_background_duties(context, letters, time_left) => match never {},
         };
-        context.lose_unclaimed()?;
         if let Some(breakdown) = context.breakdown() {
             journal.commit().await?;
             return Err(breakdown.clone());
@@ -103,13 +102,17 @@ impl Writer {
         }
         if let Some(ending) = ending {
             let spec_of = |name: &str| self.program.graph()?.find(name).map(|(graph, node)| graph.specs[node].clone());
+            let has_work_elsewhere = journal.with_state(RunState::has_work_elsewhere);
             tokio::select! {
                 biased;
-                cancelled = cancel_batches(context, spec_of) => {
+                () = context.must_leave.cancelled(), if has_work_elsewhere => return Ok(journal.commit().await?),
+                cancelled = async {
+                    recall_attempts(context, spec_of).await?;
+                    cancel_batches(context, spec_of).await
+                } => {
                     journal.commit().await?;
                     cancelled?;
                 }
-                () = context.must_leave.cancelled() => return Ok(journal.commit().await?),
             }
             return Ok(finish(journal, ending).await?);
         }

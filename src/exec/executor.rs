@@ -1,6 +1,5 @@
 //! What the runner asks of whatever does the work.
 
-use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 use atlas_core::model::ModelRef;
@@ -8,7 +7,7 @@ use atlas_core::money::NanoUsd;
 use atlas_core::run::{Baseline, Confinement, Edits, RunFailure, StepId};
 use atlas_core::step::OfferedTool;
 use atlas_core::step::scripts::{ScriptReport, ScriptTask};
-use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessReport, ProcessTask, ToolReport, ToolTask};
+use atlas_core::step::task::{CallReport, CallTask, ProcessReport, ProcessTask, ToolReport, ToolTask};
 use atlas_core::workflow::WEB_SEARCH;
 use atlas_provider_sdk::{Activity, Failure, Relayed, Request, Tool, async_trait};
 use indexmap::IndexMap;
@@ -22,12 +21,6 @@ use crate::workspace::WorkspaceError;
 
 /// Is told what providers and processes are doing. This is for display and reaches no ledger.
 pub type Watcher = Arc<dyn Fn(&StepId, Activity) + Send + Sync>;
-
-#[derive(Serialize, Deserialize)]
-pub enum AttemptReport {
-    Call(Box<CallReport>),
-    Process(Box<ProcessReport>),
-}
 
 /// Dropping one of these futures stops its work.
 #[async_trait]
@@ -51,11 +44,6 @@ pub trait Executor: Send + Sync {
     async fn prepare_process(&self, task: &ProcessTask) -> Result<Box<dyn PreparedProcess>, WorkspaceError>;
     /// Sends one of an agent's requests with the real key, and this cap on its output.
     async fn relay(&self, model: &ModelRef, request: &AgentRequest, output_tokens: u32) -> Result<Relayed, Failure>;
-
-    /// Whether an attempt that an earlier writer began is still running, or has a report waiting.
-    fn still_has(&self, attempt: &AttemptId) -> bool;
-    /// The report of such an attempt, once there is one. `None` if it is lost after all.
-    async fn rejoin(&self, attempt: &AttemptId) -> Option<AttemptReport>;
 }
 
 #[async_trait]

@@ -50,7 +50,7 @@ struct Standing {
 
 /// The right to make one call, or to run one process.
 pub struct Permits {
-    _places: Places,
+    _places: Option<Places>,
     _seat: Option<Seat>,
     departure: Option<Departure>,
 }
@@ -86,7 +86,7 @@ impl Permits {
     /// A permit of the lane's provider, if there is a lane, and a place in each pool of `slots`.
     pub async fn take(dispatcher: &Dispatcher, lane: Option<&Lane>, slots: &[Pool]) -> Stored<Self> {
         let Some(lane) = lane else {
-            return Ok(Self { _places: dispatcher.take(slots).await, _seat: None, departure: None });
+            return Ok(Self { _places: Some(dispatcher.take(slots).await), _seat: None, departure: None });
         };
         let pools = [std::slice::from_ref(&lane.permits), slots].concat();
         loop {
@@ -102,8 +102,13 @@ impl Permits {
                     places.join(slots);
                 }
             }
-            return Ok(Self { _places: places, _seat: seat, departure: None });
+            return Ok(Self { _places: Some(places), _seat: seat, departure: None });
         }
+    }
+
+    /// A place in each pool of `slots`, or in none.
+    pub fn if_free(dispatcher: &Dispatcher, slots: &[Pool]) -> Self {
+        Self { _places: dispatcher.try_take(slots), _seat: None, departure: None }
     }
 
     /// As `take`, at the model's pace. A call holds nothing while it waits for its turn.

@@ -7,16 +7,14 @@ use atlas_core::model::ModelRef;
 use atlas_core::run::{Baseline, FailedCode, RunFailure, StepId};
 use atlas_core::step::OfferedTool;
 use atlas_core::step::scripts::{ScriptReport, ScriptTask};
-use atlas_core::step::task::{
-    AttemptId, CallReport, CallTask, Launch, ProcessTask, Prompt, ToolFault, ToolReport, ToolTask,
-};
+use atlas_core::step::task::{CallReport, CallTask, Launch, ProcessTask, Prompt, ToolFault, ToolReport, ToolTask};
 use atlas_provider_sdk::{Billing, Failure, FailureCode, Message, Provider, Relayed, Request, Role, async_trait};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::agent::PreparedAgent;
 use super::command::PreparedCommand;
-use super::executor::{AttemptReport, Executor, PreparedProcess, Toolbox, Watcher, offer_all};
+use super::executor::{Executor, PreparedProcess, Toolbox, Watcher, offer_all};
 use super::gateway::AgentRequest;
 use super::lanes::RunLanes;
 use super::stage::Stage;
@@ -65,6 +63,31 @@ pub fn request_of(task: &CallTask, artifacts: &Artifacts) -> Stored<Request> {
     }
 }
 
+pub async fn send_call(provider: &dyn Provider, task: &CallTask, request: &Request, watcher: &Watcher) -> CallReport {
+    let sent = Instant::now();
+    let observer = |activity| watcher(&task.attempt.step, activity);
+    let result = timer::within(task.timeout, provider.call(request, &observer)).await.unwrap_or_else(|| {
+        let reason = format!("no complete reply within {} s; raise the node's timeout_s", task.timeout.as_secs_f64());
+        Err(Failure::new(FailureCode::Timeout, Billing::Unknown, reason))
+    });
+    CallReport { attempt: task.attempt.clone(), result, duration_ms: sent.elapsed().as_millis() as u64 }
+}
+
+pub async fn prepare_process(
+    workshop: Arc<Workshop>,
+    task: ProcessTask,
+    watcher: Watcher,
+) -> Result<Box<dyn PreparedProcess>, WorkspaceError> {
+    blocking(move || {
+        let stage = Stage::set(workshop, task.clone(), watcher)?;
+        Ok::<Box<dyn PreparedProcess>, _>(match task.launch {
+            Launch::Command(launch) => Box::new(PreparedCommand::new(stage, launch)?),
+            Launch::Agent(launch) => Box::new(PreparedAgent::new(stage, *launch)?),
+        })
+    })
+    .await
+}
+
 impl LocalExecutor {
     fn provider(&self, model: &ModelRef) -> Result<Arc<dyn Provider>, Failure> {
         let missing = || Failure::new(FailureCode::Auth, Billing::Free, format!("{model} has no key here"));
@@ -85,15 +108,10 @@ impl Executor for LocalExecutor {
     }
 
     async fn call(&self, task: &CallTask, request: &Request) -> CallReport {
-        let sent = Instant::now();
-        let observer = |activity| (self.watcher)(&task.attempt.step, activity);
-        let call = async { self.provider(&task.binding.model)?.call(request, &observer).await };
-        let result = timer::within(task.timeout, call).await.unwrap_or_else(|| {
-            let reason =
-                format!("no complete reply within {} s; raise the node's timeout_s", task.timeout.as_secs_f64());
-            Err(Failure::new(FailureCode::Timeout, Billing::Unknown, reason))
-        });
-        CallReport { attempt: task.attempt.clone(), result, duration_ms: sent.elapsed().as_millis() as u64 }
+        match self.provider(&task.binding.model) {
+            Ok(provider) => send_call(&*provider, task, request, &self.watcher).await,
+            Err(failure) => CallReport { attempt: task.attempt.clone(), result: Err(failure), duration_ms: 0 },
+        }
     }
 
     async fn offer_tools(&self, names: &[String]) -> Result<Vec<OfferedTool>, RunFailure> {
@@ -125,29 +143,10 @@ impl Executor for LocalExecutor {
     }
 
     async fn prepare_process(&self, task: &ProcessTask) -> Result<Box<dyn PreparedProcess>, WorkspaceError> {
-        let workshop = self.workshop()?;
-        let task = task.clone();
-        let watcher = self.watcher.clone();
-        blocking(move || {
-            let stage = Stage::set(workshop, task.clone(), watcher)?;
-            Ok::<Box<dyn PreparedProcess>, _>(match task.launch {
-                Launch::Command(launch) => Box::new(PreparedCommand::new(stage, launch)?),
-                Launch::Agent(launch) => Box::new(PreparedAgent::new(stage, *launch)?),
-            })
-        })
-        .await
+        prepare_process(self.workshop()?, task.clone(), self.watcher.clone()).await
     }
 
     async fn relay(&self, model: &ModelRef, request: &AgentRequest, output_tokens: u32) -> Result<Relayed, Failure> {
         request.send(&*self.provider(model)?, output_tokens).await
-    }
-
-    /// Its calls and children die with the process that began them.
-    fn still_has(&self, _: &AttemptId) -> bool {
-        false
-    }
-
-    async fn rejoin(&self, _: &AttemptId) -> Option<AttemptReport> {
-        None
     }
 }

@@ -15,7 +15,7 @@ use atlas_provider_sdk::Activity;
 use super::executor::Watcher;
 use super::workshop::{Layer, Workshop};
 use crate::platform;
-use crate::sandbox::{self, Job, Outer, Site};
+use crate::sandbox::{self, Caches, Job, Outer, Site};
 use crate::store::{AtPath, Stored};
 use crate::workspace::{SnapshotStore, Tree};
 
@@ -64,6 +64,7 @@ impl Stage {
             dependencies: Vec::new(),
             cwd: task.settings.cwd.clone(),
             outer: Outer::default(),
+            caches: workshop.stand_in.as_ref().map_or(Caches::Users, |stand_in| stand_in.caches.clone()),
         };
         let stage = Self {
             site,
@@ -76,9 +77,7 @@ impl Stage {
             earlier: None,
             layers: Vec::new(),
         };
-        for folder in [&stage.site.copy, &stage.site.shared(), &stage.site.scratch.join("tmp")] {
-            std::fs::create_dir_all(folder).at(&stage.site.scratch)?;
-        }
+        stage.site.make_folders().at(&stage.site.scratch)?;
         Ok(stage)
     }
 
@@ -90,11 +89,8 @@ impl Stage {
         Ok(file)
     }
 
-    pub fn command(&self, mut job: Job) -> Stored<Command> {
-        job.readable.extend_from_slice(&self.workshop.host.readable);
-        job.private.clone_from(&self.workshop.host.private);
-        job.variables.extend(self.task.settings.env.iter().map(|(name, value)| (name.into(), value.into())));
-        sandbox::command(&self.site, &job).at(&self.site.scratch)
+    pub fn command(&self, job: Job) -> Stored<Command> {
+        sandbox::command(&self.site, &self.workshop.equipped(job, &self.task.settings)).at(&self.site.scratch)
     }
 
     pub fn tell(&self, what: &str) {

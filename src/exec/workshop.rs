@@ -7,15 +7,16 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use atlas_core::digest::Digest;
 use atlas_core::globs::Globs;
 use atlas_core::run::Baseline;
+use atlas_core::step::CopySettings;
 use atlas_core::step::task::AttemptId;
 use atlas_core::workflow::AgentKind;
 use atlas_process::Limits;
 
 use crate::blocking::locked;
 use crate::platform;
-use crate::sandbox::Bubblewrap;
+use crate::sandbox::{Bubblewrap, Caches, Job, Site};
 use crate::store::{ArtifactWriter, AtPath, RunFolder};
-use crate::workspace::{self, Rules, SnapshotStore, WorkspaceError};
+use crate::workspace::{self, Repository, Rules, SnapshotStore, WorkspaceError};
 
 /// An agent's folder has a name that the next writer can work out, so that a crash does not lose its edits.
 const AGENT_FOLDER_PREFIX: &str = "agent-";
@@ -44,9 +45,22 @@ pub struct Workshop {
     pub host: Host,
     pub folder: RunFolder,
     pub store: Arc<ArtifactWriter>,
+    pub layers: Arc<Layers>,
+    /// Present on a worker, where a task's folder is not the user's own.
+    pub stand_in: Option<StandIn>,
+}
+
+#[derive(Default)]
+pub struct Layers {
     /// By the hash of what each holds.
-    layers: Mutex<HashMap<Digest, Weak<Layer>>>,
-    can_keep_layers: OnceLock<bool>,
+    in_use: Mutex<HashMap<Digest, Weak<Layer>>>,
+    can_be_kept: OnceLock<bool>,
+}
+
+/// What a worker lends a copy in place of what the user's machine would.
+pub struct StandIn {
+    pub repository: Option<Repository>,
+    pub caches: Caches,
 }
 
 /// Files that several processes see and none can write. The last to let go removes them, and blocks.
@@ -60,7 +74,19 @@ impl Drop for Layer {
 
 impl Workshop {
     pub fn new(host: Host, folder: RunFolder, store: Arc<ArtifactWriter>) -> Self {
-        Self { host, folder, store, layers: Mutex::default(), can_keep_layers: OnceLock::new() }
+        Self { host, folder, store, layers: Arc::default(), stand_in: None }
+    }
+
+    pub(super) fn repository_of(&self, workdir: &Path) -> Option<Repository> {
+        self.stand_in.as_ref().map_or_else(|| Repository::of(workdir), |stand_in| stand_in.repository.clone())
+    }
+
+    /// With what the owner lets every job read, and the node's own variables.
+    pub(super) fn equipped(&self, mut job: Job, settings: &CopySettings) -> Job {
+        job.readable.extend_from_slice(&self.host.readable);
+        job.private.clone_from(&self.host.private);
+        job.variables.extend(settings.env.iter().map(|(name, value)| (name.into(), value.into())));
+        job
     }
 
     pub(super) fn rules(&self, workdir: &Path) -> Rules {
@@ -88,7 +114,7 @@ impl Workshop {
         key: Digest,
         fill: impl FnOnce(&Path) -> Result<(), WorkspaceError>,
     ) -> Result<Arc<Layer>, WorkspaceError> {
-        let mut layers = locked(&self.layers);
+        let mut layers = locked(&self.layers.in_use);
         if let Some(layer) = layers.get(&key).and_then(Weak::upgrade) {
             return Ok(layer);
         }
@@ -102,6 +128,13 @@ impl Workshop {
     /// This blocks.
     pub(super) fn can_keep_layers(&self) -> bool {
         let probe = |sandbox: &Bubblewrap| sandbox.can_keep_layer_in(&Layer(self.new_folder()).0);
-        *self.can_keep_layers.get_or_init(|| self.host.sandbox.as_ref().is_some_and(probe))
+        *self.layers.can_be_kept.get_or_init(|| self.host.sandbox.as_ref().is_some_and(probe))
     }
+}
+
+/// Gives a process a git folder of its own, which borrows this repository's objects. This blocks.
+pub(super) fn lend_history(site: &mut Site, repository: &Repository) -> std::io::Result<()> {
+    let (folder, objects) = site.git_folder(&repository.objects());
+    site.outer.objects = Some((repository.objects(), repository.alternates()));
+    repository.copy_to(&folder, &objects)
 }

@@ -9,12 +9,12 @@ use crate::tools::schema::Object;
 pub const ARGUMENT: &str = "brief";
 
 /// Paths of fields. `*` is every field of an object, and a list stands for each of its entries.
-const RUN: &str = "run_id status partial attached waiting economy_waits outputs.*.text outputs.*.complete gates.node gates.question \
+const RUN: &str = "run_id status partial attached waiting economy_waits cluster_waits outputs.*.text outputs.*.complete gates.node gates.question \
     gates.subject approval_url approved_changes applied_changes failed_code failed_node failed_error warnings \
     totals.cost_usd totals.accounted_cost_usd totals.saved_usd sample projected_usd node persisted reports.name reports.path \
     finale.llm_summary.text blockers.code blockers.message blockers.hint next";
 const PREVIEW: &str = "dry_run quote.expected_usd quote.economy_usd quote.without_economy_usd quote.worst_case_usd guards.max_cost_usd max_cost_usd call_count warnings \
-    blockers.code blockers.message blockers.hint problems outward reused_count fork.changed attachment_details.name \
+    blockers.code blockers.message blockers.hint problems outward workers reused_count fork.changed attachment_details.name \
     attachment_details.file_count attachment_details.skipped_count attachment_details.sent_to rehearsal.paths.when \
     rehearsal.paths.status rehearsal.paths.outputs rehearsal.paths.failed_node rehearsal.paths.failed_error \
     rehearsal.never_ran rehearsal.notes execution_sha256 next";

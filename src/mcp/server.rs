@@ -30,7 +30,7 @@ use crate::error::Error;
 use crate::service::{GetArgs, Service};
 use crate::skill;
 use crate::tools::schema::Object;
-use crate::views::{awaiting, economy_waits};
+use crate::views::{awaiting, cluster_waits, economy_waits};
 
 const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(250);
 const PROGRESS_INTERVAL_MAX: Duration = Duration::from_secs(5);
@@ -323,7 +323,11 @@ fn describe(state: &RunState, activities: &Activities) -> String {
         .map(|list| format!("; working on {list}"))
         .unwrap_or_default();
     let now = jiff::Timestamp::now();
-    let waits = state.waiting(now).map(awaiting).chain(economy_waits(state, now).into_iter().take(1));
+    let waits = state
+        .waiting(now)
+        .map(awaiting)
+        .chain(economy_waits(state, now).into_iter().take(1))
+        .chain(cluster_waits(state));
     let waiting: String = waits.map(|wait| format!("; waiting for {wait}")).collect();
     format!(
         "run {}: {} steps finished, {} spent{waiting}{working}",

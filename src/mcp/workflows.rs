@@ -81,9 +81,7 @@ pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             "Use before every paid run. Takes the arguments of atlas_run_workflow, makes no call and needs no key. Returns a quote (expected and worst-case cost), every blocker that would stop the run, warnings, the steps that reuse_from would keep, and an execution_sha256 that pins the run to this preview. With rehearse: true it also plays every route, gate answer and failure on made-up answers, which finds wiring faults for free. Show the user the quote before running.",
             Reads,
             of_result::<Preview>(),
-            async |service, args: RunArgs, _| {
-                service.blocking(move |service| service.dry_run(&args.plan, args.rehearse)).await
-            },
+            async |service, args: RunArgs, _| service.dry_run(args.plan, args.rehearse).await,
         ),
         entry(
             "atlas_run_workflow",

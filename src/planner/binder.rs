@@ -67,8 +67,16 @@ impl LiveBinder {
 
 impl Binder for LiveBinder {
     fn bind(&self, node: &Node, recorded: &BTreeMap<ModelRef, Binding>) -> Result<Bound, Box<Problem>> {
-        let key = json!([node.kind, node.model, node.fallback, node.tools, node.thinking, node.max_output_tokens])
-            .to_string();
+        let key = json!([
+            node.kind,
+            node.model,
+            node.fallback,
+            node.tools,
+            node.thinking,
+            node.max_output_tokens,
+            node.runs_on
+        ])
+        .to_string();
         let known = locked(&self.known).get(&key).cloned();
         let models = known.map_or_else(|| self.bind_afresh(node, recorded).map(Arc::new), Ok)?;
         locked(&self.known).insert(key, models.clone());

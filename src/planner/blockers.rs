@@ -11,7 +11,7 @@ use atlas_core::workflow::{ENDPOINT, Node, NodeKind, POST, Placed, Plan, served}
 use super::advice::add_price;
 use super::attachments::Whence;
 use super::models::bind;
-use super::{given_faults, host};
+use super::{given_faults, host, remote};
 use crate::config::{Config, Unavailable, connect};
 use crate::engine::Program;
 
@@ -45,7 +45,7 @@ pub fn blockers(
 }
 
 pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
-    let mut faults = Vec::new();
+    let mut faults = remote::faults(plan, config);
     let mut connected = BTreeSet::new();
     let unbound = || plan.nodes().filter(|placed| placed.node.is_unbound());
     if let Some(first) = unbound().next() {
@@ -80,8 +80,9 @@ pub(super) fn model_faults(plan: &Plan, config: &Config) -> Vec<Problem> {
             },
         ));
         for (model, path) in primary.chain(fallbacks).chain(searcher.iter().map(|model| (model, tools.clone()))) {
-            let is_new = connected.insert(model.clone());
             let binding = plan.models.get(model);
+            let is_new =
+                connected.insert(model.clone()) && !(binding.is_some() && remote::is_only_on_workers(plan, model));
             let fault = (is_new && !binding.is_some_and(Binding::is_knowledge)).then(|| {
                 binding.map_or_else(
                     || bind(config, node, model).err(),

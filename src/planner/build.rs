@@ -137,6 +137,7 @@ impl Planner {
         plan.sample = sample(args.sample, &plan)?;
         plan.economy = economy(args, &plan, &sources)?;
         lift_default_limits(&mut plan, &artifacts);
+        super::remote::lift_default_parallelism(&mut plan);
         plan.origin.max_cost_nanousd = call_cap(args.max_cost_usd)?.or(inherited_cap);
         plan.cap = lowest_cap(&config, &plan);
         let inherited_patience = sources.0.first().filter(|_| non_blank(&args.reuse_from).is_some());
@@ -157,7 +158,7 @@ impl Planner {
         let program = Program::of(plan)?;
         if let Some(graph) = program.graph() {
             check_task(graph)?;
-            found.extend(self.twin_with_open_batch(graph));
+            found.extend(self.twin_with_work_elsewhere(graph));
         }
         found.extend(blockers(&program, &config, &artifacts, &whence));
         found.extend(self.knowledge.missing_collections(program.plan()));

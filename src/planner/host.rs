@@ -8,7 +8,7 @@ use atlas_core::problem::{Code, Path as Place, Problem};
 use atlas_core::run::Baseline;
 use atlas_core::step::Fingerprints;
 use atlas_core::text;
-use atlas_core::workflow::{AgentKind, Node, NodeKind, Overrides, Plan, PlanKind, Workflow};
+use atlas_core::workflow::{AgentKind, Node, NodeKind, Overrides, Placed, Plan, PlanKind, Workflow};
 use atlas_provider_sdk::NotReady;
 
 use crate::config::{Agents, Home, Runner, SandboxPolicy};
@@ -26,15 +26,25 @@ pub fn sandbox(agents: &Agents) -> Result<Bubblewrap, NotReady> {
     }
 }
 
-/// `None` if the plan runs no process. The owner's file is read afresh, so an opt-in can be taken back.
+/// `None` if the plan runs no process. Those with `runs_on` need only their folders frozen here.
 pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
-    let place_of =
-        |is_wanted: fn(&Node) -> bool| plan.nodes().find(|placed| is_wanted(placed.node)).map(|placed| placed.place);
-    let Some(first) = place_of(Node::runs_process) else { return Ok(None) };
+    let here = Vec::from_iter(processes_here(plan).map(|placed| (placed.node, placed.place)));
+    plan.has(Node::runs_process).then(|| open_for(&here, home)).transpose()
+}
+
+fn processes_here(plan: &Plan) -> impl Iterator<Item = Placed<'_>> {
+    plan.nodes().filter(|placed| placed.node.runs_process() && placed.node.runs_on.is_none())
+}
+
+/// The owner's file is read afresh, so an opt-in can be taken back. An error has at least one problem.
+pub fn open_for(nodes: &[(&Node, Place)], home: &Home) -> Result<Host, Vec<Problem>> {
+    let place_of = |is_wanted: &dyn Fn(&Node) -> bool| {
+        nodes.iter().find(|(node, _)| is_wanted(node)).map(|(_, place)| place.clone())
+    };
     let agents = Agents::load(home).map_err(|problem| vec![*problem])?;
     let mut problems = Vec::new();
-    let agent = place_of(Node::is_agent);
-    let command = place_of(|node| node.kind == NodeKind::Command);
+    let agent = place_of(&Node::is_agent);
+    let command = place_of(&|node| node.kind == NodeKind::Command);
     let refused = [
         ("agents", agent.filter(|_| agents.runner != Runner::LocalCli)),
         ("commands", command.filter(|_| !agents.allow_commands)),
@@ -54,7 +64,9 @@ pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
         ));
     }
     let sandbox = sandbox(&agents);
-    if let (Err(NotReady { reason: why, fix, .. }), SandboxPolicy::Required) = (&sandbox, agents.sandbox) {
+    if let (Err(NotReady { reason: why, fix, .. }), SandboxPolicy::Required, Some(first)) =
+        (&sandbox, agents.sandbox, place_of(&|_| true))
+    {
         let hint = format!("{fix} Or the owner can set `sandbox` to `auto` in agents.json, and run unconfined.");
         problems.push(Problem::error(
             Code::SandboxUnavailable,
@@ -65,8 +77,8 @@ pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
     }
     let mut agent_programs = BTreeMap::new();
     for kind in AgentKind::ALL {
-        let user = plan.nodes().find(|placed| placed.node.is_agent() && placed.node.agent.unwrap_or_default() == kind);
-        match user.map(|placed| (placed.place, agents.program(kind, home))) {
+        let user = place_of(&|node| node.is_agent() && node.agent.unwrap_or_default() == kind);
+        match user.map(|place| (place, agents.program(kind, home))) {
             Some((_, Ok(program))) => _ = agent_programs.insert(kind, program),
             Some((place, Err(fault))) => problems.push(fault.at(place)),
             None => {}
@@ -80,7 +92,7 @@ pub fn open(plan: &Plan, home: &Home) -> Result<Option<Host>, Vec<Problem>> {
         readable: agents.readable_paths,
         private: home.private_paths(),
     };
-    if problems.is_empty() { Ok(Some(host)) } else { Err(problems) }
+    if problems.is_empty() { Ok(host) } else { Err(problems) }
 }
 
 fn real_path(base: &Path, path: &str) -> String {
@@ -147,7 +159,7 @@ pub fn blockers(plan: &Plan, home: &Home) -> Vec<Problem> {
 }
 
 pub fn warnings(plan: &Plan, agents: &Agents) -> Vec<String> {
-    let processes = || plan.nodes().filter(|placed| placed.node.runs_process());
+    let processes = || processes_here(plan);
     let about = |is_so: &dyn Fn(&Node) -> bool, what: &str| {
         let names = text::list(processes().filter(|placed| is_so(placed.node)).map(|placed| placed.name));
         (!names.is_empty()).then(|| format!("{names}: {what}."))
@@ -197,6 +209,7 @@ pub fn left_out(plan: &Plan, home: &Home) -> Vec<String> {
                  If the project uses one, list it in `include`; an agent can read what is included."
             ));
         }
+        warnings.extend(super::remote::lacking_setup(plan, workdir, &survey.dependencies));
         let is_idle = |pattern: &&String| {
             let alone = Globs::new([*pattern]);
             !survey.included.iter().any(|path| alone.matches(path))

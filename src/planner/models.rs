@@ -9,7 +9,7 @@ use atlas_core::run::RunState;
 use atlas_core::text::{self, non_blank};
 use atlas_core::workflow::{Backend, Node, NodeKind, Plan};
 
-use super::{Planner, host};
+use super::{Planner, host, remote};
 use crate::config::{Config, Connected, Keys, MOVED_FIX, Unavailable, connect};
 use crate::error::{Error, Result};
 use crate::exec::Lane;
@@ -58,9 +58,14 @@ impl Planner {
         let mut lanes = Vec::new();
         let mut unavailable = Vec::new();
         for binding in plan.models.values() {
-            match self.connect(binding, keys) {
-                Ok(connected) => {
-                    lanes.push((binding.model.clone(), self.lanes.open(binding, connected, Some(&self.home))))
+            let mut connected = self.connect(binding, keys).map(|connected| (binding.clone(), connected));
+            // A script may yet call the same model here.
+            if remote::is_only_on_workers(plan, &binding.model) && (plan.kind.is_graph() || connected.is_err()) {
+                connected = Ok(remote::on_workers(binding));
+            }
+            match connected {
+                Ok((binding, connected)) => {
+                    lanes.push((binding.model.clone(), self.lanes.open(&binding, connected, Some(&self.home))))
                 }
                 Err(fault) => unavailable.push(fault.at(Path::default())),
             }

@@ -22,7 +22,7 @@ pub struct OutwardAct {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Risk {
-    /// It goes only to a search service that the owner has chosen.
+    /// It goes only to a service that the owner has chosen.
     None,
     /// An address can carry data out, but only a model would put any there.
     IfModelWrites,
@@ -57,7 +57,14 @@ pub fn acts_of(name: &str, node: &Node) -> Vec<OutwardAct> {
     let is_web_search = node.kind == NodeKind::Search && node.backend != Backend::Knowledge;
     let search = is_web_search.then(|| ("searches the web".to_owned(), Risk::None));
     let network = node.allow_web.then(|| ("runs a program that has the network".to_owned(), Risk::Always));
-    let acts = node.all_tools().filter_map(of_tool).chain(search).chain(network);
+    let what = if node.workdir.is_some() || !node.workdir_from.is_empty() { "inputs and folder" } else { "inputs" };
+    let workers = node.runs_on.as_ref().map(|label| {
+        (format!("sends its {what} to the cluster's store, for a worker with the label `{label}`"), Risk::None)
+    });
+    let setup = workers.as_ref().filter(|_| !node.setup.is_empty());
+    let setup =
+        setup.map(|_| (format!("runs {} there first, with the network", serde_json::json!(node.setup)), Risk::None));
+    let acts = node.all_tools().filter_map(of_tool).chain(search).chain(network).chain(workers).chain(setup);
     acts.map(|(act, risk)| OutwardAct { node: name.to_owned(), act, risk }).collect()
 }
 

@@ -21,8 +21,8 @@ use crate::store::RunFolder;
 const REMEMBERED_RUNS_MAX: usize = 4;
 
 const RECENT_RUNS_MAX: usize = 200;
-const OPEN_BATCH_ADVICE: &str =
-    "Resume that run, or cancel it, which keeps what has finished. The batch would otherwise be paid for twice.";
+const WORK_ELSEWHERE_ADVICE: &str =
+    "Resume that run, or cancel it, which keeps what has finished. That work would otherwise be paid for twice.";
 
 pub struct SourceRun {
     pub folder: RunFolder,
@@ -221,6 +221,11 @@ impl Sources {
     }
 }
 
+fn work_elsewhere(state: &RunState) -> Option<&'static str> {
+    let batch = state.open_batches().next().map(|_| "a batch open");
+    batch.or(state.steps_with_workers().next().map(|_| "attempts on workers"))
+}
+
 impl Planner {
     /// Adds a run that the caller named. It must exist and be at rest, unless a source has already drawn on it.
     pub(super) fn draw_on(&self, sources: &mut Sources, run_id: &str) -> Result<()> {
@@ -232,20 +237,19 @@ impl Planner {
                 return Err(Error::new(Code::RunBusy, format!("the run `{}` is still going", folder.id), next)
                     .in_run(&folder.id));
             }
-            if source.state.open_batches().next().is_some() {
-                let next = OPEN_BATCH_ADVICE;
-                return Err(Error::new(Code::RunBusy, format!("the run `{}` has a batch open", folder.id), next)
-                    .in_run(&folder.id));
+            if let Some(work) = work_elsewhere(&source.state) {
+                let message = format!("the run `{}` has {work}", folder.id);
+                return Err(Error::new(Code::RunBusy, message, WORK_ELSEWHERE_ADVICE).in_run(&folder.id));
             }
             sources.0.push(source);
         }
         Ok(())
     }
 
-    /// Typing a command again is the natural thing to do after a restart, and would pay for its batch twice.
-    pub(super) fn twin_with_open_batch(&self, graph: &Graph) -> Option<Problem> {
+    /// Typing a command again is the natural thing to do after a restart, and would pay twice for what a batch or a worker has.
+    pub(super) fn twin_with_work_elsewhere(&self, graph: &Graph) -> Option<Problem> {
         let plan = &graph.plan;
-        if !plan.economy && !plan.has(|node| node.economy == Some(true)) {
+        if !plan.economy && !plan.has(|node| node.economy == Some(true) || node.runs_on.is_some()) {
             return None;
         }
         let is_stopped = |folder: &RunFolder| {
@@ -255,12 +259,16 @@ impl Planner {
         let is_twin = |other: &SourceRun| {
             let is_same_job = other.graph.plan.workflow.fingerprint() == plan.workflow.fingerprint()
                 && other.graph.plan.given == plan.given;
-            is_same_job && other.state.open_batches().next().is_some()
+            is_same_job && other.state.has_work_elsewhere()
         };
         let stopped = self.runs.all().ok()?.into_iter().take(RECENT_RUNS_MAX).filter(is_stopped);
-        let id = stopped.filter_map(|folder| SourceRun::read(folder).ok()).find(is_twin)?.folder.id;
-        let message = format!("the run `{id}` of this same job was stopped, and has a batch open");
-        Some(Problem::error(Code::RunBusy, Path::default(), message, OPEN_BATCH_ADVICE))
+        let twin = stopped.filter_map(|folder| SourceRun::read(folder).ok()).find(is_twin)?;
+        let message = format!(
+            "the run `{}` of this same job was stopped, and has {}",
+            twin.folder.id,
+            work_elsewhere(&twin.state)?
+        );
+        Some(Problem::error(Code::RunBusy, Path::default(), message, WORK_ELSEWHERE_ADVICE))
     }
 
     /// Gives a forecast the sizes that its sources met or, with none, the workflow's last run, wherever the prompt is the same.

@@ -270,3 +270,10 @@ pub fn for_owner_only(options: &mut std::fs::OpenOptions) -> &mut std::fs::OpenO
 pub fn user_name() -> Option<String> {
     std::env::var(if cfg!(windows) { "USERNAME" } else { "USER" }).ok()
 }
+
+pub fn machine_name() -> Option<String> {
+    #[cfg(unix)]
+    return rustix::system::uname().nodename().to_str().ok().map(str::to_owned);
+    #[cfg(windows)]
+    return std::env::var("COMPUTERNAME").ok();
+}

@@ -9,4 +9,4 @@ mod site;
 pub use bubblewrap::Bubblewrap;
 pub use launch::{RELAY_PORT, SOCKET_NAME, command, inherited_variables};
 pub use process::{Finished, Printed, run};
-pub use site::{Job, Outer, Site, confinement};
+pub use site::{Caches, Job, Outer, Site, confinement};

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::bubblewrap::{Bubblewrap, ISOLATION};
-use super::site::{Job, OBJECTS_INSIDE, SHARED_INSIDE, Site};
+use super::site::{Caches, Job, OBJECTS_INSIDE, SHARED_INSIDE, Site};
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /nix/store /gnu/store /home/linuxbrew /sys/devices/system/cpu";
 /// Readable only by root, which Atlas may be.
@@ -65,6 +65,20 @@ impl Mounts<'_> {
         } else {
             self.add(&[&"--ro-bind", &folder, &place]);
         }
+    }
+
+    fn lend_cache(&mut self, caches: &Caches, name: &str, place: &Path) -> io::Result<()> {
+        match caches {
+            Caches::Filling(folder) => {
+                std::fs::create_dir_all(folder.join(name))?;
+                self.add(&[&"--bind", &folder.join(name), &place]);
+            }
+            Caches::Filled(folder) if folder.join(name).read_dir().is_ok_and(|mut all| all.next().is_some()) => {
+                self.lend_own(&folder.join(name), place);
+            }
+            Caches::Users | Caches::Filled(_) => self.lend(place, place),
+        }
+        Ok(())
     }
 
     /// The copy in the original's place, within the rest of its repository.
@@ -165,8 +179,8 @@ pub(super) fn arguments(
     for outer in site.original.iter().flat_map(|original| original.ancestors().skip(1)) {
         mounts.show(&outer.join("node_modules"));
     }
-    for cache in CACHES.split_whitespace().map(in_home) {
-        mounts.lend(&cache, &cache);
+    for name in CACHES.split_whitespace() {
+        mounts.lend_cache(&site.caches, name, &in_home(name))?;
     }
     let system_secrets = SYSTEM_SECRETS.split_whitespace().filter_map(|path| Path::new(path).canonicalize().ok());
     mounts.hide(&job.private.iter().cloned().chain(system_secrets).collect::<Vec<_>>());

@@ -1,6 +1,7 @@
 //! The folders of one process, on the host and as the process sees them.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use atlas_core::run::Confinement;
@@ -35,6 +36,17 @@ pub struct Site {
     pub dependencies: Vec<String>,
     pub cwd: Option<String>,
     pub outer: Outer,
+    pub caches: Caches,
+}
+
+/// Where a sandbox's package managers find what they have downloaded.
+#[derive(Clone)]
+pub enum Caches {
+    Users,
+    /// A folder that keeps what they write.
+    Filling(PathBuf),
+    /// Such a folder, and the user's own for what that lacks.
+    Filled(PathBuf),
 }
 
 /// The repository that the original is, or is a part of.
@@ -69,6 +81,10 @@ pub struct Job {
 }
 
 impl Site {
+    pub fn make_folders(&self) -> io::Result<()> {
+        [&self.copy, &self.shared(), &self.scratch.join("tmp")].into_iter().try_for_each(std::fs::create_dir_all)
+    }
+
     /// An overlay's own working folder, which marks a copy as a layer.
     pub fn overlay_in(scratch: &Path) -> PathBuf {
         scratch.join("overlay")

@@ -20,7 +20,7 @@ pub const SCRIPT: &str = "script";
 
 const LABEL_CHARS_MAX: usize = 64;
 /// An `llm` node's fields that `agent` takes. Each may also be written in camel case.
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 13] = [
     "model",
     "fallback",
     "schema",
@@ -29,6 +29,7 @@ const FIELDS: [&str; 12] = [
     "max_turns",
     "thinking",
     "max_output_tokens",
+    "runs_on",
     "temperature",
     "seed",
     "timeout_s",

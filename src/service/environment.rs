@@ -9,14 +9,15 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::accounts::DailyCap;
-use crate::config::{Keys, Settings};
+use crate::cluster::{Coordinator, Link};
+use crate::config::{Config, Keys, Settings};
 use crate::engine::{Environment, IfMissing, NewWriter};
 use crate::error::{Error, Result};
-use crate::exec::{LocalExecutor, RunLanes, Workshop};
+use crate::exec::{LocalExecutor, RunLanes, Watcher, Workers, Workshop};
 use crate::notify::Notifier;
-use crate::planner::{LiveBinder, Planner, SaveArgs, Sources, host};
+use crate::planner::{LiveBinder, Planner, SaveArgs, Sources, has_remote_nodes, host};
 use crate::step::{Equipment, Reusable};
-use crate::store::RunFolder;
+use crate::store::{ArtifactWriter, RunFolder};
 use crate::tools::RunTools;
 use crate::tools::team::Teams;
 use crate::views::PageLink;
@@ -26,6 +27,24 @@ pub(super) struct LocalEnvironment {
     pub teams: Arc<Teams>,
     pub page: Arc<PageLink>,
     pub notifier: Arc<Notifier>,
+}
+
+impl LocalEnvironment {
+    /// A script names its nodes only as it goes.
+    fn workers_for(
+        &self,
+        plan: &Plan,
+        folder: &RunFolder,
+        store: &Arc<ArtifactWriter>,
+        watcher: &Watcher,
+    ) -> std::result::Result<Arc<dyn Workers>, String> {
+        if plan.kind.is_graph() && !has_remote_nodes(plan) {
+            return Err("no node has `runs_on`".to_owned());
+        }
+        let config = Config::load(&self.planner.home).map_err(|problem| problem.to_string())?;
+        let link = Link::open(&config).map_err(|fault| fault.reason)?;
+        Ok(Arc::new(Coordinator::new(link, folder.clone(), store.clone(), watcher.clone())))
+    }
 }
 
 impl Environment for LocalEnvironment {
@@ -45,6 +64,7 @@ impl Environment for LocalEnvironment {
         let fingerprints = host::fingerprints(plan, &planner.knowledge);
         let lanes = Arc::new(RunLanes::default());
         lanes.add(opened);
+        let workers = self.workers_for(plan, folder, &store, &watcher);
         let executor = LocalExecutor {
             lanes: lanes.clone(),
             toolbox: Arc::new(RunTools::new(folder.clone(), planner.knowledge.clone(), self.teams.clone())),
@@ -56,6 +76,7 @@ impl Environment for LocalEnvironment {
             executor: Arc::new(executor),
             dispatcher: planner.lanes.dispatcher.clone(),
             batches: lanes.clone(),
+            workers,
             lanes,
             binder: Box::new(LiveBinder::new(planner.clone(), plan.clone())),
             fingerprints,

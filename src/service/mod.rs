@@ -8,6 +8,7 @@ mod environment;
 mod landing;
 mod runs;
 mod waiting;
+mod workers;
 
 pub use apply::{Applied, ApplyArgs};
 pub use runs::{ResumeArgs, RunArgs, RunResult, Starting};

@@ -81,19 +81,27 @@ pub struct Starting {
 }
 
 impl Service {
-    pub fn dry_run(&self, args: &PlanArgs, rehearses: bool) -> Result<RunResult> {
-        let prepared = self.planner.prepare(args)?;
-        Ok(match prepared.program.graph() {
-            Some(graph) => RunResult::Preview(self.views.preview(args, &prepared, graph, rehearses)?.into()),
-            None => RunResult::ScriptPreview(self.views.preview_script(args, &prepared)?.into()),
-        })
+    pub async fn dry_run(self: &Arc<Self>, args: PlanArgs, rehearses: bool) -> Result<RunResult> {
+        let previewed = self.blocking(move |service| {
+            let prepared = service.planner.prepare(&args)?;
+            let result = match prepared.program.graph() {
+                Some(graph) => RunResult::Preview(service.views.preview(&args, &prepared, graph, rehearses)?.into()),
+                None => RunResult::ScriptPreview(service.views.preview_script(&args, &prepared)?.into()),
+            };
+            Result::Ok((result, prepared))
+        });
+        let (mut result, prepared) = previewed.await?;
+        if let RunResult::Preview(preview) = &mut result {
+            super::workers::add_workers(preview, prepared.plan(), &prepared.config).await;
+        }
+        Ok(result)
     }
 
     pub async fn run(self: &Arc<Self>, args: RunArgs, on_progress: OnProgress<'_>) -> Result<RunResult> {
         let wait =
             Wait { time: wait_time(args.wait_s.unwrap_or(WAIT_S_DEFAULT))?, until: args.until, is_gate_news: true };
         if args.dry_run || args.rehearse {
-            return self.blocking(move |service| service.dry_run(&args.plan, args.rehearse)).await;
+            return self.dry_run(args.plan, args.rehearse).await;
         }
         // In a task of its own: a caller who gives up has still asked for the run.
         let starting = tokio::spawn(self.clone().start(args.plan, args.new_run)).await??;

@@ -12,7 +12,9 @@ use serde::Serialize;
 use super::finding::{Finding, Health, ProviderReport};
 use super::probe::{CHECK_TIMEOUT, probe};
 use crate::accounts::{Accounts, Purpose, Spender};
-use crate::config::{Config, Home, Runner, SandboxPolicy, Unavailable, connect, ignored_keys, vendor_in_variable};
+use crate::config::{
+    Config, Home, Runner, SandboxPolicy, Unavailable, connect, ignored_keys, is_cluster_variable, vendor_in_variable,
+};
 use crate::error::{Error, Result};
 use crate::planner::{advice, host};
 
@@ -43,7 +45,8 @@ fn home_findings(config: &Config) -> Vec<Finding> {
         findings.push(Finding::new(Health::Warning, "other users of this machine can read your keys", fix));
     }
     let read = config.variables();
-    for name in config.keys.names().filter(|name| !read.iter().any(|known| known == name)) {
+    let is_for_cluster = |name: &str| config.settings.cluster.is_some() && is_cluster_variable(name);
+    for name in config.keys.names().filter(|name| !read.iter().any(|known| known == name) && !is_for_cluster(name)) {
         let fix = match meant_variable(name, &read) {
             Some(meant) => format!("Did you mean `{meant}`?"),
             None => "Name it as a provider's apiKeyEnv, or remove it.".to_owned(),
@@ -225,6 +228,7 @@ pub async fn doctor(home: &Home, accounts: Accounts, probe: Option<&[String]>) -
     findings.extend(home_findings(&config));
     findings.extend(process_findings(&config));
     findings.extend(sending_findings(&config));
+    findings.extend(super::cluster::findings(&config).await);
     let spender = Spender::new(accounts, config.settings.max_cost_usd_per_day, Purpose::Probes);
     let examine_one = |id: &&str| {
         let probing = match named.iter().find(|(name, _)| name.eq_ignore_ascii_case(id)) {

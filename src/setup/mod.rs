@@ -1,5 +1,6 @@
 //! What the owner has set up: the models on offer, and what is wrong with the home.
 
+mod cluster;
 mod doctor;
 mod finding;
 mod models;

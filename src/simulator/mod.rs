@@ -10,6 +10,7 @@ mod moments;
 mod process;
 mod vendor;
 mod weather;
+mod workers;
 mod workflows;
 mod world;
 
@@ -102,6 +103,7 @@ fn the_engine_keeps_its_promises_in_every_world() {
         "cancel",
         "writing tool",
         "rejoined call",
+        "lost worker",
         "reused step",
         "done",
         "cancelled",

@@ -24,19 +24,20 @@ async fn what_a_reader_vouches_for_survives_though_its_writer_died_before_the_sy
     for calls in 0..60 {
         let job = random_job(&mut Rng::with_seed(calls.into()), Fairness::Fair);
         let (machine, vendor) = machine_and_vendor(calls.into());
-        let writer = Process::start(&machine, &vendor, None, None);
+        let writer = Process::start(&machine, &vendor, &Arc::default(), None);
         let run_id = start(&writer, &job.plan, &job).await.unwrap();
         locked(&machine).looming = Some((calls, Mishap::Kill));
         writer.engine.idle().await;
         locked(&machine).looming = None;
 
-        let reader = Process::start(&machine, &vendor, None, None);
+        let reader = Process::start(&machine, &vendor, &Arc::default(), None);
         let mut follower = reader.engine.follow(&reader.engine.runs.folder(run_id.clone())).unwrap();
         follower.until(Duration::ZERO, |_, _| true).await.unwrap();
         let shown = follower.with_state(|state| (state.steps.len(), state.totals));
         locked(&machine).cut_power();
 
-        let mut left = Process::start(&machine, &vendor, None, None).engine.runs.folder(run_id).reader().unwrap();
+        let mut left =
+            Process::start(&machine, &vendor, &Arc::default(), None).engine.runs.folder(run_id).reader().unwrap();
         left.catch_up().unwrap();
         assert_eq!((left.state.steps.len(), left.state.totals), shown, "killed at call {calls}");
     }
@@ -48,7 +49,7 @@ async fn a_call_that_is_stopped_while_its_reservation_is_synced_is_neither_sent_
     for milliseconds in 0..40 {
         let job = random_job(&mut Rng::with_seed(milliseconds), Fairness::Fair);
         let (machine, vendor) = machine_and_vendor(milliseconds);
-        let process = Process::start(&machine, &vendor, None, None);
+        let process = Process::start(&machine, &vendor, &Arc::default(), None);
         let run_id = start(&process, &job.plan, &job).await.unwrap();
         tokio::time::sleep(Duration::from_millis(milliseconds % 8)).await;
         let sent_before = locked(&vendor).bill.len();

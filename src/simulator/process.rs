@@ -9,20 +9,19 @@ use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
 use atlas_core::run::{Baseline, RunFailure, RunId, StepId};
 use atlas_core::step::scripts::{ScriptReport, ScriptTask};
-use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessTask, ToolReport, ToolTask};
+use atlas_core::step::task::{CallReport, CallTask, ProcessTask, ToolReport, ToolTask};
 use atlas_core::step::{Fingerprints, OfferedTool};
 use atlas_core::workflow::{Node, Plan};
 use atlas_provider_sdk::{
     BatchSearch, BatchState, Billing, Failure, FailureCode, Observer, Provider, Relayed, Reply, Request, Tool,
     async_trait,
 };
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
 use serde_json::{Value, json};
 
 use super::batches::Batches;
 use super::disk::{Machine, ProcessSystem, RUNS};
 use super::vendor::{Served, Vendor};
+use super::workers::{Cluster, SimulatedWorkers};
 use super::workflows::{LOOK, WRITE};
 use crate::accounts::{Accounts, DailyCap};
 use crate::blocking::locked;
@@ -30,8 +29,7 @@ use crate::config::Connected;
 use crate::engine::{Engine, Environment, NewWriter};
 use crate::error::Result;
 use crate::exec::{
-    AgentRequest, AttemptReport, BatchExecutor, BatchItem, Executor, Lanes, LocalExecutor, PreparedProcess, RunLanes,
-    Toolbox,
+    AgentRequest, BatchExecutor, BatchItem, Executor, Lanes, LocalExecutor, PreparedProcess, RunLanes, Toolbox,
 };
 use crate::step::{Binder, Bound, Equipment, Reusable};
 use crate::store::Runs;
@@ -42,16 +40,13 @@ tokio::task_local! {
     static CALL: CallTask;
 }
 
-/// Calls that go on when their writer dies, as they would on an executor in another place.
-pub type RemoteCalls = Arc<Mutex<BTreeMap<AttemptId, Shared<BoxFuture<'static, CallReport>>>>>;
-
 type Answered<T> = std::result::Result<T, Failure>;
 
 pub struct Process {
     pub engine: Arc<Engine>,
     pub link: Link,
     lanes: Lanes,
-    remote: Option<RemoteCalls>,
+    cluster: Arc<Cluster>,
     daily_cap: Option<NanoUsd>,
 }
 
@@ -66,7 +61,7 @@ impl Process {
     pub fn start(
         machine: &Arc<Mutex<Machine>>,
         vendor: &Arc<Mutex<Vendor>>,
-        remote: Option<RemoteCalls>,
+        cluster: &Arc<Cluster>,
         daily_cap: Option<NanoUsd>,
     ) -> Arc<Self> {
         let system = ProcessSystem::start(machine);
@@ -74,7 +69,7 @@ impl Process {
             engine: Engine::new(Runs::new(RUNS.into(), Arc::new(system.clone())), process.clone()),
             link: Link { system, vendor: vendor.clone() },
             lanes: Lanes::default(),
-            remote,
+            cluster: cluster.clone(),
             daily_cap,
         })
     }
@@ -99,11 +94,12 @@ impl Environment for Process {
             watcher: writer.watcher,
         };
         Ok(Equipment {
-            executor: Arc::new(WatchedExecutor {
-                local: local.into(),
-                link: self.link.clone(),
-                remote: self.remote.clone(),
-            }),
+            workers: Ok(Arc::new(SimulatedWorkers {
+                cluster: self.cluster.clone(),
+                system: self.link.system.clone(),
+                vendor: self.link.vendor.clone(),
+            })),
+            executor: Arc::new(WatchedExecutor(local)),
             batches: Arc::new(self.link.clone()),
             dispatcher: self.lanes.dispatcher.clone(),
             lanes,
@@ -207,39 +203,28 @@ impl Toolbox for Link {
 }
 
 /// The local executor, with each call's task made known to the vendor.
-struct WatchedExecutor {
-    local: Arc<LocalExecutor>,
-    link: Link,
-    remote: Option<RemoteCalls>,
-}
+struct WatchedExecutor(LocalExecutor);
 
 #[async_trait]
 impl Executor for WatchedExecutor {
     async fn prepare_call(&self, step: &StepId, model: &ModelRef) -> std::result::Result<(), Failure> {
-        self.local.prepare_call(step, model).await
+        self.0.prepare_call(step, model).await
     }
 
     async fn call(&self, task: &CallTask, request: &Request) -> CallReport {
-        let local = self.local.clone();
-        let own_task = task.clone();
-        let request = request.clone();
-        let mut call = CALL.scope(task.clone(), async move { local.call(&own_task, &request).await }).boxed().shared();
-        if let Some(remote) = self.remote.as_ref().filter(|_| self.link.system.is_alive()) {
-            locked(remote).insert(task.attempt.clone(), call.clone());
-        }
-        (&mut call).await
+        CALL.scope(task.clone(), self.0.call(task, request)).await
     }
 
     async fn offer_tools(&self, names: &[String]) -> std::result::Result<Vec<OfferedTool>, RunFailure> {
-        self.local.offer_tools(names).await
+        self.0.offer_tools(names).await
     }
 
     async fn call_tool(&self, task: &ToolTask) -> ToolReport {
-        self.local.call_tool(task).await
+        self.0.call_tool(task).await
     }
 
     async fn evaluate(&self, task: ScriptTask) -> std::io::Result<ScriptReport> {
-        self.local.evaluate(task).await
+        self.0.evaluate(task).await
     }
 
     fn runs_processes(&self) -> bool {
@@ -247,14 +232,14 @@ impl Executor for WatchedExecutor {
     }
 
     async fn freeze(&self, workdir: &str, include: Vec<String>) -> std::result::Result<Baseline, WorkspaceError> {
-        self.local.freeze(workdir, include).await
+        self.0.freeze(workdir, include).await
     }
 
     async fn prepare_process(
         &self,
         task: &ProcessTask,
     ) -> std::result::Result<Box<dyn PreparedProcess>, WorkspaceError> {
-        self.local.prepare_process(task).await
+        self.0.prepare_process(task).await
     }
 
     async fn relay(
@@ -263,16 +248,6 @@ impl Executor for WatchedExecutor {
         request: &AgentRequest,
         output_tokens: u32,
     ) -> std::result::Result<Relayed, Failure> {
-        self.local.relay(model, request, output_tokens).await
-    }
-
-    fn still_has(&self, attempt: &AttemptId) -> bool {
-        self.remote.as_ref().is_some_and(|remote| locked(remote).contains_key(attempt))
-    }
-
-    async fn rejoin(&self, attempt: &AttemptId) -> Option<AttemptReport> {
-        let call = locked(self.remote.as_ref()?).get(attempt)?.clone();
-        self.link.system.machine().note("rejoined call");
-        Some(AttemptReport::Call(call.await.into()))
+        self.0.relay(model, request, output_tokens).await
     }
 }

@@ -90,6 +90,11 @@ pub fn random_job(rng: &mut Rng, fairness: Fairness) -> Job {
         economy: rng.u32(..4) == 0,
         ..Plan::default()
     };
+    if rng.u32(..3) == 0 {
+        for (_, node) in plan.nodes_mut().filter(|(_, node)| node.uses_model()) {
+            node.runs_on = (rng.u32(..4) > 0).then(|| "any".to_owned());
+        }
+    }
     plan.origin.source = sha256;
     Job { plan, artifacts: [(sha256, task)].into() }
 }

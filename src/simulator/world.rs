@@ -15,9 +15,10 @@ use tokio::time::Instant;
 
 use super::checks::{self, Acknowledged};
 use super::disk::{Machine, Mishap};
-use super::process::{Process, RemoteCalls};
+use super::process::Process;
 use super::vendor::Vendor;
 use super::weather::Climate;
+use super::workers::Cluster;
 use super::workflows::{AMPLE_CAP, Fairness, Job};
 use crate::accounts::Accounts;
 use crate::blocking::locked;
@@ -40,7 +41,7 @@ pub struct World {
     fairness: Fairness,
     machine: Arc<Mutex<Machine>>,
     vendor: Arc<Mutex<Vendor>>,
-    remote: Option<RemoteCalls>,
+    cluster: Arc<Cluster>,
     daily_cap: Option<NanoUsd>,
     processes: [Option<Arc<Process>>; 2],
     mishaps_left: u32,
@@ -53,7 +54,7 @@ impl World {
         Self {
             machine: Arc::new(Machine::new(rng.fork()).into()),
             vendor: Arc::new(Vendor::new(rng.fork(), fairness).into()),
-            remote: (rng.u32(..4) == 0).then(RemoteCalls::default),
+            cluster: Arc::default(),
             daily_cap: None,
             processes: [None, None],
             mishaps_left: 0,
@@ -176,9 +177,7 @@ impl World {
     fn any_process(&mut self) -> Arc<Process> {
         let place = &mut self.processes[self.rng.usize(..2)];
         place.take_if(|process| !process.is_alive());
-        place
-            .get_or_insert_with(|| Process::start(&self.machine, &self.vendor, self.remote.clone(), self.daily_cap))
-            .clone()
+        place.get_or_insert_with(|| Process::start(&self.machine, &self.vendor, &self.cluster, self.daily_cap)).clone()
     }
 
     /// Sets a mishap to strike at some later call to the disk, or has one strike now, between two calls.

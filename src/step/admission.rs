@@ -1,9 +1,13 @@
 //! The one way in for work that takes a slot or costs money: its turn at its model's pace, a permit of its provider
 //! and a slot of its run, then room under every cap, then its start in the ledger.
 
+use std::time::Duration;
+
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
-use atlas_core::run::{CallEnd, CallStart, CapOwner, Event, FailedCode, ProcessStart, RunFailure, RunState, Tally};
+use atlas_core::run::{
+    CallEnd, CallStart, CapOwner, Event, FailedCode, ProcessStart, ReportedCall, RunFailure, RunState, Tally,
+};
 use atlas_core::step::budget::{self, Budget, Grant, Need};
 use atlas_core::workflow::Cap;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +21,9 @@ use crate::store::Stored;
 /// What tokenisers make of ordinary text.
 pub(super) const BYTES_PER_TOKEN: u64 = 4;
 
+/// How long a resumed driver has to come back for an attempt whose money another step is waiting for.
+const CLAIM_TIME: Duration = Duration::from_secs(10);
+
 /// What work asks to be let in with.
 pub(super) struct Claim {
     /// `None` for a process whose calls, if it makes any, are admitted one by one.
@@ -29,6 +36,13 @@ pub(super) struct Claim {
     pub reserves_at_least: NanoUsd,
     /// Cancelled if the work is no longer wanted, as when its agent has died.
     pub given_up: Option<CancellationToken>,
+}
+
+impl Claim {
+    /// `model` is for an agent that is one call.
+    pub fn of_process(model: Option<ModelRef>) -> Self {
+        Self { model, input_bytes: 0, takes_slot: true, reserves_at_least: NanoUsd::ZERO, given_up: None }
+    }
 }
 
 /// Work that is prepared, and needs only its place in the ledger.
@@ -70,8 +84,17 @@ impl<'a> Reservation<'a> {
     }
 
     pub fn settle(self, end: CallEnd) -> Stored<()> {
+        self.close(Event::CallFinished { step: self.active.step.id.clone(), end })
+    }
+
+    /// For an allotment, with the calls that were paid from it.
+    pub fn settle_with(self, calls: Vec<ReportedCall>) -> Stored<()> {
+        self.close(Event::CallsReported { step: self.active.step.id.clone(), calls })
+    }
+
+    fn close(&self, event: Event) -> Stored<()> {
         let context = &self.active.context;
-        context.journal.append(Event::CallFinished { step: self.active.step.id.clone(), end })?;
+        context.journal.append(event)?;
         context.settled.notify_waiters();
         if let Some(daily_cap) = self.active.daily_cap(self.amount().unwrap_or_default()) {
             // If this fails, other runs only wait longer for money that is free.
@@ -109,7 +132,7 @@ impl ActiveStep {
         F: Future<Output = Result<Bid<T>, Setback>>,
     {
         let context = &self.context;
-        let slots: Vec<Pool> = [context.slots.clone()].into_iter().chain(self.step.scope.slots()).collect();
+        let slots = self.slots();
         let least = claim.reserves_at_least;
         let mut place_in_queue = None;
         loop {
@@ -141,6 +164,11 @@ impl ActiveStep {
             }
             self.wait_while_short_of(call.need).await?;
         }
+    }
+
+    /// Its run's, and those of the lists and workflows that it is in.
+    pub fn slots(&self) -> Vec<Pool> {
+        [self.context.slots.clone()].into_iter().chain(self.step.scope.slots()).collect()
     }
 
     async fn take_permits(&self, claim: &Claim, slots: &[Pool]) -> Result<Permits, Setback> {
@@ -215,6 +243,11 @@ impl ActiveStep {
                 return Ok(());
             }
             match self.daily_cap(need.least()) {
+                _ if self.context.has_unclaimed() => {
+                    if tokio::time::timeout(CLAIM_TIME, settled).await.is_err() {
+                        self.context.lose_unclaimed()?;
+                    }
+                }
                 // Another process's settlement wakes nobody here.
                 Some(_) => drop(tokio::time::timeout(POLL_INTERVAL, settled).await),
                 None => settled.await,

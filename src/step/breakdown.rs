@@ -19,6 +19,8 @@ pub enum Breakdown {
     Starved(String),
     #[error("{0}")]
     Batch(String),
+    #[error("{0}")]
+    Cluster(String),
     #[error("Atlas met a fault of its own: {0}")]
     Panic(String),
 }
@@ -39,6 +41,11 @@ impl Breakdown {
                 Code::Io,
                 reason,
                 "The batch goes on. Give Atlas the key that created it if it lacks that, and resume the run.",
+            ),
+            Self::Cluster(reason) => Error::new(
+                Code::Io,
+                reason,
+                "`atlas doctor` checks the cluster. Attempts that workers have taken go on, and a resume collects them.",
             ),
             Self::Panic(message) => Error::internal(message),
         }

@@ -3,7 +3,7 @@
 use atlas_core::model::ModelRef;
 use atlas_core::money::Price;
 use atlas_core::pace::Feedback;
-use atlas_core::run::{CallEnd, CallStart};
+use atlas_core::run::{CallEnd, CallStart, Remote};
 use atlas_core::step::budget::{self, Grant, Need};
 use atlas_core::step::judge::judge_call;
 use atlas_core::step::machine::Action;
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::active::{ActiveStep, Setback};
 use super::admission::{Admitted, BYTES_PER_TOKEN, Bid, CallBid, Claim, Reservation};
 use crate::blocking::blocking_if_large;
-use crate::exec::{Permits, request_of};
+use crate::exec::{Assignment, Permits, request_of};
 use crate::store::Stored;
 
 struct PreparedCall {
@@ -32,6 +32,10 @@ fn price_of(task: &CallTask, is_batched: bool) -> Option<Price> {
 impl ActiveStep {
     /// Thousands of these may be in flight, so what is large or brief is boxed.
     pub async fn make_call(&self, task: Box<CallTask>) -> Result<Permits, Setback> {
+        let is_remote = self.label_for(&task).is_some();
+        if is_remote {
+            Box::pin(self.get_workers_ready(None)).await?;
+        }
         let openings = self.openings_for(&task);
         let must_be_warm = !openings.is_empty() && (!task.is_batched || self.may_warm_for_batch(&task)?);
         let warming = match must_be_warm {
@@ -48,7 +52,7 @@ impl ActiveStep {
             if is_batched && must_be_warm && !openings.iter().all(|opening| opening.is_warm()) {
                 return Err(Setback::AskAgain);
             }
-            self.prepare_call(model, is_batched).await
+            self.prepare_call(model, is_batched, is_remote).await
         };
         // The task is made afresh once it is admitted, so a call in the queue holds only its model's name.
         let model = task.binding.model.clone();
@@ -63,6 +67,11 @@ impl ActiveStep {
             return Ok(permits);
         }
         let PreparedCall { task, request, readiness } = prepared;
+        if is_remote {
+            let assignment = Assignment::Call { task: task.clone(), request };
+            Box::pin(self.follow(Task::Call(task), Some(assignment), &mut permits)).await?;
+            return Ok(permits);
+        }
         let sent = Instant::now();
         let report = match readiness {
             Ok(()) => self.unless_aborted(self.executor().call(&task, &request)).await,
@@ -70,13 +79,7 @@ impl ActiveStep {
         };
         match report {
             Ok(report) => {
-                if report.result.is_ok() && !openings.is_empty() {
-                    self.context.openings.note_read(&self.step.id, openings);
-                }
-                permits.tell_pacer(match &report.result {
-                    Ok(reply) => Feedback::of_answer(&reply.quotas, reply.usage),
-                    Err(failure) => self.feedback_on(failure, &model),
-                });
+                self.learn_from(&task, &report, &mut permits);
                 Box::pin(self.record_call(reservation, task, request, report)).await?;
             }
             Err(reason) => {
@@ -85,6 +88,23 @@ impl ActiveStep {
             }
         }
         Ok(permits)
+    }
+
+    /// A model's searches are made here, as its other tools are.
+    fn label_for(&self, task: &CallTask) -> Option<&String> {
+        self.step.spec.runs_on.as_ref().filter(|_| matches!(task.prompt, Prompt::Conversation(_)))
+    }
+
+    /// Lets later calls know of the vendor's cache and limits.
+    pub fn learn_from(&self, task: &CallTask, report: &CallReport, permits: &mut Permits) {
+        let openings = self.openings_for(task);
+        if report.result.is_ok() && !openings.is_empty() {
+            self.context.openings.note_read(&self.step.id, openings);
+        }
+        permits.tell_pacer(match &report.result {
+            Ok(reply) => Feedback::of_answer(&reply.quotas, reply.usage),
+            Err(failure) => self.feedback_on(failure, &task.binding.model),
+        });
     }
 
     /// A call at the full price is not worth it for a second try, and must fit under the caps.
@@ -125,8 +145,13 @@ impl ActiveStep {
         system_bytes.saturating_add(self.shown_bytes)
     }
 
-    async fn prepare_call(&self, model: &ModelRef, is_batched: bool) -> Result<Bid<PreparedCall>, Setback> {
-        let readiness = self.executor().prepare_call(&self.step.id, model).await;
+    async fn prepare_call(
+        &self,
+        model: &ModelRef,
+        is_batched: bool,
+        is_remote: bool,
+    ) -> Result<Bid<PreparedCall>, Setback> {
+        let readiness = if is_remote { Ok(()) } else { self.executor().prepare_call(&self.step.id, model).await };
         // While it queued, mail may have come, time run short, or its model's breaker opened.
         let mut task = match self.next_action() {
             Action::Attempt(Task::Call(task)) if task.binding.model == *model && (task.is_batched || !is_batched) => {
@@ -139,7 +164,8 @@ impl ActiveStep {
         let input_bytes = request_bytes(&request, &task.binding);
         let most = price_of(&task, is_batched)
             .map(|price| budget::reservation(&price, input_bytes, request.max_output_tokens));
-        let mut start = CallStart { is_batched, ..CallStart::of(&task.binding.model) };
+        let remote = Remote::on(self.label_for(&task));
+        let mut start = CallStart { is_batched, remote, ..CallStart::of(&task.binding.model) };
         if let Prompt::Conversation(conversation) = &task.prompt {
             start.correction.clone_from(&conversation.correction);
             start.mail.clone_from(&conversation.mail);

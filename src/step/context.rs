@@ -1,13 +1,12 @@
 //! What the steps of one run share while it has a writer.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use atlas_core::model::{Binding, ModelRef};
 use atlas_core::problem::Problem;
-use atlas_core::run::{Attempt, Event, Outcome, RunState, StepId, StepState};
+use atlas_core::run::{Event, Outcome, RunState, StepId, StepState};
 use atlas_core::step::task::AttemptId;
 use atlas_core::step::{Conclusion, Fingerprints, Patience, StepSpec, seconds};
 use atlas_core::workflow::{Cap, Node, Plan, Reuse};
@@ -21,7 +20,7 @@ use super::openings::Openings;
 use super::reuse::Reusable;
 use crate::accounts::DailyCap;
 use crate::blocking::locked;
-use crate::exec::{BatchExecutor, Dispatcher, Executor, Lane, Pool, RunLanes};
+use crate::exec::{BatchExecutor, Dispatcher, Executor, Lane, Pool, RunLanes, Workers};
 use crate::store::{Journal, Stored};
 
 const CALL_TIMEOUT_DEFAULT: Duration = Duration::from_secs(300);
@@ -66,6 +65,8 @@ pub trait Binder: Send + Sync {
 pub struct Equipment {
     pub executor: Arc<dyn Executor>,
     pub batches: Arc<dyn BatchExecutor>,
+    /// Or why there are none.
+    pub workers: Result<Arc<dyn Workers>, String>,
     pub dispatcher: Dispatcher,
     pub lanes: Arc<RunLanes>,
     pub binder: Box<dyn Binder>,
@@ -92,8 +93,8 @@ pub struct RunContext {
     /// Calls that wait for budget queue here, so that a settlement wakes one and not all.
     pub(super) budget_queue: tokio::sync::Mutex<()>,
     pub(super) settled: Notify,
-    /// How many agents hold a share of the budget.
-    pub(super) agents_with_a_share: AtomicUsize,
+    /// Each agent that holds a share of the budget holds a clone of this.
+    shares: Arc<()>,
     /// Steps whose attempts outlived the last writer, and which no driver has started again yet.
     pub(super) unclaimed: Mutex<BTreeSet<StepId>>,
     /// No new call starts. Calls in flight finish and are kept.
@@ -124,7 +125,7 @@ impl RunContext {
             call_timeout: if guards.timeout_s.is_some() { Duration::MAX } else { CALL_TIMEOUT_DEFAULT },
             budget_queue: tokio::sync::Mutex::new(()),
             settled: Notify::new(),
-            agents_with_a_share: AtomicUsize::new(0),
+            shares: Arc::default(),
             unclaimed: Mutex::default(),
             halted: aborted.child_token(),
             aborted,
@@ -136,38 +137,50 @@ impl RunContext {
         }
     }
 
-    /// Asks the executor what became of each attempt that the last writer left open, and closes those that are lost. A batch loses none.
+    /// Closes each attempt that died with the last writer. Those that a batch or a worker has go on.
     pub fn close_lost_attempts(&self) -> Stored<()> {
         self.journal.append_decided(|state| {
-            let mut events = Vec::new();
-            for (id, step) in state.steps_in_flight().filter(|(_, step)| step.batched_call().is_none()) {
-                let attempt =
-                    AttemptId { run: state.header.run_id.clone(), step: id.clone(), index: step.attempts.len() - 1 };
-                if !self.equipment.executor.still_has(&attempt) {
-                    events.extend(step.lose_attempt(id));
-                    continue;
-                }
-                locked(&self.unclaimed).insert(id.clone());
-                // An agent's call went through the writer that died, wherever the agent runs.
-                if matches!(step.open_attempt(), Some(Attempt::Process { .. })) {
-                    events.extend(step.lose_call(id));
-                }
-            }
-            ((), events)
+            locked(&self.unclaimed).extend(state.steps_with_workers().map(|(id, _)| id.clone()));
+            let lost = state.steps_in_flight().filter(|(_, step)| !step.outlives_writer());
+            ((), Vec::from_iter(lost.flat_map(|(id, step)| step.lose_attempt(id))))
         })
     }
 
+    pub(super) fn has_unclaimed(&self) -> bool {
+        !locked(&self.unclaimed).is_empty()
+    }
+
     /// Closes the surviving attempts that no step has come back for, so that their reservations hold up nothing.
-    pub fn lose_unclaimed(&self) -> Stored<()> {
-        let unclaimed = std::mem::take(&mut *locked(&self.unclaimed));
-        unclaimed.iter().try_for_each(|id| self.lose_attempt(id))
+    pub(super) fn lose_unclaimed(&self) -> Stored<()> {
+        // While this is held, no step can come back for one.
+        let mut unclaimed = locked(&self.unclaimed);
+        std::mem::take(&mut *unclaimed).iter().try_for_each(|id| self.lose_attempt(id))
     }
 
     pub(super) fn lose_attempt(&self, id: &StepId) -> Stored<()> {
-        self.journal
-            .append_decided(|state| ((), state.steps.get(id).map(|step| step.lose_attempt(id)).unwrap_or_default()))?;
+        let remote_index = self.journal.append_decided(|state| {
+            let Some(step) = state.steps.get(id) else { return (None, Vec::new()) };
+            (step.is_with_workers().then(|| step.attempts.len() - 1), step.lose_attempt(id))
+        })?;
         self.settled.notify_waiters();
+        if let Some((index, workers)) = remote_index.zip(self.equipment.workers.clone().ok()) {
+            let attempt = AttemptId { run: self.journal.folder.id.clone(), step: id.clone(), index };
+            self.steps.spawn(async move { workers.abandon(&attempt).await });
+        }
         Ok(())
+    }
+
+    pub(super) fn hold_share(&self) -> Arc<()> {
+        self.shares.clone()
+    }
+
+    pub(super) fn shares_held(&self) -> usize {
+        Arc::strong_count(&self.shares) - 1
+    }
+
+    /// Whether this writer is about to stop, and leave the run to a later one.
+    pub(super) fn is_leaving(&self) -> bool {
+        self.must_leave.is_cancelled() || self.breakdown().is_some()
     }
 
     /// Binds a node of a script or team, and records each model that the run had not named before. This blocks.

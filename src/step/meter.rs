@@ -2,7 +2,7 @@
 
 use atlas_core::pace::{Feedback, PAUSE_MAX};
 use atlas_core::run::{CallEnd, CallStart, Event, FailedCode, Passing, RunFailure, Verdict};
-use atlas_core::step::budget::{self, Need};
+use atlas_core::step::budget;
 use atlas_core::step::judge::Trouble;
 use atlas_core::step::task::AgentLaunch;
 use atlas_core::step::{Prospect, Wait};
@@ -15,11 +15,7 @@ use super::active::{ActiveStep, NAP_MAX, Setback};
 use super::admission::{Admitted, Bid, CallBid, Claim};
 use super::breakdown::Breakdown;
 use super::context::Abort;
-use crate::config;
-use crate::exec::AgentRequest;
-
-/// With less than this no turn is any use.
-const OUTPUT_TOKENS_MIN: u32 = 256;
+use crate::exec::{AgentRequest, CallsLeft, RequestCost, with_cost};
 
 pub(super) struct Meter<'a> {
     pub active: &'a ActiveStep,
@@ -34,19 +30,11 @@ impl Meter<'_> {
     /// Answers one request at a time, and stops the process when it can answer no more. Returns its trouble.
     pub async fn serve(mut self, mut requests: mpsc::Receiver<AgentRequest>) -> Result<Option<Trouble>, Breakdown> {
         let _stop_process = self.stop.drop_guard_ref();
-        let turns_max = self.launch.work.turns_max;
-        // Where the agent counts its own turns, this only bounds its retries, and whatever else has found the token.
-        let (mut calls_left, excess) = if config::agent(self.launch.work.kind).limits_its_turns() {
-            let calls_max = 4 * turns_max + 8;
-            (calls_max, format!("it made {calls_max} requests, far more than max_turns allows"))
-        } else {
-            (turns_max, format!("it had not finished after {turns_max} turns"))
-        };
+        let mut calls_left = CallsLeft::of(&self.launch.work);
         while let Some(request) = self.next_request(&mut requests).await {
-            if calls_left == 0 {
-                return Ok(Some(Trouble::Failure(RunFailure::new(FailedCode::MaxTurns, excess))));
+            if let Err(failure) = calls_left.take() {
+                return Ok(Some(Trouble::Failure(failure)));
             }
-            calls_left -= 1;
             match self.call_in_any_weather(&request).await {
                 Ok(reply) => request.answer(Ok(reply)),
                 Err(Setback::Failed(failure)) => {
@@ -103,16 +91,11 @@ impl Meter<'_> {
         Setback::AskAgain
     }
 
-    /// The output cap is lowered to what the budget can pay for, so that an agent can spend its cap to the end.
     async fn call(&mut self, request: &AgentRequest) -> Result<String, Setback> {
         let binding = &self.launch.binding;
-        let input_bytes = request.bytes();
-        let wanted = request.output_cap().unwrap_or(u32::MAX).clamp(1, self.launch.output_tokens_max.max(1));
-        let cost_of = |tokens| budget::reservation(&binding.price.unwrap_or_default(), input_bytes, tokens);
-        let need = match binding.price {
-            Some(_) => Need::Between { least: cost_of(wanted.min(OUTPUT_TOKENS_MIN)), most: cost_of(wanted) },
-            None => Need::Unpriced,
-        };
+        let cost = RequestCost::of(request, self.launch);
+        let input_bytes = cost.input_bytes;
+        let need = cost.need();
         let claim = Claim {
             model: Some(binding.model.clone()),
             input_bytes,
@@ -132,8 +115,7 @@ impl Meter<'_> {
             reservation.cancel()?;
             return Err(Setback::AskAgain);
         }
-        let affordable = |(price, amount)| budget::affordable_tokens(&price, input_bytes, wanted, amount);
-        let tokens = binding.price.zip(reservation.amount()).map_or(wanted, affordable);
+        let tokens = cost.output_cap(reservation.amount());
 
         let sent = Instant::now();
         let result = self.stop.run_until_cancelled(self.active.executor().relay(&binding.model, request, tokens)).await;
@@ -154,18 +136,14 @@ impl Meter<'_> {
                     (end, Err(Setback::Failed(RunFailure::new(failure.code.into(), failure.reason))))
                 }
             }
-            Some(Ok(Relayed { body, mut usage, quotas, .. })) => {
+            Some(Ok(Relayed { body, usage, quotas, .. })) => {
                 permits.tell_pacer(Feedback::of_answer(&quotas, usage));
-                // The vendor's API reports no cost, as the program that this binding names would have.
-                if let Some((usage, price)) = usage.as_mut().zip(binding.price).filter(|_| binding.reports_cost) {
-                    usage.reported_nanousd = Some(price.cost(usage).0);
-                }
-                let was_cut = tokens < wanted && usage.is_some_and(|usage| usage.output_tokens >= tokens.into());
-                let budgets = was_cut.then(|| self.active.all_budgets(cost_of(wanted)).unwrap_or_default());
+                let budgets =
+                    cost.has_cut(tokens, usage).then(|| self.active.all_budgets(cost.most()).unwrap_or_default());
                 let over_budget =
-                    |budgets: Vec<_>| budget::over_budget(&binding.model, input_bytes, cost_of(wanted), &budgets);
+                    |budgets: Vec<_>| budget::over_budget(&binding.model, input_bytes, cost.most(), &budgets);
                 self.trouble = budgets.map(over_budget).map(Trouble::Failure);
-                (billed(Verdict::Relayed, usage.into()), Ok(body))
+                (billed(Verdict::Relayed, with_cost(usage, binding).into()), Ok(body))
             }
         };
         reservation.settle(end)?;

@@ -1,16 +1,12 @@
 //! One run of a command or an agent: admit, commit, execute, judge, record.
 
-use std::sync::atomic::Ordering;
-
 use atlas_core::model::Binding;
-use atlas_core::money::NanoUsd;
 use atlas_core::pace::Feedback;
-use atlas_core::run::{CallEnd, CallStart, Confinement, Event, FailedCode, ProcessEnd, ProcessStart, Verdict};
+use atlas_core::run::{CallEnd, CallStart, Confinement, Event, ProcessEnd, ProcessStart};
 use atlas_core::step::budget::Need;
 use atlas_core::step::judge::{Circumstances, Trouble, judge_process};
 use atlas_core::step::machine::Action;
-use atlas_core::step::task::{AgentLaunch, AgentReport, ProcessExit, ProcessReport, ProcessTask, Task};
-use atlas_provider_sdk::Billing;
+use atlas_core::step::task::{AgentLaunch, ProcessReport, ProcessTask, Task};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -28,14 +24,8 @@ impl ActiveStep {
         let launch = task.launch.agent();
         // On a subscription the whole attempt is one call, since there is no key for a gateway to hold.
         let subscription = launch.map(|launch| &launch.binding).filter(|binding| binding.is_subscription());
-        let claim = Claim {
-            model: subscription.map(|binding| binding.model.clone()),
-            input_bytes: 0,
-            takes_slot: true,
-            reserves_at_least: NanoUsd::ZERO,
-            given_up: None,
-        };
-        let prepare = || self.prepare_process(launch.map(|launch| &launch.binding));
+        let claim = Claim::of_process(subscription.map(|binding| binding.model.clone()));
+        let prepare = || self.prepare_process(&task, subscription);
         let Admitted { prepared: (task, process), mut permits, reservation } = self.admit(claim, prepare).await?;
         let confinement = process.confinement();
         if self.is_called_off() {
@@ -60,36 +50,37 @@ impl ActiveStep {
         Ok(permits)
     }
 
+    /// While it queued, its time may have run short, or its model been passed over.
+    pub fn process_now_due(&self, queued: &ProcessTask) -> Result<ProcessTask, Setback> {
+        let Action::Attempt(Task::Process(task)) = self.next_action() else { return Err(Setback::AskAgain) };
+        let [then, now] = [queued, &task].map(|task| task.launch.agent().map(|launch| &launch.binding));
+        if then == now { Ok(*task) } else { Err(Setback::AskAgain) }
+    }
+
     async fn prepare_process(
         &self,
-        queued: Option<&Binding>,
+        queued: &ProcessTask,
+        subscription: Option<&Binding>,
     ) -> Result<Bid<(ProcessTask, Box<dyn PreparedProcess>)>, Setback> {
-        // While it queued, its time may have run short, or its model been passed over.
-        let Action::Attempt(Task::Process(task)) = self.next_action() else { return Err(Setback::AskAgain) };
-        if task.launch.agent().map(|launch| &launch.binding) != queued {
-            return Err(Setback::AskAgain);
-        }
-        let subscription = queued.filter(|binding| binding.is_subscription());
+        let task = self.process_now_due(queued)?;
         let prepared = self.executor().prepare_process(&task).await?;
-        let launch = task.launch.agent();
-        let start = ProcessStart {
-            model: launch.map(|launch| launch.binding.model.clone()),
-            confinement: prepared.confinement(),
-            correction: launch.and_then(|launch| launch.correction.clone()),
-            edits: prepared.earlier_edits(),
-        };
+        let start = ProcessStart::of(&task, prepared.confinement(), prepared.earlier_edits());
         let call = subscription.map(|binding| CallBid {
             start: CallStart::of(&binding.model),
             need: Need::Share { claimants: self.claimants() },
             input_bytes: 0,
         });
-        Ok(Bid { prepared: (*task, prepared), process: Some(start), call })
+        Ok(Bid { prepared: (task, prepared), process: Some(start), call })
     }
 
-    /// The steps that could want money while this one runs, itself included.
-    fn claimants(&self) -> u32 {
-        let running = self.context.steps.len().min(self.context.parallelism as usize);
-        running.saturating_sub(self.context.agents_with_a_share.load(Ordering::Relaxed)).max(1) as u32
+    /// The steps that could want money while this one runs, itself included. A list's other items may not have begun yet.
+    pub fn claimants(&self) -> u32 {
+        let items_left = self.context.journal.with_state(|run| {
+            let lists = self.step.id.ancestors().filter_map(|id| run.group(&id));
+            lists.filter_map(|list| Some(list.items?.saturating_sub(list.succeeded + list.failed))).max()
+        });
+        let wanting = self.context.steps.len().max(items_left.unwrap_or(0) as usize);
+        wanting.min(self.context.parallelism as usize).saturating_sub(self.context.shares_held()).max(1) as u32
     }
 
     /// The agent is told to spend no more than it has reserved.
@@ -101,28 +92,16 @@ impl ActiveStep {
         permits: &mut Permits,
         stop: CancellationToken,
     ) -> Result<ProcessReport, Breakdown> {
-        self.context.agents_with_a_share.fetch_add(1, Ordering::Relaxed);
-        let report = process.run(Funding::Subscription(share.amount().unwrap_or_default()), stop).await;
-        self.context.agents_with_a_share.fetch_sub(1, Ordering::Relaxed);
-        let report = report?;
-        let usage = report.agent.as_ref().and_then(|agent| agent.usage);
-        let (verdict, billing) = match report.exit {
-            ProcessExit::NotStarted | ProcessExit::Unstartable(_) => {
-                (Verdict::rejected(FailedCode::NotStarted, "it never started"), Billing::Free)
-            }
-            // With no usage, it was turned away at its first request.
-            _ if let Some(verdict) = report.agent.as_ref().and_then(AgentReport::passing_failure) => {
-                (verdict, usage.map_or(Billing::Free, Billing::Used))
-            }
-            _ => (Verdict::Relayed, usage.into()),
-        };
+        let _held = self.context.hold_share();
+        let report = process.run(Funding::Subscription(share.amount().unwrap_or_default()), stop).await?;
+        let (verdict, billing) = report.as_one_call();
         permits.tell_pacer(Feedback::of_verdict(&verdict));
         let end = CallEnd::billed(verdict, billing, &launch.binding, &share.start, report.duration_ms);
         share.settle(end)?;
         Ok(report)
     }
 
-    pub async fn record_process(
+    async fn record_process(
         &self,
         task: ProcessTask,
         report: ProcessReport,
@@ -132,18 +111,26 @@ impl ActiveStep {
         let starvation = report.exit.starvation().map(str::to_owned);
         let stop_reason = self.context.abort_reason().map_or("the run failed at another step", Abort::reason);
         let circumstances = Circumstances { confinement, stop_reason, trouble };
-        let model = task.launch.agent().map(|launch| launch.binding.model.clone());
-        let spec = self.step.spec.clone();
-        let store = self.context.journal.artifacts.clone();
-        let end = blocking(move || judge_process(&spec, &task, report, circumstances, &|text| store.put(text))).await?;
-        self.record_process_end(end)?;
-        if let Some(model) = model {
-            self.update_lane_of(&model);
-        }
+        self.record_process_end(self.judge_process(task, report, circumstances).await?)?;
         starvation.map_or(Ok(()), |reason| Err(Breakdown::Starved(format!("{} was cut short: {reason}", self.step.id))))
     }
 
-    fn record_process_end(&self, end: ProcessEnd) -> Stored<()> {
-        self.context.journal.append(Event::ProcessFinished { step: self.step.id.clone(), end })
+    pub async fn judge_process(
+        &self,
+        task: ProcessTask,
+        report: ProcessReport,
+        circumstances: Circumstances,
+    ) -> Stored<ProcessEnd> {
+        let spec = self.step.spec.clone();
+        let store = self.context.journal.artifacts.clone();
+        blocking(move || judge_process(&spec, &task, report, circumstances, &|text| store.put(text))).await
+    }
+
+    pub fn record_process_end(&self, end: ProcessEnd) -> Stored<()> {
+        self.context.journal.append(Event::ProcessFinished { step: self.step.id.clone(), end })?;
+        if let Some(model) = self.with_state(|state| state.attempts.last()?.model().cloned()) {
+            self.update_lane_of(&model);
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use atlas_core::digest::Digest;
-use atlas_core::run::{Attempt, Event, Outcome, RunFailure, RunState, StepStart, StepState};
+use atlas_core::run::{Event, Outcome, RunFailure, RunState, StepStart, StepState};
 use atlas_core::step::machine::{Action, ParkReason};
 use atlas_core::step::task::Task;
 use atlas_core::step::{Conclusion, Content, OfferedTool, Supplied, Unprojectable, project, reach, reuse_keys};
@@ -15,7 +15,7 @@ use super::context::RunContext;
 use super::reuse::Kept;
 use super::scope::Step;
 use crate::blocking::{blocking, blocking_if_large};
-use crate::exec::{AttemptReport, Permits};
+use crate::exec::Permits;
 use crate::store::{ArtifactWriter, Artifacts, StoreError, Stored};
 
 pub enum StepEnd {
@@ -78,6 +78,7 @@ impl ActiveStep {
                     return Ok(StepEnd::Finished(self.context.conclude(&self.step.id, conclusion)?.into()));
                 }
                 Action::Park(reason) => return Ok(StepEnd::Parked(reason)),
+                Action::Rejoin(_) if self.context.is_leaving() => return Ok(StepEnd::Parked(ParkReason::Halted)),
                 Action::Reuse => return Box::pin(self.reuse()).await,
                 Action::Begin => Box::pin(self.begin(std::mem::take(&mut supplied))).await,
                 action => {
@@ -103,9 +104,12 @@ impl ActiveStep {
         let step = self.step.id.clone();
         match action {
             Action::Attempt(Task::Call(task)) => return self.make_call(task).await.map(Some),
+            Action::Attempt(Task::Process(task)) if self.step.spec.runs_on.is_some() => {
+                return Box::pin(self.run_on_worker(*task)).await.map(Some);
+            }
             Action::Attempt(Task::Process(task)) => return Box::pin(self.run_process(*task)).await.map(Some),
             Action::OwnTool(task) => return Box::pin(self.call_own_tool(*task)).await.map(Some),
-            Action::Rejoin(task) => Box::pin(self.rejoin(task)).await?,
+            Action::Rejoin(task) => return Box::pin(self.rejoin(task)).await.map(Some),
             Action::AwaitBatch(task) => Box::pin(self.await_batch(task)).await?,
             Action::AnnounceCheapHours { model, until } => {
                 let is_news = |state: &RunState| state.cheap_hours.get(&model) != Some(&until);
@@ -203,25 +207,6 @@ impl ActiveStep {
         let digests: Vec<Digest> = result.accepted.artifacts().collect();
         blocking(move || copy_artifacts(&digests, &source, &store)).await?;
         Ok(StepEnd::Finished(self.context.conclude(&self.step.id, Conclusion::success(result))?.into()))
-    }
-
-    /// Waits for an attempt that outlived the writer which began it.
-    async fn rejoin(&self, task: Task) -> Result<(), Setback> {
-        let report = self.unless_aborted(self.executor().rejoin(task.attempt())).await.ok().flatten();
-        let confinement = self.with_state(|state| match state.open_attempt()? {
-            Attempt::Process { start, .. } => Some(start.confinement),
-            Attempt::Call(_) | Attempt::Skipped { .. } => None,
-        });
-        match (task, report, confinement) {
-            (Task::Call(task), Some(AttemptReport::Call(report)), _) => {
-                self.record_inherited_call(task, *report).await?
-            }
-            (Task::Process(task), Some(AttemptReport::Process(report)), Some(confinement)) => {
-                self.record_process(*task, *report, confinement, None).await?;
-            }
-            _ => self.context.lose_attempt(&self.step.id)?,
-        }
-        Ok(())
     }
 }
 

@@ -57,7 +57,6 @@ impl<T: Send + 'static> RunningSteps<T> {
     }
 
     pub async fn next(&mut self, context: &Arc<RunContext>) -> Result<StepEvent<T>, Breakdown> {
-        context.lose_unclaimed()?;
         self.restart_answered(context);
         let joined = tokio::select! {
             biased;

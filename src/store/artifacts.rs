@@ -1,7 +1,7 @@
 //! Immutable files, named by their SHA-256 and verified on every read.
 
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{StepStart, StoredText};
@@ -25,6 +25,10 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn path(&self, digest: Digest) -> PathBuf {
         self.folder.join(digest.to_string())
     }

@@ -33,7 +33,7 @@ struct Pending {
 }
 
 impl ArtifactWriter {
-    pub(super) fn new(artifacts: Artifacts) -> Self {
+    pub fn new(artifacts: Artifacts) -> Self {
         Self { artifacts, selections: Selections::default(), pending: Mutex::default() }
     }
 

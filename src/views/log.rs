@@ -1,5 +1,6 @@
 //! A run's ledger as lines for a person, one for each thing that happened.
 
+use atlas_core::money::NanoUsd;
 use atlas_core::run::{
     Attempt, CallEnd, Ending, Event, Note, Outcome, ProcessEnd, RunState, Status, StepId, ToolEnd, Verdict,
 };
@@ -72,6 +73,11 @@ fn describe<'a>(artifacts: &Artifacts, state: &RunState, event: &'a Event) -> Op
             step,
             start.model.as_ref().map_or("runs its command".to_owned(), |model| format!("starts an agent on {model}")),
         ),
+        Event::WorkerAssigned { step, worker, .. } => (step, format!("is on the worker {worker}")),
+        Event::CallsReported { step, calls } if !calls.is_empty() => {
+            let cost: NanoUsd = calls.iter().filter_map(|call| call.end.cost.accounted()).sum();
+            (step, format!("made {} calls, for {cost}", calls.len()))
+        }
         Event::AgentActed { step, what } => (step, what.clone()),
         Event::ProcessFinished { step, end: ProcessEnd { verdict, .. } } => (step, rejection(verdict)?),
         Event::ModelSkipped { step, model, code } => (step, format!("passes over {model}: {}", code.reason())),
@@ -98,6 +104,8 @@ fn of_run(state: &RunState, event: &Event) -> Option<String> {
         Event::BatchOpened { steps, .. } => format!("sends a batch of {}", steps.len()),
         Event::BatchCreated { id, .. } => format!("waits for the batch {id}"),
         Event::CheapHoursAwaited { model, until } => format!("waits for the cheap hours of {model}, until {until:.0}"),
+        Event::ClusterAwaited { what, reason: Some(reason) } => format!("waits for {what}: {reason}"),
+        Event::ClusterAwaited { what, reason: None } => format!("waits no longer for {what}"),
         Event::NodeSkipped { node } => format!("skips {node}"),
         Event::Noted(Note::Phase { title: text } | Note::Log { text } | Note::Warning { text }) => text.clone(),
         Event::CancelRequested { reason, .. } => format!("is told to stop. {reason}"),

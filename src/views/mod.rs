@@ -29,11 +29,12 @@ pub use cost::{CostArgs, CostReport, Grouping};
 pub use list::{ListArgs, RunList};
 pub use log::LogLine;
 pub use page::{PORT_DEFAULT, Page, PageLink, gate_path, usual_origin};
+pub use preview::LabelPreview;
 pub use preview::Preview;
 pub use read::{ArtifactPage, ReadArgs, TextPage};
 pub use script_preview::ScriptPreview;
 pub use summary::{RunTotals, Summary, totals};
-pub use waiting::{awaiting, economy_waits};
+pub use waiting::{awaiting, cluster_waits, economy_waits};
 
 use std::sync::Arc;
 

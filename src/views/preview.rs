@@ -44,6 +44,9 @@ pub struct Preview {
     /// All that it may send out of this machine, other than to its models.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub outward: Vec<OutwardAct>,
+    /// Each label in a `runs_on`, with the workers that have it now.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub workers: Vec<LabelPreview>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rehearsal: Option<Rehearsal>,
     pub nodes: Vec<NodePreview>,
@@ -68,6 +71,13 @@ pub struct Preview {
     pub unconfigured_nodes: Vec<String>,
     pub prompt_overridden: Vec<String>,
     pub next: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct LabelPreview {
+    pub label: String,
+    pub workers: u32,
+    pub slots: u32,
 }
 
 /// In US dollars; null where a model is unbound or has no price.
@@ -246,6 +256,7 @@ impl Views {
             quote: Quote::of(plan, &quotes),
             warnings: warnings(prepared, graph, &quotes, self.left_today(prepared)),
             outward: outward::acts(graph),
+            workers: Vec::new(),
             rehearsal: rehearses.then(|| graph::rehearse(graph, &prepared.artifacts)).transpose()?,
             guards: GuardsPreview::of(plan),
             reused: kept().take(REUSED_LISTED_MAX).cloned().collect(),

@@ -105,6 +105,9 @@ fn audit(folder: &RunFolder, report: &mut Verified) -> std::result::Result<(), S
 
 /// `state` is the run just before `event`.
 fn money_fault(plan: &Plan, state: &RunState, event: &Event) -> Option<String> {
+    let bindings = || plan.models.values().chain(state.bound.values());
+    let wrong_cost =
+        |step| format!("the cost recorded for a call of {step} does not follow from its usage and the plan's price");
     match event {
         Event::CallStarted { step, start } => {
             let inner = step.ancestors().filter_map(|id| {
@@ -118,9 +121,17 @@ fn money_fault(plan: &Plan, state: &RunState, event: &Event) -> Option<String> {
             Some(format!("a call of {step} started without room under the cap of {cap}"))
         }
         Event::CallFinished { step, end } => {
-            let start = state.steps.get(step)?.open_call()?;
-            (!is_cost_right(plan.models.values().chain(state.bound.values()), start, end)).then(|| {
-                format!("the cost recorded for a call of {step} does not follow from its usage and the plan's price")
+            (!is_cost_right(bindings(), state.steps.get(step)?.open_call()?, end)).then(|| wrong_cost(step))
+        }
+        Event::CallsReported { step, calls } => {
+            let allotment = state.steps.get(step)?.open_call()?;
+            let mut left = allotment.reserved_nanousd;
+            calls.iter().find_map(|call| {
+                if call.reserved_nanousd > left {
+                    return Some(format!("a call of {step} started without room in its allotment"));
+                }
+                left = left.map(|left| left.saturating_sub(call.end.cost.accounted().unwrap_or_default()));
+                (!is_cost_right(bindings(), &call.start(allotment), &call.end)).then(|| wrong_cost(step))
             })
         }
         _ => None,

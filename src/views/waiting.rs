@@ -26,3 +26,9 @@ pub fn economy_waits(state: &RunState, now: Timestamp) -> Vec<String> {
     });
     batches.chain(hours).take(WAITS_LISTED_MAX).collect()
 }
+
+/// Such as `Temporal at localhost:7233 (connection refused)`.
+pub fn cluster_waits(state: &RunState) -> Vec<String> {
+    let waits = state.cluster_waits.iter().filter(|_| state.is_going());
+    waits.map(|(what, reason)| format!("{what} ({reason})")).take(WAITS_LISTED_MAX).collect()
+}

@@ -33,12 +33,17 @@ pub fn baseline_now(rules: &Rules, include: &Globs) -> Result<Baseline> {
 pub struct Survey {
     pub included: Vec<String>,
     pub left_out: Vec<String>,
+    pub dependencies: Vec<String>,
 }
 
 impl Survey {
     pub fn of(rules: &Rules, include: &Globs) -> Result<Self> {
         let listing = rules.list_original()?;
-        Ok(Self { included: included(rules, &listing, include), left_out: look_needed(rules.original(), &listing) })
+        Ok(Self {
+            included: included(rules, &listing, include),
+            left_out: look_needed(rules.original(), &listing),
+            dependencies: listing.dependencies,
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Take};
+use std::io::{self, Read, Seek, SeekFrom, Take, Write};
 use std::path::{Path, PathBuf};
 
 use atlas_core::digest::Digest;
@@ -14,9 +14,9 @@ use super::tree::Entry;
 const INDEX_EXTENSION: &str = "index";
 
 #[derive(Serialize, Deserialize)]
-struct Span {
-    offset: u64,
-    bytes: u64,
+pub struct Span {
+    pub offset: u64,
+    pub bytes: u64,
 }
 
 /// One thread's pack.
@@ -42,32 +42,47 @@ impl Packer {
     }
 
     pub fn finish(self) -> io::Result<()> {
-        let mut index = BufWriter::new(File::create(self.path.with_extension(INDEX_EXTENSION))?);
-        serde_json::to_writer(&mut index, &self.spans)?;
-        io::Write::flush(&mut index)
+        write_index(&self.path, &self.spans).map(drop)
     }
 }
 
+pub fn index_of(pack: &Path) -> PathBuf {
+    pack.with_extension(INDEX_EXTENSION)
+}
+
+/// The index appears whole, or not at all.
+pub fn write_index(pack: &Path, spans: &HashMap<Digest, Span>) -> io::Result<File> {
+    let mut index = tempfile::NamedTempFile::new_in(pack.parent().unwrap_or(pack))?;
+    index.write_all(&serde_json::to_vec(spans)?)?;
+    Ok(index.persist(index_of(pack))?)
+}
+
 /// The finished packs of a folder. Whoever reads from one checks the hash.
-pub struct Packs(Vec<(PathBuf, HashMap<Digest, Span>)>);
+#[derive(Default)]
+pub struct Packs {
+    paths: Vec<PathBuf>,
+    /// Each with the index of its pack.
+    spans: HashMap<Digest, (usize, Span)>,
+}
 
 impl Packs {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let entries = if_readable(std::fs::read_dir(folder))?.into_iter().flatten().flatten();
-        let mut packs = Vec::new();
+        let mut packs = Self::default();
         for index in entries.map(|entry| entry.path()).filter(|path| path.extension() == Some(INDEX_EXTENSION.as_ref()))
         {
-            let spans = if_readable(std::fs::read(&index))?.and_then(|json| serde_json::from_slice(&json).ok());
-            packs.extend(spans.map(|spans| (index.with_extension(""), spans)));
+            let json = if_readable(std::fs::read(&index))?.unwrap_or_default();
+            let spans: HashMap<Digest, Span> = serde_json::from_slice(&json).unwrap_or_default();
+            let place = packs.paths.len();
+            packs.spans.extend(spans.into_iter().map(|(digest, span)| (digest, (place, span))));
+            packs.paths.push(index.with_extension(""));
         }
-        Ok(Self(packs))
+        Ok(packs)
     }
 
     pub fn get(&self, digest: Digest) -> io::Result<Option<Take<File>>> {
-        let Some((path, span)) = self.0.iter().find_map(|(path, spans)| Some((path, spans.get(&digest)?))) else {
-            return Ok(None);
-        };
-        let Some(mut file) = if_readable(File::open(path))? else { return Ok(None) };
+        let Some((place, span)) = self.spans.get(&digest) else { return Ok(None) };
+        let Some(mut file) = if_readable(File::open(&self.paths[*place]))? else { return Ok(None) };
         Ok(file.seek(SeekFrom::Start(span.offset)).ok().map(|_| file.take(span.bytes)))
     }
 }

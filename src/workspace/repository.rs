@@ -33,6 +33,7 @@ pub(super) fn outer_folders(folder: &Path) -> impl Iterator<Item = &Path> {
     folder.ancestors().skip(1).take_while(move |outer| !home.starts_with(outer))
 }
 
+#[derive(Clone)]
 pub struct Repository {
     pub top: PathBuf,
     /// A linked worktree has a folder of its own, and shares the rest with the main one.
@@ -54,6 +55,29 @@ impl Repository {
         let shared = own.join(std::fs::read_to_string(own.join("commondir")).unwrap_or_default().trim());
         let found = Self { top: top.to_owned(), own: own.canonicalize().ok()?, shared: shared.canonicalize().ok()? };
         (found.own.join("HEAD").is_file() && found.objects().is_dir()).then_some(found)
+    }
+
+    /// Makes a git folder whose one commit holds all that is in `files`. False if git is missing or fails.
+    pub fn make_history(files: &Path, git_folder: &Path) -> bool {
+        let steps: [&[&str]; 3] = [
+            &["init", "--quiet", "--template=", "--initial-branch=main"],
+            // One pack is written far sooner than an object for each file.
+            &["-c", "core.bigFileThreshold=0", "-c", "core.compression=1", "add", "--all", "--force"],
+            &["-c", "gc.auto=0", "commit", "--quiet", "--allow-empty", "--message=The folder as the run found it"],
+        ];
+        let is_made = steps.iter().all(|step| {
+            let mut git = git(files);
+            // The machine's own settings could name filters for the project's attributes to run.
+            git.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_CONFIG_GLOBAL", git_folder.join("none"));
+            git.args(["-c", "user.name=Atlas", "-c", "user.email=atlas@localhost"]).args(*step);
+            git.output().is_ok_and(|output| output.status.success())
+        });
+        is_made && std::fs::rename(files.join(".git"), git_folder).is_ok()
+    }
+
+    /// The folder `top`, with a history that is kept elsewhere.
+    pub fn with_history(top: &Path, git_folder: &Path) -> Self {
+        Self { top: top.to_owned(), own: git_folder.to_owned(), shared: git_folder.to_owned() }
     }
 
     pub fn head(&self) -> Option<String> {

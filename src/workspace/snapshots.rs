@@ -1,7 +1,7 @@
 //! A run's frozen files, and the copies that are made from them.
 
 use std::fs::File;
-use std::io::{self, Read, Take};
+use std::io::{self, Read, Take, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -102,21 +102,36 @@ impl SnapshotStore {
                 return Ok(platform::symlink(&String::from_utf8_lossy(&self.content(path, entry.sha256)?), &target)
                     .at(&target)?);
             }
-            let original = std::iter::once_with(|| whole(&self.original.join(path))).filter_map(io::Result::transpose);
-            for source in self.sources(entry.sha256).chain(original) {
-                let source = source.at(&self.frozen)?;
-                let copied = File::create(&target).and_then(|file| Digest::of_copy(source, file)).at(&target)?;
-                if copied.0 == entry.sha256 {
-                    return Ok((entry.mode == Mode::Executable)
-                        .then(|| platform::set_executable(&target, true))
-                        .transpose()
-                        .map(drop)
-                        .at(&target)?);
-                }
+            self.copy_verified(path, entry.sha256, &target, |_| File::create(&target))?;
+            if entry.mode == Mode::Executable {
+                platform::set_executable(&target, true).at(&target)?;
             }
-            Err(lost(entry.sha256).into())
+            Ok(())
         };
         shared(&entries, |share| share.iter().map(copy).collect()).map(drop)
+    }
+
+    /// Copies from each place that may have a file, until one has. `begin` is told the size, and starts `target` afresh.
+    pub(super) fn copy_verified<W: Write>(
+        &self,
+        path: &str,
+        digest: Digest,
+        target: &Path,
+        mut begin: impl FnMut(u64) -> io::Result<W>,
+    ) -> Result<()> {
+        let original = std::iter::once_with(|| whole(&self.original.join(path))).filter_map(io::Result::transpose);
+        for source in self.sources(digest).chain(original) {
+            let source = source.at(&self.frozen)?;
+            let (copied, _) = begin(source.limit()).and_then(|copy| Digest::of_copy(source, copy)).at(target)?;
+            if copied == digest {
+                return Ok(());
+            }
+        }
+        Err(lost(digest).into())
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.frozen
     }
 
     /// The verified content of a file that is small enough to be an artifact.

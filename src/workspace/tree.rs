@@ -82,7 +82,7 @@ impl Tree {
     }
 
     /// A run's folder can come from anyone, so no path may leave the folder, enter `.git` or pass through another entry.
-    pub(super) fn is_sound(&self) -> bool {
+    pub fn is_sound(&self) -> bool {
         self.0.keys().all(|path| is_plain_path(path) && !self.has_entry_above(path))
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::failure::FailedCode;
 use super::passing::Passing;
-use super::process::{Change, Edits};
+use super::process::{Change, Edits, Remote};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::money::NanoUsd;
@@ -32,12 +32,22 @@ pub struct CallStart {
     /// It is sent later, in a batch.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_batched: bool,
+    /// Present if a worker is to send it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Box<Remote>>,
 }
 
 impl CallStart {
     /// With nothing reserved yet.
     pub fn of(model: &ModelRef) -> Self {
-        Self { model: model.clone(), reserved_nanousd: None, correction: None, mail: Vec::new(), is_batched: false }
+        Self {
+            model: model.clone(),
+            reserved_nanousd: None,
+            correction: None,
+            mail: Vec::new(),
+            is_batched: false,
+            remote: None,
+        }
     }
 }
 
@@ -67,7 +77,11 @@ impl CallEnd {
 
     /// A call that was reserved and then never left.
     pub fn unsent() -> Self {
-        let verdict = Verdict::void("the run was stopped before this began");
+        Self::free(Verdict::void("the run was stopped before this began"))
+    }
+
+    /// A call that no vendor saw.
+    pub fn free(verdict: Verdict) -> Self {
         Self::bare(verdict, None, Cost::Known(NanoUsd::ZERO), 0)
     }
 
@@ -92,6 +106,20 @@ impl CallEnd {
     }
 }
 
+/// One of the calls that an agent made out of its allotment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ReportedCall {
+    pub reserved_nanousd: Option<NanoUsd>,
+    #[serde(flatten)]
+    pub end: CallEnd,
+}
+
+impl ReportedCall {
+    pub fn start(&self, allotment: &CallStart) -> CallStart {
+        CallStart { reserved_nanousd: self.reserved_nanousd, ..CallStart::of(&allotment.model) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ProcessEnd {
     #[serde(flatten)]
@@ -101,13 +129,16 @@ pub struct ProcessEnd {
     /// Of an agent that did not finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edits: Option<Edits>,
+    /// Of an agent that used up its allotment: how much it should have to go on with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_allotment_nanousd: Option<NanoUsd>,
     pub duration_ms: u64,
 }
 
 impl ProcessEnd {
     /// Of a process that left no report.
     pub fn unreported(verdict: Verdict) -> Self {
-        Self { verdict, transcript: None, edits: None, duration_ms: 0 }
+        Self { verdict, transcript: None, edits: None, next_allotment_nanousd: None, duration_ms: 0 }
     }
 }
 
@@ -165,6 +196,14 @@ impl Verdict {
         let mut failure = Failure::new(code, Billing::Free, reason);
         failure.retry_after_ms = retry_after_ms;
         Self::of_failure(&failure)
+    }
+
+    /// With a reason of no more than the usual length.
+    pub fn clipped(mut self) -> Self {
+        if let Self::Rejected { reason, .. } | Self::OutcomeUnknown { reason } = &mut self {
+            *reason = clip(reason, REASON_CHARS_MAX);
+        }
+        self
     }
 
     pub fn passing(&self) -> Option<Passing> {

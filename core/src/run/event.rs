@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::{Accepted, CallEnd, CallStart, ProcessEnd, SkipCode};
 use super::start::{Header, StepStart};
-use super::{Answer, Awaited, Baseline, Edits, Gate, Order, ProcessStart, RunFailure, RunId, StepId};
+use super::{
+    Answer, Awaited, Baseline, Confinement, Edits, Gate, Order, ProcessStart, ReportedCall, RunFailure, RunId, StepId,
+};
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
 use crate::workflow::{Cap, Node};
@@ -100,6 +102,25 @@ pub enum Event {
         step: StepId,
         #[serde(flatten)]
         end: ProcessEnd,
+    },
+    /// A worker has taken the step's open attempt.
+    WorkerAssigned {
+        step: StepId,
+        worker: String,
+        /// Of a process, in place of the one that its start expected.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        confinement: Option<Confinement>,
+    },
+    /// An agent on a worker has ended. Its one open call was its allotment, and these take that call's place.
+    CallsReported {
+        step: StepId,
+        calls: Vec<ReportedCall>,
+    },
+    /// Steps are waiting for Temporal, the store or a worker. This is only for those who watch.
+    ClusterAwaited {
+        what: String,
+        /// Null once the wait is over.
+        reason: Option<String>,
     },
     /// A tool that a running agent has called, in a few words. This is only for those who watch.
     AgentActed {

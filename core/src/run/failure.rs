@@ -79,6 +79,7 @@ impl RunFailure {
             FailedCode::BudgetExceeded => !matches!(self.cap_owner.as_deref(), Some(CapOwner::SubWorkflow(_))),
             FailedCode::Attempt(code) => matches!(code, RateLimited | Unavailable | StreamCut | Auth | OutOfCredit),
             FailedCode::OutcomeUnknown => !self.is_final,
+            FailedCode::WorkerRefused | FailedCode::WorkerLost | FailedCode::SetupFailed => true,
             code => matches!(code, FailedCode::WorkspaceFailed | FailedCode::ToolUnavailable | FailedCode::ToolFailed),
         }
     }
@@ -122,6 +123,9 @@ pub enum FailedCode {
     MergeConflict,
     FileLeftOut,
     ToolFailed,
+    WorkerRefused,
+    WorkerLost,
+    SetupFailed,
     /// Every model failed; this is how the last one did.
     #[serde(untagged)]
     Attempt(FailureCode),
@@ -170,6 +174,9 @@ impl FailedCode {
             Self::UnknownTool => "Correct the tool's name",
             Self::ToolUnavailable => "Check its entry under mcp_servers or endpoints in settings.json",
             Self::ToolFailed => "Remove the cause that the tool names",
+            Self::WorkerRefused => "Mend that worker's set-up, or give the node a label that it lacks",
+            Self::WorkerLost => "Look in the workers' logs for what ends them, such as a want of memory or disk",
+            Self::SetupFailed => "Correct the node's `setup`, or give the worker what that needs",
             Self::ScriptError => "Correct the script",
             Self::ScriptTimeLimit => "Look for an endless loop, or a regular expression with nested repeats",
             Self::ScriptMemoryLimit => "Look for an array or string that grows without end, or attach less",

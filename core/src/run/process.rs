@@ -84,6 +84,9 @@ pub struct ProcessStart {
     /// What an earlier attempt had done, which this one goes on from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edits: Option<Edits>,
+    /// Present if a worker is to run it. An agent's one call is then its allotment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Box<Remote>>,
 }
 
 /// The files of an agent that did not succeed.
@@ -122,5 +125,21 @@ impl Confinement {
             Self::SharedNetwork => Some("shares this machine's network, loopback included"),
             Self::Unconfined => Some("unconfined, with all of your files and network in reach"),
         }
+    }
+}
+
+/// Of an attempt that a worker makes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Remote {
+    /// The label of the workers that may take it.
+    pub runs_on: String,
+    /// The one that did. See `Event::WorkerAssigned`.
+    #[serde(skip)]
+    pub worker: Option<String>,
+}
+
+impl Remote {
+    pub fn on(label: Option<&String>) -> Option<Box<Self>> {
+        Some(Self { runs_on: label?.clone(), worker: None }.into())
     }
 }

@@ -2,6 +2,7 @@
 
 mod batches;
 mod files;
+mod remote;
 mod retried;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use super::step::elapsed;
 use super::weather::Moment;
 use super::{
-    Attempt, Awaited, Baseline, CallEnd, Ending, Event, GateState, Group, Header, Note, Outcome, RunFailure, StepId,
-    StepState, Team, Totals, Weather,
+    Attempt, Awaited, Baseline, CallEnd, CallStart, Ending, Event, GateState, Group, Header, Note, Outcome, RunFailure,
+    StepId, StepState, Team, Totals, Weather,
 };
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
@@ -77,6 +78,10 @@ pub struct RunState {
     pub batches: IndexMap<String, Batch>,
     /// When each model that steps have waited for gets cheaper.
     pub cheap_hours: BTreeMap<ModelRef, Timestamp>,
+    /// The parts of the cluster that steps are waiting for, each with the reason.
+    pub cluster_waits: BTreeMap<String, String>,
+    /// A worker has taken one of its attempts, so the cluster's addresses are right.
+    pub has_reached_workers: bool,
     pub totals: Totals,
     pub weather: BTreeMap<ModelRef, Weather>,
     /// By node: the settings without which a model answered, having refused them.
@@ -120,6 +125,8 @@ impl RunState {
             team: Team::default(),
             batches: IndexMap::new(),
             cheap_hours: BTreeMap::new(),
+            cluster_waits: BTreeMap::new(),
+            has_reached_workers: false,
             totals: Totals::default(),
             weather: BTreeMap::new(),
             settings_left_out: BTreeMap::new(),
@@ -162,8 +169,11 @@ impl RunState {
     fn fold(&mut self, at: Timestamp, running_time: Duration, event: Event) -> Result<(), &'static str> {
         match event {
             Event::RunStarted(_) => return Err("the run starts twice"),
-            Event::RunResumed | Event::RunPaused => {}
-            Event::RunRetried(retry) => self.retry(*retry)?,
+            Event::RunResumed | Event::RunPaused => self.cluster_waits.clear(),
+            Event::RunRetried(retry) => {
+                self.retry(*retry)?;
+                self.cluster_waits.clear();
+            }
             Event::ModelAwaited(awaited) => {
                 self.weather.entry(awaited.model.clone()).or_default().note_wait(Moment { at, running_time }, awaited);
             }
@@ -203,13 +213,13 @@ impl RunState {
             Event::ModelSkipped { step, model, code } => {
                 self.change(&step, at, |state| state.add_attempt(Attempt::Skipped { model, code }))?;
             }
-            Event::CallStarted { step, start } => {
-                self.change(&step, at, |state| state.start_call(at, start.clone()))?;
-                self.count(&step, |totals| totals.open(&start));
-                if let Some(member) = self.team.members.get_mut(&step.node) {
-                    member.unread.retain(|sequence| !start.mail.contains(sequence));
-                }
+            Event::CallStarted { step, start } => self.start_call(&step, at, start)?,
+            Event::WorkerAssigned { step, worker, confinement } => {
+                self.assign_worker(&step, at, worker, confinement)?
             }
+            Event::CallsReported { step, calls } => self.settle_allotment(&step, Moment { at, running_time }, calls)?,
+            Event::ClusterAwaited { what, reason: Some(reason) } => _ = self.cluster_waits.insert(what, reason),
+            Event::ClusterAwaited { what, reason: None } => _ = self.cluster_waits.remove(&what),
             Event::CallFinished { step, end } => self.finish_call(&step, Moment { at, running_time }, end)?,
             Event::BatchOpened { batch, steps } => self.open_batch(at, batch, &steps)?,
             Event::BatchCreated { batch, id } => {
@@ -300,6 +310,15 @@ impl RunState {
             self.open_attempts.remove(&index);
         }
         Ok(index)
+    }
+
+    fn start_call(&mut self, id: &StepId, at: Timestamp, start: CallStart) -> Result<(), &'static str> {
+        self.change(id, at, |state| state.start_call(at, start.clone()))?;
+        self.count(id, |totals| totals.open(&start));
+        if let Some(member) = self.team.members.get_mut(&id.node) {
+            member.unread.retain(|sequence| !start.mail.contains(sequence));
+        }
+        Ok(())
     }
 
     fn finish_call(&mut self, id: &StepId, now: Moment, end: CallEnd) -> Result<(), &'static str> {
@@ -425,11 +444,11 @@ impl RunState {
         self.running_time + elapsed(self.updated, now)
     }
 
-    /// The status for a reader. With no writer, a call still open is lost unless it is in a batch, and is shown as a resume will record it.
+    /// The status for a reader. With no writer, a call still open is lost unless it outlives one, and is shown as a resume will record it.
     pub fn settle_for_reader(&mut self, has_writer: bool) -> Status {
         let status = self.status(has_writer);
         if status == Status::Interrupted {
-            let lost = self.steps_in_flight().filter(|(_, step)| step.batched_call().is_none());
+            let lost = self.steps_in_flight().filter(|(_, step)| !step.outlives_writer());
             for event in Vec::from_iter(lost.flat_map(|(id, step)| step.lose_attempt(id))) {
                 let _ = self.apply(self.updated, event);
             }

@@ -287,7 +287,7 @@ impl StepState {
         events
     }
 
-    pub fn lose_call(&self, id: &StepId) -> Option<Event> {
+    fn lose_call(&self, id: &StepId) -> Option<Event> {
         let end = match self.batched_call() {
             Some(Call { batch: None, .. }) => CallEnd::unsent(),
             Some(call) => {

@@ -76,6 +76,17 @@ impl Tally {
                     self.totals.settle(&start, end);
                 }
             }
+            Event::CallsReported { step, calls } => {
+                let Some((day, allotment)) = self.open_calls.remove(step) else { return };
+                for totals in [share_of(&mut self.spending, day, &allotment), &mut self.totals] {
+                    totals.withdraw(&allotment);
+                    for call in calls {
+                        let start = call.start(&allotment);
+                        totals.open(&start);
+                        totals.settle(&start, &call.end);
+                    }
+                }
+            }
             Event::StepFinished { step, outcome } if step.is_listed() && !matches!(outcome, Outcome::Failed { .. }) => {
                 self.nodes_done.push_back(step.node.clone());
                 if self.nodes_done.len() > NODES_DONE_KEPT {

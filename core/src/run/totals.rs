@@ -46,6 +46,12 @@ impl Totals {
         self.reserved += start.reserved_nanousd.unwrap_or_default();
     }
 
+    /// Undoes `open`.
+    pub fn withdraw(&mut self, start: &CallStart) {
+        self.calls = self.calls.saturating_sub(1);
+        self.reserved = self.reserved.saturating_sub(start.reserved_nanousd.unwrap_or_default());
+    }
+
     pub fn settle(&mut self, start: &CallStart, end: &CallEnd) {
         self.reserved = self.reserved.saturating_sub(start.reserved_nanousd.unwrap_or_default());
         let usage = end.usage.unwrap_or_default();

@@ -35,6 +35,14 @@ pub enum Need {
     Share {
         claimants: u32,
     },
+    /// An agent on a worker. Some of the cap is kept back, since all that it holds is lost if its worker is.
+    Allotment {
+        claimants: u32,
+        /// With less, it would soon have to stop for more.
+        useful: NanoUsd,
+        /// What it asked for when its last allotment ran out.
+        asked: NanoUsd,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +59,7 @@ impl Need {
         match self {
             Self::Unpriced => NanoUsd::ZERO,
             Self::Exactly(least) | Self::Between { least, .. } => least,
-            Self::Share { .. } => SHARE_MIN,
+            Self::Share { .. } | Self::Allotment { .. } => SHARE_MIN,
         }
     }
 }
@@ -63,18 +71,23 @@ pub fn grant(need: Need, budgets: &[Budget]) -> Grant {
     }
     let tightest = |left: fn(&Budget) -> NanoUsd| budgets.iter().map(left).min().unwrap_or(NanoUsd(u64::MAX));
     let unspent = tightest(|budget| budget.cap.saturating_sub(budget.totals.accounted));
+    let share_among = |count: u32| NanoUsd(tightest(|budget| budget.totals.room(budget.cap)).0 / u64::from(count));
     let amount = match need {
         Need::Unpriced => return Grant::Now(None),
         Need::Exactly(amount) => amount,
         Need::Between { most, .. } => most.min(unspent),
-        Need::Share { claimants } => {
-            let room = tightest(|budget| budget.totals.room(budget.cap));
-            let share = NanoUsd(room.0 / u64::from(claimants.max(1))).max(SHARE_USEFUL.min(unspent));
-            // An agent is told its budget in millionths of a dollar, and must not be told more than it holds.
-            NanoUsd(share.0 - share.0 % 1000)
+        Need::Share { claimants } => in_millionths(share_among(claimants.max(1)).max(SHARE_USEFUL.min(unspent))),
+        Need::Allotment { claimants, useful, asked } => {
+            let least = useful.min(NanoUsd(unspent.0 / 2)).max(asked.min(unspent)).max(SHARE_MIN);
+            in_millionths(share_among(claimants.max(1) + 1).max(least))
         }
     };
     if fit(amount) == Fit::Now { Grant::Now(Some(amount)) } else { Grant::Later }
+}
+
+/// An agent is told its budget in millionths of a dollar, and must not be told more than it holds.
+fn in_millionths(amount: NanoUsd) -> NanoUsd {
+    NanoUsd(amount.0 - amount.0 % 1000)
 }
 
 /// The failure of a call that no wait could make room for.
@@ -133,6 +146,8 @@ mod tests {
         let cents = |count: u64| NanoUsd(count * 10_000_000);
         let now = |count| Grant::Now(Some(cents(count)));
         let between = Need::Between { least: cents(10), most: cents(300) };
+        let allotment =
+            |claimants, useful, asked| Need::Allotment { claimants, useful: cents(useful), asked: cents(asked) };
         // The cap is $4 throughout.
         let cases = [
             (0, 0, Need::Exactly(cents(400)), now(400)),
@@ -149,6 +164,13 @@ mod tests {
             (0, 350, Need::Share { claimants: 1 }, Grant::Later),
             (350, 0, Need::Share { claimants: 3 }, now(50)),
             (400, 0, Need::Share { claimants: 1 }, Grant::Never),
+            (0, 0, allotment(1, 10, 0), now(200)),
+            (0, 100, allotment(9, 10, 0), now(30)),
+            (0, 100, allotment(9, 50, 0), now(50)),
+            (0, 0, allotment(9, 900, 0), now(200)),
+            (100, 0, allotment(9, 10, 900), now(300)),
+            (100, 1, allotment(9, 10, 900), Grant::Later),
+            (400, 0, allotment(1, 10, 0), Grant::Never),
         ];
         for (spent, held, need, expected) in cases {
             let totals = Totals { accounted: cents(spent), reserved: cents(held), ..Totals::default() };

@@ -30,6 +30,9 @@ pub struct CopySettings {
     pub include: Vec<String>,
     pub cwd: Option<String>,
     pub env: BTreeMap<String, String>,
+    /// Empty on this machine, where a copy is lent the folder's own dependencies.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<String>,
 }
 
 impl CopySpec {
@@ -80,6 +83,11 @@ fn has_company(checked: &Checked, index: usize) -> bool {
 
 impl CopySettings {
     pub fn of(node: &Node) -> Self {
-        Self { include: node.include.clone(), cwd: node.cwd.clone().filter(|cwd| cwd != "."), env: node.env.clone() }
+        Self {
+            include: node.include.clone(),
+            cwd: node.cwd.clone().filter(|cwd| cwd != "."),
+            env: node.env.clone(),
+            setup: if node.runs_on.is_some() { node.setup.clone() } else { Vec::new() },
+        }
     }
 }

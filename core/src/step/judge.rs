@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use atlas_provider_sdk::agent::Ending as AgentEnding;
 use atlas_provider_sdk::{FailureCode, Reply, Request};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::check::{CheckedReply, check, check_report, check_tool_calls};
@@ -98,7 +99,7 @@ pub struct Circumstances {
     pub trouble: Option<Trouble>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Trouble {
     /// A passing failure, which the step can wait out with no process running.
     Weather(FailureCode, String),
@@ -122,7 +123,13 @@ pub fn judge_process<E>(
         (Launch::Agent(agent), _) => judge_agent(spec, &agent.work, &report, circumstances, put)?,
     };
     let edits = report.edits.filter(|_| !matches!(verdict, Verdict::Accepted(_)));
-    Ok(ProcessEnd { verdict, transcript: report.transcript, edits, duration_ms: report.duration_ms })
+    Ok(ProcessEnd {
+        verdict,
+        transcript: report.transcript,
+        edits,
+        next_allotment_nanousd: None,
+        duration_ms: report.duration_ms,
+    })
 }
 
 fn judge_command(

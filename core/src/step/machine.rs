@@ -23,6 +23,9 @@ use crate::run::{
     StepState, ToolEnd, Verdict,
 };
 
+/// A step that brings down whichever worker takes it must not go on to bring down them all.
+const WORKERS_LOST_MAX: usize = 5;
+
 /// What the machine must know that the ledger does not hold.
 pub struct Facts<'a> {
     pub now: Timestamp,
@@ -74,7 +77,7 @@ pub enum Action {
     },
     /// Admit this task, record its start, and hand it to an executor.
     Attempt(Task),
-    /// An earlier writer handed this task over, and its executor still has it. Wait for the report.
+    /// An earlier writer handed this task to the workers. Wait for the report.
     Rejoin(Task),
     /// This call is reserved, and is in a batch or waits for the next. Wait for its result.
     AwaitBatch(Box<CallTask>),
@@ -176,6 +179,11 @@ impl<'a> Machine<'a> {
         }
         if self.facts.time_left == Some(Duration::ZERO) {
             return self.fail(RunFailure::new(FailedCode::RunTimeout, "its workflow has passed its guards.timeout_s"));
+        }
+        if self.spec.runs_on.is_some() && self.step.workers_lost() >= WORKERS_LOST_MAX {
+            let last = self.step.tries().last().and_then(Attempt::failure).map_or("", |(_, reason)| reason);
+            let reason = format!("{WORKERS_LOST_MAX} tries in a row came to nothing on workers. The last time, {last}");
+            return self.fail(RunFailure::new(FailedCode::WorkerLost, reason));
         }
         match &self.spec.work {
             Work::Command(command) if is_command_due(self.step.tries().last()) => {
@@ -305,8 +313,10 @@ impl<'a> Machine<'a> {
     }
 
     fn wait_for_cheap_hours(self, binding: &Binding) -> Option<Action> {
-        let waits = self.spec.economy && self.spec.saving_on(binding) == Some(Saving::CheapHours);
-        let until = binding.peak_end(self.facts.now).filter(|_| waits)?;
+        if !self.spec.economy || self.spec.saving_on(binding) != Some(Saving::CheapHours) {
+            return None;
+        }
+        let until = binding.peak_end(self.facts.now)?;
         let is_news = self.run.cheap_hours.get(&binding.model) != Some(&until);
         Some(if is_news {
             Action::AnnounceCheapHours { model: binding.model.clone(), until }
@@ -422,7 +432,9 @@ impl<'a> Machine<'a> {
 fn is_command_due(last: Option<&Attempt>) -> bool {
     let Some(attempt @ Attempt::Process { start, .. }) = last else { return true };
     let was_lost = matches!(attempt.verdict(), Some(Verdict::OutcomeUnknown { .. }));
-    attempt.is_void() || (was_lost && start.confinement == Confinement::Confined)
+    // Until a worker has said so, the confinement is only what was expected.
+    let is_known = attempt.remote().is_none_or(|remote| remote.worker.is_some());
+    attempt.is_void() || (was_lost && is_known && start.confinement == Confinement::Confined)
 }
 
 #[cfg(test)]

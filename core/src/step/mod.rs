@@ -36,7 +36,7 @@ pub use copy::{CopySettings, CopySpec};
 pub use excerpts::{BINARY_PATCH, Log, start_and_end, without_binary_data};
 pub use extract::{after_thinking, json_candidates};
 pub use images::{image_marker, image_markers, images_in};
-pub use patience::{Patience, Prospect, Wait};
+pub use patience::{Patience, Prospect, Wait, backoff};
 pub use projection::{
     ARTIFACT_BYTES_MAX, Content, IMAGES_MAX, Input, LeftFiles, Projection, Supplied, Unprojectable, fixed_bytes,
     frame_bytes_max, project,

@@ -27,7 +27,7 @@ const NOTABLE: Duration = Duration::from_millis(900);
 const NOTABLY_LATER: Duration = Duration::from_secs(10);
 
 /// How long one step waits after its `count`th failure.
-pub(super) fn backoff(count: u32) -> Duration {
+pub fn backoff(count: u32) -> Duration {
     BACKOFF_FIRST.saturating_mul(1 << count.min(16)).min(BACKOFF_MAX)
 }
 
@@ -41,7 +41,7 @@ impl Patience {
         self.0 == Some(Duration::ZERO)
     }
 
-    fn with(self, hindrance: Hindrance) -> Duration {
+    pub fn with(self, hindrance: Hindrance) -> Duration {
         self.0.unwrap_or(if hindrance == Hindrance::Limit { LIMIT_PATIENCE } else { OUTAGE_PATIENCE })
     }
 

@@ -30,6 +30,8 @@ pub struct StepSpec {
     pub work: Work,
     pub copy: CopySpec,
     pub sharing: Sharing,
+    /// The label of the workers that make its attempts. `None` for this machine.
+    pub runs_on: Option<String>,
     /// Its prompts may be cached.
     pub may_cache: bool,
     /// It would rather wait than pay the full price.
@@ -114,6 +116,7 @@ impl StepSpec {
             work: Work::lower(plan, node, !parent.is_empty()),
             copy: CopySpec::default(),
             sharing: Sharing::default(),
+            runs_on: node.runs_on.clone(),
             may_cache: node.kind == NodeKind::Llm && node.cache != Some(false),
             economy: false,
             may_have_economy: false,
@@ -154,7 +157,9 @@ impl StepSpec {
     /// What `economy` does with this model, or would do. In a batch, each turn with tools could take a day, and would find nothing cached.
     pub fn saving_on(&self, binding: &Binding) -> Option<Saving> {
         match &self.work {
-            Work::Llm(LlmWork { tools: None, .. }) if binding.takes_batches => Some(Saving::Batch),
+            Work::Llm(LlmWork { tools: None, .. }) if binding.takes_batches && self.runs_on.is_none() => {
+                Some(Saving::Batch)
+            }
             Work::Llm(_) if binding.has_cheap_hours() => Some(Saving::CheapHours),
             _ => None,
         }
@@ -279,7 +284,11 @@ fn key_parts(
         parts.push(("command or tools", powers));
     }
     if CopySettings::of(node) != CopySettings::default() {
-        parts.push(("include, cwd or env", json!(CopySettings::of(node))));
+        parts.push(("include, cwd, env or setup", json!(CopySettings::of(node))));
+    }
+    // A test may pass on one kind of machine and fail on another. A model's work is the same anywhere.
+    if node.kind == NodeKind::Command && node.runs_on.is_some() {
+        parts.push(("runs_on", json!(node.runs_on)));
     }
     if !node.outputs.is_empty() {
         parts.push(("outputs", json!(node.outputs)));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use atlas_provider_sdk::agent::Ending as AgentEnding;
-use atlas_provider_sdk::{Failure, Reply, Usage};
+use atlas_provider_sdk::{Billing, Failure, Reply, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -15,7 +15,10 @@ use super::copy::CopySettings;
 use super::work::AgentWork;
 use crate::digest::Digest;
 use crate::model::Binding;
-use crate::run::{Baseline, Change, Edits, InputRecord, RunFailure, RunId, StepId, StoredText, Verdict, Workspace};
+use crate::run::{
+    Baseline, Change, Confinement, Edits, FailedCode, InputRecord, ProcessStart, RunFailure, RunId, StepId, StoredText,
+    Verdict, Workspace,
+};
 
 /// Names one try at a step, the same way for every writer of its run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -183,6 +186,36 @@ pub struct ProcessReport {
     pub edits: Option<Edits>,
     pub command: CommandReport,
     pub duration_ms: u64,
+}
+
+impl ProcessStart {
+    pub fn of(task: &ProcessTask, confinement: Confinement, edits: Option<Edits>) -> Self {
+        let launch = task.launch.agent();
+        Self {
+            model: launch.map(|launch| launch.binding.model.clone()),
+            confinement,
+            correction: launch.and_then(|launch| launch.correction.clone()),
+            edits,
+            remote: None,
+        }
+    }
+}
+
+impl ProcessReport {
+    /// An agent on the user's own login is one call, which ended so.
+    pub fn as_one_call(&self) -> (Verdict, Billing) {
+        let usage = self.agent.as_ref().and_then(|agent| agent.usage);
+        match self.exit {
+            ProcessExit::NotStarted | ProcessExit::Unstartable(_) => {
+                (Verdict::rejected(FailedCode::NotStarted, "it never started"), Billing::Free)
+            }
+            // With no usage, it was turned away at its first request.
+            _ if let Some(verdict) = self.agent.as_ref().and_then(AgentReport::passing_failure) => {
+                (verdict, usage.map_or(Billing::Free, Billing::Used))
+            }
+            _ => (Verdict::Relayed, usage.into()),
+        }
+    }
 }
 
 /// Empty for an agent.

@@ -19,8 +19,11 @@ pub(super) fn check(workflow: &Workflow, problems: &mut Vec<Problem>) {
             refuse("workdir_from", "no agent that it goes back to names a folder".to_owned(), hint);
         }
         let has_copy = node.workdir.is_some() || !node.workdir_from.is_empty();
-        if node.kind == NodeKind::Command && !has_copy && node.cwd.is_some() {
-            refuse("cwd", "a command with no `workdir` starts in an empty folder".to_owned(), "Add one.".to_owned());
+        let needs_files = [("cwd", node.cwd.is_some()), ("setup", !node.setup.is_empty())];
+        for (key, _) in
+            needs_files.into_iter().filter(|(_, is_set)| *is_set && node.kind == NodeKind::Command && !has_copy)
+        {
+            refuse(key, "a command with no `workdir` starts in an empty folder".to_owned(), "Add one.".to_owned());
         }
         let can_be_repeated = |other: &&Node| other.kind == NodeKind::Command && other.baseline_of.is_none();
         if let Some(id) = node.baseline_of.as_ref().filter(|id| workflow.node(id).filter(can_be_repeated).is_none()) {
@@ -59,6 +62,9 @@ fn with_inherited(workflow: &Workflow, node: &Node) -> Node {
         let new_globs = Vec::from_iter(source.include.iter().filter(|glob| !heir.include.contains(glob)).cloned());
         heir.include.extend(new_globs);
         heir.cwd = heir.cwd.or_else(|| source.cwd.clone());
+        if heir.setup.is_empty() {
+            heir.setup.clone_from(&source.setup);
+        }
         heir.env = source.env.clone().into_iter().chain(heir.env).collect();
     }
     heir
@@ -72,6 +78,8 @@ fn as_its_original(workflow: &Workflow, node: &Node) -> Node {
         include: original.include.clone(),
         cwd: original.cwd.clone(),
         env: original.env.clone(),
+        runs_on: original.runs_on.clone(),
+        setup: original.setup.clone(),
         allow_web: original.allow_web,
         timeout_s: node.timeout_s.or(original.timeout_s),
         ..node.clone()

@@ -50,7 +50,7 @@ pub use plan::{
 };
 pub use processes::{AgentKind, Instructions};
 pub use read::workflow;
-pub use reference::{NOW, Product, Reference, TASK, Target, is_attachment_name, is_id};
+pub use reference::{NOW, Product, Reference, TASK, Target, is_attachment_name, is_id, label_of_workers};
 pub use spec::{
     APPROVE, ApprovalMode, Backend, DEFAULT, FAIL, ForEach, Guards, Node, NodeKind, OnError, PASS, REJECT, Workflow,
     folder_of, forebears,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::fields::{Field, Fields};
-use super::reference::{REFERENCE_HINT, Target, is_id, is_windows_device};
+use super::reference::{REFERENCE_HINT, Target, is_id, is_windows_device, label_of_workers};
 use super::spec::{END, Import, Node, NodeKind};
 use super::{ITEM, Reference, TASK, form, groups, output_schema, process_fields, tool_fields, tools};
 use crate::model::ModelRef;
@@ -14,7 +14,7 @@ use crate::text::{quote, variant_name};
 const TYPED_FIELDS: &str = "prompt system model fallback thinking max_output_tokens temperature seed timeout_s retry on_error \
     approval_mode workdir workdir_from writable allow_no_change max_turns allow_web allowed_paths backend max_results queries \
     allowed_domains collection run workflow with for_each tools code check form baseline_of include cwd env outputs agent \
-    instructions tool args once_per cache economy";
+    instructions tool args once_per cache economy runs_on setup";
 /// Any type may spell these out, as the Python Atlas allowed.
 const HARMLESS_VALUES: [(&str, &str); 2] = [("on_error", "stop"), ("approval_mode", "binary")];
 pub const MODEL_HINT: &str =
@@ -192,6 +192,9 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
         set(&mut node.timeout_s, fields.present("timeout_s"), |field| field.positive());
     }
     process_fields::tunables(fields, node);
+    if node.uses_model() || (node.kind == NodeKind::Command && node.baseline_of.is_none()) {
+        set(&mut node.runs_on, fields.present("runs_on"), worker_label);
+    }
     if (node.uses_model() || matches!(node.kind, NodeKind::Search | NodeKind::Tool))
         && let Some(retry) = fields.present("retry")
     {
@@ -230,6 +233,11 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
         let message = format!("`{}` is in the chain of models twice", chain[index]);
         field.report::<()>(Code::InvalidValue, message, "Remove it from `fallback`; `retry` tries a model again.");
     }
+}
+
+fn worker_label(field: &Field<'_>) -> Option<String> {
+    let label = label_of_workers(&field.label(usize::MAX)?);
+    label.map_or_else(|fault| field.report(Code::InvalidValue, fault, "Write one label, such as `any` or `gpu`."), Some)
 }
 
 fn import(field: &Field<'_>) -> Option<Import> {

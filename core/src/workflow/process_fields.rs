@@ -12,7 +12,8 @@ const PATH_CHARS_MAX: usize = 4096;
 const RUN_HINT: &str = "List the program and each argument, as in `run: [cargo, test]`. There is no shell; for one, use `[sh, -c, \"...\"]`.";
 const SHELL_OPERATORS: [&str; 8] = ["&&", "||", "|", ";", ">", ">>", "<", "2>&1"];
 /// A command with `baseline_of` takes these from the other.
-const TAKEN_FROM_OTHER: [&str; 7] = ["run", "workdir", "workdir_from", "include", "cwd", "env", "allow_web"];
+const TAKEN_FROM_OTHER: [&str; 9] =
+    ["run", "workdir", "workdir_from", "include", "cwd", "env", "allow_web", "runs_on", "setup"];
 
 /// Those that decide the graph's shape, and so come before `tunables`.
 pub fn read_sources(fields: &mut Fields<'_>, node: &mut Node) {
@@ -59,6 +60,9 @@ pub fn tunables(fields: &mut Fields<'_>, node: &mut Node) {
     if let Some(globs) = fields.present("include") {
         node.include = read_globs(&globs);
     }
+    if let Some(setup) = fields.present("setup") {
+        node.setup = if setup.is_blank() { None } else { read_list_or_line(&setup) }.unwrap_or_default();
+    }
     if let Some(cwd) = fields.present("cwd") {
         node.cwd = if cwd.is_blank() { None } else { path_within(&cwd) };
     }
@@ -75,8 +79,11 @@ pub fn apply_overrides(fields: &mut Fields<'_>, node: &mut Node) {
         return;
     }
     let Some(run) = fields.present("run") else { return };
-    let argv = if run.list().is_some() { read_argv(&run) } else { run.text().and_then(|line| split(&run, &line)) };
-    node.run = argv.unwrap_or_default();
+    node.run = read_list_or_line(&run).unwrap_or_default();
+}
+
+fn read_list_or_line(run: &Field<'_>) -> Option<Vec<String>> {
+    if run.list().is_some() { read_argv(run) } else { split(run, &run.text()?) }
 }
 
 /// The rest.
@@ -115,19 +122,19 @@ fn read_allowed_paths(fields: &mut Fields<'_>, node: &mut Node) {
 fn read_argv(run: &Field<'_>) -> Option<Vec<String>> {
     match run.list() {
         Some(words) if !words.is_empty() => Some(words.iter().filter_map(Field::argument).collect()),
-        _ => run.report(Code::InvalidValue, "`run` must be a list that is not empty", RUN_HINT),
+        _ => run.report(Code::InvalidValue, format!("{} must be a list that is not empty", run.name()), RUN_HINT),
     }
 }
 
 fn split(run: &Field<'_>, line: &str) -> Option<Vec<String>> {
     let words = shlex::split(line).filter(|words| !words.is_empty() && !line.contains('\0'));
     let Some(words) = words else {
-        return run.report(Code::InvalidValue, "`run` is not a command line", "Close each quote.");
+        return run.report(Code::InvalidValue, format!("{} is not a command line", run.name()), "Close each quote.");
     };
     let is_assignment = words[0].split_once('=').is_some_and(|(name, _)| is_variable_name(name));
     if is_assignment || words.iter().any(|word| SHELL_OPERATORS.contains(&word.as_str())) {
         let hint = format!("Write sh -c {}.", shlex::try_quote(line).unwrap_or_default());
-        return run.report(Code::InvalidValue, "`run` needs a shell, and there is none", hint);
+        return run.report(Code::InvalidValue, format!("{} needs a shell, and there is none", run.name()), hint);
     }
     Some(words)
 }

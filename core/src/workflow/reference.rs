@@ -155,3 +155,12 @@ impl fmt::Display for Reference {
 crate::text::serde_as_text!(Reference);
 
 pub const REFERENCE_HINT: &str = "Use `task`, `<node>.output`, `<node>.diff`, `<node>.error`, `<node>.changes` or the name of an input or attachment (2 to 64 lower-case characters); separate several with ASCII commas inside `[ ]`.";
+
+/// A worker's name, or one of its labels. Case does not count.
+pub fn label_of_workers(written: &str) -> Result<String, String> {
+    let label = written.trim().to_lowercase();
+    if is_id(&label) {
+        return Ok(label);
+    }
+    Err(format!("{} is not one word of ASCII letters, digits, `_`, `.` and `-`", crate::text::quote(written)))
+}

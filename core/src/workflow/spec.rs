@@ -152,6 +152,12 @@ pub struct Node {
     /// Environment variables. They are stored with the run, so they are no place for a key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
+    /// On a `command`, an agent or an `llm` node: the label of the workers that may run it. Every worker has `any`. Default: this machine.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runs_on: Option<String>,
+    /// The command that installs the folder's dependencies on a worker, such as `[npm, ci]`. It runs once for each worker and lock file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub setup: Vec<String>,
     /// On a `command`: globs of the files to keep, as `<node>.files`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outputs: Vec<String>,
@@ -350,6 +356,8 @@ impl Node {
             include: Vec::new(),
             cwd: None,
             env: BTreeMap::new(),
+            runs_on: None,
+            setup: Vec::new(),
             outputs: Vec::new(),
             agent: None,
             instructions: Instructions::default(),

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Stage;
 use crate::exec::executor::Watcher;
-use crate::exec::workshop::Workshop;
+use crate::exec::workshop::{Workshop, lend_history};
 use crate::sandbox::Site;
 use crate::store::AtPath;
 use crate::workspace::{self, Repository, SnapshotStore, Tree, WorkspaceError, is_plain_path};
@@ -48,9 +48,7 @@ impl Stage {
             stage.surround(surroundings)?;
         }
         if let Some(repository) = repository {
-            let (folder, objects) = stage.site.git_folder(&repository.objects());
-            repository.copy_to(&folder, &objects).at(&folder)?;
-            stage.site.outer.objects = Some((repository.objects(), repository.alternates()));
+            lend_history(&mut stage.site, &repository).at(&stage.site.scratch)?;
         }
         if stage.site.sandbox.is_none() {
             stage.move_dependencies_in()?;
@@ -71,7 +69,7 @@ impl Stage {
 
     /// Finds the top of the folder's repository, and so where the copy goes.
     fn locate(&mut self, original: &Path, baseline: &Baseline) -> Result<Option<Repository>> {
-        let repository = Repository::of(original);
+        let repository = self.workshop.repository_of(original);
         let frozen_top = baseline.surroundings.as_ref().map(|surroundings| Path::new(&surroundings.top));
         let top = frozen_top.filter(|top| original.starts_with(top)).or(repository.as_ref().map(|found| &*found.top));
         self.site.outer.top = top.unwrap_or(original).to_owned();

@@ -29,7 +29,7 @@ use super::about::About;
 use super::changes::{applied, approved_nodes};
 use super::gates::{OpenGate, open_gates};
 use super::marks::Marks;
-use super::waiting::{awaiting, economy_waits};
+use super::waiting::{awaiting, cluster_waits, economy_waits};
 use crate::error::Result;
 use crate::planner::advice;
 use crate::store::RunFolder;
@@ -55,6 +55,9 @@ pub struct Summary {
     /// The batches and cheap hours that it waits for.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub economy_waits: Vec<String>,
+    /// Temporal, the store or a label's workers, if it is waiting for them. It goes on by itself.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub cluster_waits: Vec<String>,
     /// The workflow's name.
     pub graph: String,
     #[serde(flatten)]
@@ -233,7 +236,14 @@ impl Views {
         let now = folder.system.now();
         let waiting: Vec<Awaited> = state.waiting(now).filter(|_| status == Status::Running).cloned().collect();
         let economy_waits = economy_waits(state, now);
+        let cluster_waits = if status == Status::Running { cluster_waits(state) } else { Vec::new() };
         let next = at_gate
+            .or_else(|| {
+                Some(format!(
+                    "It is waiting for {}, and then goes on by itself. Tell the user.",
+                    cluster_waits.first()?
+                ))
+            })
             .or_else(|| {
                 economy_waits
                     .first()
@@ -247,6 +257,7 @@ impl Views {
             partial: state.is_partial(),
             waiting,
             economy_waits,
+            cluster_waits,
             run_id: folder.id.clone(),
             status,
             graph: state.header.graph.clone(),

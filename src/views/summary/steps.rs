@@ -66,6 +66,9 @@ pub struct StepDetail {
 pub struct AttemptDetail {
     /// Null for a command.
     pub model: Option<ModelRef>,
+    /// The worker that made it, if its node has `runs_on`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     pub accepted: bool,
     /// Null if accepted, or in flight.
     pub code: Option<String>,
@@ -180,6 +183,7 @@ fn attempt_report<'a>(attempt: &Attempt, uses: impl Iterator<Item = &'a ToolUse>
     let summed = process.filter(|_| totals.calls > 0).map(|_| Usage::new(totals.input_tokens, totals.output_tokens));
     AttemptDetail {
         model: attempt.model().cloned(),
+        worker: attempt.worker().map(str::to_owned),
         accepted: attempt.verdict().is_some() && failure.is_none(),
         reason: failure.as_ref().map(|(_, reason)| (*reason).to_owned()),
         code: failure.map(|(code, _)| code),

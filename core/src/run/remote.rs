@@ -1,0 +1,44 @@
+//! What a step's state says of attempts that workers make. They outlive their writer.
+
+use super::{Attempt, Remote, StepState};
+use crate::money::NanoUsd;
+
+impl Attempt {
+    /// `None` if it was made on the coordinator's own machine.
+    pub fn remote(&self) -> Option<&Remote> {
+        match self {
+            Self::Skipped { .. } => None,
+            Self::Call(call) => call.start.remote.as_deref(),
+            Self::Process { start, .. } => start.remote.as_deref(),
+        }
+    }
+
+    pub fn worker(&self) -> Option<&str> {
+        self.remote()?.worker.as_deref()
+    }
+
+    /// For an agent that used up its allotment: how much the next attempt should have.
+    pub fn next_allotment(&self) -> Option<NanoUsd> {
+        if let Self::Process { end: Some(end), .. } = self { end.next_allotment_nanousd } else { None }
+    }
+}
+
+impl StepState {
+    pub fn is_with_workers(&self) -> bool {
+        self.open_attempt().and_then(Attempt::remote).is_some()
+    }
+
+    /// Whether its open attempt goes on when its writer stops.
+    pub fn outlives_writer(&self) -> bool {
+        self.is_with_workers() || self.batched_call().is_some()
+    }
+
+    /// How many of its newest attempts a worker took and then never finished.
+    pub fn workers_lost(&self) -> usize {
+        let taken = self.tries().iter().rev().filter(|attempt| attempt.worker().is_some());
+        let is_lost = |attempt: &&Attempt| {
+            attempt.verdict().is_some_and(|verdict| verdict.is_lost_or_void()) && attempt.next_allotment().is_none()
+        };
+        taken.take_while(is_lost).count()
+    }
+}

@@ -1,0 +1,264 @@
+//! One attempt on a worker: admit, commit, hand over, follow, judge, record. Any later writer can follow it instead.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use atlas_core::money::NanoUsd;
+use atlas_core::pace::Hindrance;
+use atlas_core::run::{
+    Attempt, CallEnd, CallStart, Confinement, Event, FailedCode, ProcessEnd, ProcessStart, Remote, RunState, StepId,
+    Verdict,
+};
+use atlas_core::step::StepSpec;
+use atlas_core::step::budget::{self, Grant, Need};
+use atlas_core::step::judge::Circumstances;
+use atlas_core::step::machine::Action;
+use atlas_core::step::task::{AgentLaunch, ProcessReport, ProcessTask, Task};
+use tokio::sync::watch;
+
+use super::active::{ActiveStep, Setback};
+use super::admission::{Admitted, Bid, CallBid, Claim, Reservation};
+use super::breakdown::Breakdown;
+use super::context::{Abort, RunContext};
+use super::scope::{Scope, Step};
+use crate::exec::{Assignment, Fate, News, Permits, Spending, Waiter, Wish, Workers, WorkersError};
+use crate::store::Stored;
+
+/// How long a worker has to stop and report, before its attempt counts as lost.
+const RECALL_TIME: Duration = Duration::from_secs(15);
+/// An agent's request, some way into its work.
+const USUAL_REQUEST_BYTES: u64 = 200_000;
+
+impl From<WorkersError> for Setback {
+    fn from(error: WorkersError) -> Self {
+        match error {
+            WorkersError::Cluster(reason) => Self::Breakdown(Breakdown::Cluster(reason)),
+            WorkersError::Workspace(error) => error.into(),
+        }
+    }
+}
+
+impl ActiveStep {
+    fn workers(&self) -> Result<&dyn Workers, Breakdown> {
+        self.context.equipment.workers.as_deref().map_err(|reason| Breakdown::Cluster(reason.clone()))
+    }
+
+    fn waiter(&self) -> Waiter<'_> {
+        let patience = self.patience();
+        Waiter {
+            patience: patience.with(Hindrance::Outage),
+            is_sure_of_addresses: patience.0.is_some()
+                || self.context.journal.with_state(|run| run.has_reached_workers),
+            tell: Box::new(|news| self.note(news)),
+        }
+    }
+
+    /// If the ledger cannot be written, the attempt's end finds that out.
+    fn note(&self, news: News) {
+        let journal = &self.context.journal;
+        let step = self.step.id.clone();
+        let _ = match news {
+            News::Assigned { worker, confinement } => {
+                let is_news = self.with_state(|state| Some(state.open_attempt()?.worker().is_none())) == Some(true);
+                journal.append_if(|_| is_news, Event::WorkerAssigned { step, worker, confinement })
+            }
+            News::Awaiting { what, reason } => {
+                let event = Event::ClusterAwaited { what: what.clone(), reason: Some(reason) };
+                journal.append_if(|run| !run.cluster_waits.contains_key(&what), event)
+            }
+            News::WaitIsOver { what } => {
+                let event = Event::ClusterAwaited { what: what.clone(), reason: None };
+                journal.append_if(|run| run.cluster_waits.contains_key(&what), event)
+            }
+        };
+    }
+
+    /// This comes before admission, so that an outage or a long upload holds no slot and no money.
+    pub async fn get_workers_ready(&self, process: Option<&ProcessTask>) -> Result<(), Setback> {
+        Ok(self.unless_stopped(self.workers()?.get_ready(process, &self.waiter())).await??)
+    }
+
+    pub async fn run_on_worker(&self, task: ProcessTask) -> Result<Permits, Setback> {
+        self.get_workers_ready(Some(&task)).await?;
+        let bid = async || {
+            let task = self.process_now_due(&task)?;
+            let confinement = if task.has_network { Confinement::SharedNetwork } else { Confinement::Confined };
+            let launch = task.launch.agent();
+            let start = ProcessStart {
+                remote: Remote::on(self.step.spec.runs_on.as_ref()),
+                ..ProcessStart::of(&task, confinement, launch.and_then(|launch| launch.earlier_work.edits.clone()))
+            };
+            let call = launch.map(|launch| self.bid_for_allotment(launch));
+            Ok(Bid { prepared: task, process: Some(start), call })
+        };
+        let Admitted { prepared: task, mut permits, reservation } = self.admit(Claim::of_process(None), bid).await?;
+        let allotment = reservation.and_then(|allotment| allotment.amount());
+        let is_patient = !self.patience().is_none();
+        let assignment = Assignment::Process { task: task.clone().into(), allotment, is_patient };
+        self.follow(Task::Process(task.into()), Some(assignment), &mut permits).await?;
+        Ok(permits)
+    }
+
+    fn bid_for_allotment(&self, launch: &AgentLaunch) -> CallBid {
+        let usual = |price| budget::reservation(&price, USUAL_REQUEST_BYTES, launch.output_tokens_max);
+        let asked = self.with_state(|state| state.tries().iter().rev().find_map(Attempt::next_allotment));
+        let need = match launch.binding.price.map(usual) {
+            None => Need::Unpriced,
+            Some(NanoUsd::ZERO) => Need::Exactly(NanoUsd::ZERO),
+            Some(useful) => Need::Allotment { claimants: self.claimants(), useful, asked: asked.unwrap_or_default() },
+        };
+        CallBid { start: CallStart::of(&launch.binding.model), need, input_bytes: 0 }
+    }
+
+    /// Takes up an attempt that an earlier writer began. It is running already, so it does not wait for a slot.
+    pub async fn rejoin(&self, task: Task) -> Result<Permits, Setback> {
+        let mut permits = Permits::if_free(&self.context.equipment.dispatcher, &self.slots());
+        self.follow(task, None, &mut permits).await?;
+        Ok(permits)
+    }
+
+    /// Records the attempt's end, unless this writer must leave first. The attempt then stays open.
+    pub async fn follow(
+        &self,
+        task: Task,
+        assignment: Option<Assignment>,
+        permits: &mut Permits,
+    ) -> Result<(), Setback> {
+        if assignment.is_some() && self.is_called_off() {
+            return Ok(self.close_unspent(CallEnd::unsent().verdict)?);
+        }
+        let _share = self.step.spec.work.is_agent().then(|| self.context.hold_share());
+        let (wishes, wish) = watch::channel(Wish::GoOn);
+        let waiter = &self.waiter();
+        let followed = async {
+            let workers = self.workers()?;
+            let label = self.step.spec.runs_on.as_deref().unwrap_or_default();
+            if let Some(assignment) = assignment {
+                workers.hand_over(label, assignment, waiter).await?;
+            }
+            Ok::<_, Setback>(workers.follow(label, &task, wish, waiter).await?)
+        };
+        let fate = tokio::select! {
+            biased;
+            fate = followed => Some(fate),
+            () = self.steer(&wishes) => None,
+        };
+        match fate {
+            Some(Ok(fate)) => self.record_fate(task, fate, permits).await,
+            _ if self.context.is_leaving() => Ok(()),
+            Some(Err(setback)) if !self.is_called_off() => Err(setback),
+            _ => Ok(self.context.lose_attempt(&self.step.id)?),
+        }
+    }
+
+    /// Passes on the run's stops. It returns when the attempt is to be waited for no longer.
+    async fn steer(&self, wishes: &watch::Sender<Wish>) {
+        let context = &self.context;
+        let _ = self.unless_stopped(std::future::pending::<()>()).await;
+        if context.is_leaving() {
+            return;
+        }
+        // A halted run lets work in flight finish, but lets no agent make another call.
+        wishes.send_replace(if self.step.spec.work.is_agent() { Wish::Stop } else { Wish::StopIfQueued });
+        let _ = self.unless_aborted(std::future::pending::<()>()).await;
+        if !context.is_leaving() {
+            wishes.send_replace(Wish::Stop);
+            context.must_leave.run_until_cancelled(tokio::time::sleep(RECALL_TIME)).await;
+        }
+    }
+
+    async fn record_fate(&self, task: Task, fate: Fate, permits: &mut Permits) -> Result<(), Setback> {
+        match (task, fate) {
+            (Task::Call(task), Fate::Called(report)) => {
+                self.learn_from(&task, &report, permits);
+                self.record_inherited_call(task, *report).await?;
+            }
+            (Task::Process(task), Fate::Ran(report, spending)) => self.record_run(*task, *report, spending).await?,
+            (_, Fate::Refused(failure)) => self.close_unspent(Verdict::rejected(failure.code, &failure.reason))?,
+            (_, Fate::NeverBegan(reason)) => self.close_unspent(Verdict::void(&reason))?,
+            (_, Fate::Lost(reason)) => self.close_as_lost(&reason)?,
+            (_, Fate::Called(_) | Fate::Ran(..)) => {
+                self.close_as_lost("its worker reported some other kind of work")?
+            }
+        }
+        Ok(())
+    }
+
+    fn is_process(&self) -> bool {
+        self.step.spec.work.runs_process()
+    }
+
+    fn close_unspent(&self, verdict: Verdict) -> Stored<()> {
+        let reservation = Reservation::inherited(self);
+        if !self.is_process() {
+            return reservation.map_or(Ok(()), |call| call.settle(CallEnd::free(verdict)));
+        }
+        reservation.map(|allotment| allotment.settle_with(Vec::new())).transpose()?;
+        self.record_process_end(ProcessEnd::unreported(verdict))
+    }
+
+    /// Whatever it had reserved counts as spent.
+    fn close_as_lost(&self, reason: &str) -> Stored<()> {
+        if let Some(reservation) = Reservation::inherited(self) {
+            let end = CallEnd::unknown(&reservation.start, reason, 0);
+            reservation.settle(end)?;
+        }
+        if self.is_process() {
+            self.record_process_end(ProcessEnd::unreported(Verdict::OutcomeUnknown { reason: reason.to_owned() }))?;
+        }
+        Ok(())
+    }
+
+    async fn record_run(&self, task: ProcessTask, report: ProcessReport, spending: Spending) -> Result<(), Breakdown> {
+        let binding = task.launch.agent().map(|launch| launch.binding.clone());
+        let mut allotted = NanoUsd::ZERO;
+        // A writer that died just after this has recorded the calls already.
+        if let Some((allotment, binding)) = Reservation::inherited(self).zip(binding.as_ref()) {
+            allotted = allotment.amount().unwrap_or_default();
+            allotment.settle_with(spending.calls.iter().map(|call| call.priced(binding)).collect())?;
+        }
+        let confinement = self.with_state(|state| match state.open_attempt()? {
+            Attempt::Process { start, .. } => Some(start.confinement),
+            Attempt::Call(_) | Attempt::Skipped { .. } => None,
+        });
+        let otherwise =
+            if self.context.is_halted() { "the run failed at another step" } else { "its worker was stopped" };
+        let circumstances = Circumstances {
+            confinement: confinement.unwrap_or(Confinement::Unconfined),
+            stop_reason: self.context.abort_reason().map_or(otherwise, Abort::reason),
+            trouble: spending.trouble,
+        };
+        let mut end = self.judge_process(task, report, circumstances).await?;
+        let has_run_out = matches!(end.verdict.rejection(), Some((FailedCode::BudgetExceeded, _)));
+        if let Some((wanted, binding)) = spending.short_of.zip(binding).filter(|_| has_run_out) {
+            let budgets = self.all_budgets(wanted)?;
+            if budget::grant(Need::Exactly(wanted), &budgets) == Grant::Never {
+                let failure = budget::over_budget(&binding.model, 0, wanted, &budgets);
+                end.verdict = Verdict::rejected(failure.code, &failure.reason);
+                return Ok(self.record_process_end(end)?);
+            }
+            let enough = allotted.max(wanted);
+            end.next_allotment_nanousd = Some(enough + enough);
+            end.verdict = Verdict::void(&format!("it used up its allotment of {allotted}, and goes on with more"));
+        }
+        Ok(self.record_process_end(end)?)
+    }
+}
+
+/// For a run that is ending: collects what the workers still have of it, so that its cost is known.
+pub async fn recall_attempts(context: &Arc<RunContext>, spec_of: impl Fn(&str) -> Option<Arc<StepSpec>>) -> Stored<()> {
+    let open = |state: &RunState| Vec::from_iter(state.steps_with_workers().map(|(id, _)| id.clone()));
+    let recall = async |id: StepId| {
+        if let Some(spec) = spec_of(&id.node) {
+            let active = ActiveStep::new(context.clone(), Step { id: id.clone(), spec, scope: Scope::default() });
+            if let Action::Rejoin(task) = active.next_action() {
+                // Whatever this leaves open is lost below.
+                let _ = active.rejoin(task).await;
+            }
+        }
+        if context.is_leaving() { Ok(()) } else { context.lose_attempt(&id) }
+    };
+    let recalled = futures_util::future::join_all(context.journal.with_state(open).into_iter().map(recall)).await;
+    context.steps.wait().await;
+    recalled.into_iter().collect()
+}
