@@ -89,3 +89,7 @@ mod tool_servers;
 mod tools;
 mod vendors;
 mod weather;
+#[cfg(all(target_os = "linux", feature = "cluster"))]
+mod worker_faults;
+#[cfg(all(target_os = "linux", feature = "cluster"))]
+mod workers;

@@ -1,6 +1,8 @@
 //! A scratch home with a vendor behind it, and ways to look at what happened there.
 
 pub mod billed;
+#[cfg(all(target_os = "linux", feature = "cluster"))]
+pub mod cluster;
 mod mcp;
 mod page;
 pub mod site;
