@@ -242,7 +242,9 @@ impl Front {
         if cancelled.status == Status::Cancelled || futures_util::FutureExt::now_or_never(engine.idle()).is_some() {
             return Ok(cancelled);
         }
-        terminal::note("Waiting for the vendor to end the run's batches. That can take ten minutes.");
+        terminal::note(
+            "Waiting for the run's workers or batches to stop. A vendor can take ten minutes to end a batch.",
+        );
         engine.idle().await;
         let run_id = cancelled.run_id.to_string();
         let summary = self.service.get_run(GetArgs { run_id, ..GetArgs::default() }, &mut |_, _| {}).await?;

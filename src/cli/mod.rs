@@ -32,6 +32,8 @@ use crate::service::Service;
 
 /// Each can hold a 32 MiB projection, so this bounds memory as well as threads.
 const BLOCKING_THREADS_MAX: usize = 32;
+/// In effect for ever. Linux kills a sandbox when the thread that started it ends, and any of them may have started one.
+const THREAD_LIFE: std::time::Duration = std::time::Duration::from_hours(1_000_000);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Exit {
@@ -101,11 +103,19 @@ fn start(cli: Cli) -> Result<Exit> {
     };
     let filter = EnvFilter::try_from_env("ATLAS_LOG").unwrap_or_else(|_| EnvFilter::new("atlas=warn"));
     // A worker outlives its stderr, and must not die of that.
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false).init();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .log_internal_errors(false)
+        .init();
 
     crate::platform::raise_open_files_limit();
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().max_blocking_threads(BLOCKING_THREADS_MAX).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .max_blocking_threads(BLOCKING_THREADS_MAX)
+        .thread_keep_alive(THREAD_LIFE)
+        .enable_all()
+        .build()?;
     let front = Front { service: Service::new(home, base_dir), json: cli.json };
     let result = runtime.block_on(async {
         if cli.command.carries_runs() {

@@ -237,11 +237,13 @@ impl Progress {
     ) {
         let list = step.group.as_deref().filter(|group| group.items.is_some() && !id.is_in_item());
         let standing = list.map(|list| self.standing(id, list));
+        let place =
+            step.open_attempt().and_then(Attempt::worker).map(|worker| format!("on {worker}: ")).unwrap_or_default();
         if self.lines.is_hidden() {
             if let Some(Activity::Doing(what)) = &activity
                 && self.told_doing.insert(index, what.clone()).as_ref() != Some(what)
             {
-                self.tell(&format!("  {id} {}", one_line(what)));
+                self.tell(&format!("  {id} {place}{}", one_line(what)));
             }
             if let Some(Activity::Downloading { total_bytes, .. }) = activity
                 && !std::mem::replace(&mut self.told_download, true)
@@ -268,7 +270,9 @@ impl Progress {
             {
                 (SPINNER, format!("waiting for {}", one_line(&awaiting(awaited))))
             }
-            (_, Some(Activity::Doing(what))) => (SPINNER, one_line(&what)),
+            (_, Some(Activity::Doing(what))) => (SPINNER, one_line(&format!("{place}{what}"))),
+            _ if step.is_with_workers() && place.is_empty() => (SPINNER, "queued for a worker".to_owned()),
+            _ if step.is_with_workers() => (SPINNER, one_line(&format!("{place}at work; Ctrl-C leaves it going"))),
             (Some(call), Some(Activity::Receiving { bytes: bytes @ 1.. })) => {
                 (SPINNER, format!("{} writing, {}", call.model, HumanBytes(bytes)))
             }

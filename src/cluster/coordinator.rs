@@ -1,11 +1,10 @@
 //! One writer's side of the cluster: handing attempts over, and collecting what became of them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{Confinement, FailedCode, REASON_CHARS_MAX, RunFailure};
-use atlas_core::step::task::{AttemptId, ProcessTask, Task};
+use atlas_core::step::task::{AttemptId, ProcessTask};
 use atlas_core::text::clip;
 use atlas_provider_sdk::async_trait;
 use tokio::sync::{OnceCell, watch};
@@ -14,15 +13,14 @@ use super::inspection::Inspection;
 use super::link::Link;
 use super::parcel::{self, Enclosures, PARCEL_BYTES_MAX, Post, Unsound};
 use super::protocol::{
-    Host, Outcome, Receipt, Record, Ticket, VERSION, activity_id, blob_key, queue_of, record_key, to_json,
+    Host, Outcome, Receipt, Record, Ticket, VERSION, activity_id, blob_key, marker_key, queue_of, record_key, to_json,
 };
+use super::unfit::UnfitWorkers;
 use super::upload::{Uploads, order_for};
 use super::watching::{Ending, Lookout, plain_name, tell_host};
 use crate::blocking::blocking;
-use crate::exec::{Assignment, Fate, News, Waiter, Watcher, Wish, Workers, WorkersError};
+use crate::exec::{Assignment, Fate, Followed, Waiter, Watcher, Wish, Workers, WorkersError};
 use crate::store::{ArtifactWriter, RunFolder};
-
-const ABANDON_TIME: Duration = Duration::from_secs(3);
 
 pub struct Coordinator {
     link: Arc<Link>,
@@ -31,47 +29,88 @@ pub struct Coordinator {
     lookout: Lookout,
     reached: OnceCell<()>,
     uploads: Uploads,
+    unfit: UnfitWorkers,
 }
 
 impl Coordinator {
     pub fn new(link: Link, folder: RunFolder, store: Arc<ArtifactWriter>, watcher: Watcher) -> Self {
         let link = Arc::new(link);
         let lookout = Lookout::new(link.clone(), watcher);
-        Self { link, folder, store, lookout, reached: OnceCell::new(), uploads: Uploads::default() }
+        Self {
+            link,
+            folder,
+            store,
+            lookout,
+            reached: OnceCell::new(),
+            uploads: Uploads::default(),
+            unfit: UnfitWorkers::default(),
+        }
     }
 
     fn post<'a>(&'a self, waiter: &'a Waiter<'a>) -> Post<'a> {
         Post { link: &self.link, waiter, run: &self.folder.id, store: &self.store }
     }
 
+    /// An unmounted folder or a changed address must not pass for a store in which nothing has been done.
+    async fn check_store(&self, waiter: &Waiter<'_>) -> Result<(), WorkersError> {
+        let key = marker_key(&self.folder.id);
+        if self.link.store.ask(waiter, |store| store.has(&key)).await? {
+            return Ok(());
+        }
+        let store = &self.link.store.name;
+        Err(WorkersError::Cluster(format!(
+            "{store} has lost this run's files: it is not mounted, or is not the one that the run began with"
+        )))
+    }
+
+    async fn reach(&self, waiter: &Waiter<'_>) -> Result<(), WorkersError> {
+        self.lookout.members(waiter).await?;
+        if waiter.has_attempts_out {
+            return self.check_store(waiter).await;
+        }
+        let key = marker_key(&self.folder.id);
+        self.link.store.ask(waiter, |store| store.put(&key, Vec::new())).await
+    }
+
+    /// Its attempt goes to another worker. With none left to go to, the run stops, as it does when its own disk is full.
+    async fn note_unfit(
+        &self,
+        label: &str,
+        worker: &str,
+        why: &str,
+        waiter: &Waiter<'_>,
+    ) -> Result<String, WorkersError> {
+        self.uploads.forget().await;
+        self.unfit.note(worker, false);
+        let cause = format!("the worker {worker} could not do it: {}", clip(why, REASON_CHARS_MAX));
+        if self.unfit.are_all_with(label, &self.lookout.members(waiter).await?) {
+            return Err(WorkersError::Cluster(format!("no worker with the label `{label}` is fit to work; {cause}")));
+        }
+        Ok(cause)
+    }
+
     /// For an activity that has closed. Its worker may have recorded an outcome and then lost its way to Temporal.
-    async fn collect(&self, task: &Task, ending: Ending, waiter: &Waiter<'_>) -> Result<Fate, WorkersError> {
+    async fn collect(&self, followed: Followed<'_>, ending: Ending, waiter: &Waiter<'_>) -> Result<Fate, WorkersError> {
         let Ending { receipt, worker, cause } = ending;
-        let worker = worker.map(|name| plain_name(&name));
-        let name = worker.clone().unwrap_or_default();
-        let assign = || (waiter.tell)(News::Assigned { worker: name.clone(), confinement: None });
+        let name = worker.as_deref().map(plain_name).unwrap_or_default();
         let cause = match &receipt {
             Some(Receipt::HandedBack) => format!("the worker {name} handed it back"),
             Some(Receipt::OtherVersion(version)) => {
-                assign();
-                let reason = format!("the worker {name} is Atlas {}, and this is {VERSION}", clip(version, 40));
-                return Ok(Fate::Refused(RunFailure::new(FailedCode::WorkerRefused, reason)));
+                self.note_unfit(followed.label, &name, &format!("it is Atlas {version}, and this is {VERSION}"), waiter)
+                    .await?
             }
-            Some(Receipt::Unfit(reason)) => {
-                self.uploads.forget().await;
-                format!("the worker {name} could not do it: {}", clip(reason, REASON_CHARS_MAX))
-            }
+            Some(Receipt::Unfit(why)) => self.note_unfit(followed.label, &name, why, waiter).await?,
             Some(Receipt::Recorded(_)) => format!("what the worker {name} returned is missing, or has changed"),
             None => cause,
         };
-        let key = record_key(task.attempt());
+        let key = record_key(followed.attempt);
         let bytes = self.link.store.ask(waiter, |store| store.get(&key, PARCEL_BYTES_MAX)).await?;
         let promised = if let Some(Receipt::Recorded(digest)) = receipt { Some(digest) } else { None };
-        if bytes.is_none() && promised.is_none() {
-            if matches!(receipt, Some(Receipt::Unfit(_))) {
-                assign();
+        if bytes.is_none() {
+            self.check_store(waiter).await?;
+            if promised.is_none() {
+                return Ok(Fate::NeverBegan(cause));
             }
-            return Ok(Fate::NeverBegan(cause));
         }
         let opened = blocking(move || {
             parcel::open(bytes.filter(|bytes| promised.is_none_or(|digest| Digest::of(bytes) == digest))?)
@@ -91,12 +130,16 @@ impl Coordinator {
             return Ok(if has_acted { Fate::Lost(cause) } else { Fate::NeverBegan(cause) });
         };
         let refused = |Unsound(flaw)| Fate::Lost(format!("what the worker {name} returned was refused: {flaw}"));
-        Ok(self.take(task, &name, outcome, enclosures, waiter).await?.unwrap_or_else(refused))
+        match outcome.starvation() {
+            Some(why) => _ = self.note_unfit(followed.label, &name, why, waiter).await?,
+            None => self.unfit.note(&name, true),
+        }
+        Ok(self.take(followed, &name, outcome, enclosures, waiter).await?.unwrap_or_else(refused))
     }
 
     async fn take(
         &self,
-        task: &Task,
+        Followed { attempt, process, label }: Followed<'_>,
         worker: &str,
         outcome: Outcome,
         enclosures: Enclosures,
@@ -105,14 +148,24 @@ impl Coordinator {
         if let Err(unsound) = self.post(waiter).unpack(enclosures, outcome.artifacts()).await? {
             return Ok(Err(unsound));
         }
-        match (task, outcome) {
+        match (process, outcome) {
             (_, Outcome::Refused(RunFailure { code, reason, .. })) => {
-                Ok(Ok(Fate::Refused(RunFailure::new(code, format!("on the worker {worker}, {reason}")))))
+                let reason = format!("on the worker {worker}, {reason}");
+                let may_go_elsewhere = code == FailedCode::WorkerRefused
+                    && self.unfit.is_another_willing(
+                        &attempt.step.node,
+                        worker,
+                        label,
+                        &self.lookout.members(waiter).await?,
+                    );
+                Ok(Ok(if may_go_elsewhere {
+                    Fate::NeverBegan(reason)
+                } else {
+                    Fate::Refused(RunFailure::new(code, reason))
+                }))
             }
-            (Task::Call(task), Outcome::Called(report)) if report.attempt == task.attempt => {
-                Ok(Ok(Fate::Called(report)))
-            }
-            (Task::Process(task), Outcome::Ran { report, spending, result }) if report.attempt == task.attempt => {
+            (None, Outcome::Called(report)) if report.attempt == *attempt => Ok(Ok(Fate::Called(report))),
+            (Some(task), Outcome::Ran { report, spending, result }) if report.attempt == *attempt => {
                 let task = task.clone();
                 let folder = self.folder.clone();
                 let store = self.store.clone();
@@ -128,7 +181,7 @@ impl Coordinator {
 #[async_trait]
 impl Workers for Coordinator {
     async fn get_ready(&self, process: Option<&ProcessTask>, waiter: &Waiter<'_>) -> Result<(), WorkersError> {
-        self.reached.get_or_try_init(|| async { self.lookout.members(waiter).await.map(drop) }).await?;
+        self.reached.get_or_try_init(|| self.reach(waiter)).await?;
         match process.and_then(|task| task.workspace.as_ref()) {
             Some(workspace) => self.uploads.send(&self.link, waiter, &self.folder, workspace).await,
             None => Ok(()),
@@ -148,16 +201,16 @@ impl Workers for Coordinator {
 
     async fn follow(
         &self,
-        label: &str,
-        task: &Task,
+        followed: Followed<'_>,
         wish: watch::Receiver<Wish>,
         waiter: &Waiter<'_>,
     ) -> Result<Fate, WorkersError> {
-        let ending = self.lookout.watch(label, task.attempt(), wish, waiter).await?;
-        self.collect(task, ending, waiter).await
+        let ending = self.lookout.watch(followed.label, followed.attempt, wish, waiter).await?;
+        self.collect(followed, ending, waiter).await
     }
 
-    async fn abandon(&self, attempt: &AttemptId) {
-        let _ = tokio::time::timeout(ABANDON_TIME, self.link.queue.client.terminate(&activity_id(attempt))).await;
+    async fn abandon(&self, attempt: &AttemptId) -> Result<(), String> {
+        let temporal = &self.link.queue;
+        temporal.client.terminate(&activity_id(attempt)).await.map_err(|fault| temporal.explain(&fault))
     }
 }

@@ -8,6 +8,7 @@ mod parcel;
 mod protocol;
 mod pruning;
 mod roster;
+mod unfit;
 mod upload;
 mod watching;
 mod worker;

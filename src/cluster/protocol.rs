@@ -13,7 +13,7 @@ use atlas_core::step::task::{AttemptId, CallReport, ProcessReport};
 use serde::{Deserialize, Serialize};
 
 use crate::exec::{Assignment, Spending};
-use crate::workspace::Delta;
+use crate::workspace::{Delta, OuterRules};
 
 /// A worker that skipped a setting which it does not know would do the wrong work, so both sides must be the same Atlas.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -47,6 +47,7 @@ pub struct Place {
     pub name: String,
     /// The path from there. Empty, or ending in `/`.
     pub within: String,
+    pub outer_rules: OuterRules,
 }
 
 /// What comes with each beat.
@@ -98,6 +99,11 @@ pub enum Receipt {
 }
 
 impl Outcome {
+    /// What the worker's machine lacked, if that is why its process ended.
+    pub fn starvation(&self) -> Option<&str> {
+        if let Self::Ran { report, .. } = self { report.exit.starvation() } else { None }
+    }
+
     pub fn artifacts(&self) -> Vec<Digest> {
         let Self::Ran { report, result, .. } = self else { return Vec::new() };
         let files = report.agent.iter().filter_map(|agent| agent.files.as_ref().ok());
@@ -118,6 +124,11 @@ pub fn activity_id(attempt: &AttemptId) -> String {
 
 pub fn run_folder(run: &RunId) -> String {
     format!("runs/{run}")
+}
+
+/// It is there before any attempt is handed over, so a store that lacks it is not the run's.
+pub fn marker_key(run: &RunId) -> String {
+    format!("{}/marker", run_folder(run))
 }
 
 pub fn blob_key(run: &RunId, digest: Digest) -> String {

@@ -28,6 +28,10 @@ pub struct Member {
 }
 
 impl Member {
+    pub fn has(&self, label: &str) -> bool {
+        self.labels.iter().any(|own| own == label)
+    }
+
     pub fn is_same_version(&self) -> bool {
         self.version == VERSION
     }

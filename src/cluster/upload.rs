@@ -14,7 +14,7 @@ use super::protocol::{Order, Place, pack_key, to_json, tree_key};
 use crate::blocking::{OffThread, blocking};
 use crate::exec::{Assignment, Waiter, WorkersError};
 use crate::store::{Artifacts, AtPath, RunFolder, Stored};
-use crate::workspace::{Delta, KeptFile, SnapshotStore, Tree, WorkspaceError};
+use crate::workspace::{Delta, KeptFile, OuterRules, SnapshotStore, Tree, WorkspaceError};
 
 pub const PACKS_AT_ONCE: usize = 8;
 
@@ -141,5 +141,6 @@ fn place_of((workspace, baseline): &(Workspace, Baseline)) -> Place {
     Place {
         name: top.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         within: within.iter().map(|part| format!("{}/", part.display())).collect(),
+        outer_rules: OuterRules::of(workdir),
     }
 }

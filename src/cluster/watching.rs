@@ -45,7 +45,8 @@ struct Seen {
     cursor: Option<Cursor>,
     is_queued: bool,
     note: Vec<u8>,
-    acts_told: usize,
+    /// `None` until the first look. Acts from before that were an earlier writer's to tell.
+    acts_told: Option<usize>,
     /// Since its worker's last beat; or, while it is queued, since any worker had its label.
     silence: Duration,
     /// Why this coordinator has closed it.
@@ -139,6 +140,7 @@ impl Lookout {
 
     fn read_note(&self, attempt: &AttemptId, note: Vec<u8>, seen: &mut Seen, waiter: &Waiter<'_>) {
         if note == seen.note {
+            seen.acts_told.get_or_insert(0);
             return;
         }
         let Progress { host, acts, act_count, .. } = serde_json::from_slice(&note).unwrap_or_default();
@@ -147,7 +149,7 @@ impl Lookout {
         if let Some(host) = host {
             tell_host(waiter, host);
         }
-        let new_count = act_count.saturating_sub(std::mem::replace(&mut seen.acts_told, act_count));
+        let new_count = act_count.saturating_sub(seen.acts_told.replace(act_count).unwrap_or(act_count));
         for act in &acts[acts.len().saturating_sub(new_count)..] {
             (self.watcher)(&attempt.step, Sign::Doing(clip(act, ACT_CHARS_MAX)));
         }
@@ -157,7 +159,7 @@ impl Lookout {
     async fn check_for_workers(&self, label: &str, seen: &mut Seen, waiter: &Waiter<'_>) -> Result<(), WorkersError> {
         let members = self.members(waiter).await?;
         let what = worker_with(label);
-        if members.iter().any(|member| member.labels.iter().any(|own| own == label)) {
+        if members.iter().any(|member| member.has(label)) {
             seen.silence = Duration::ZERO;
             (waiter.tell)(News::WaitIsOver { what });
         } else if seen.silence >= waiter.patience {

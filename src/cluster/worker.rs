@@ -14,9 +14,11 @@ use std::time::Duration;
 
 use atlas_cluster::Job;
 use atlas_core::problem::{Code, Path};
+use atlas_core::text::span_of_time;
 use atlas_core::workflow::label_of_workers;
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, Semaphore};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -34,6 +36,8 @@ const HEAD_START: Duration = Duration::from_millis(50);
 /// How long a job that came when no slot was free waits for one.
 const SLOT_WAIT: Duration = Duration::from_secs(1);
 const AFTER_REFUSAL: Duration = Duration::from_secs(5);
+const REST_MIN: Duration = Duration::from_secs(1);
+const REST_MAX: Duration = Duration::from_mins(1);
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 /// Temporal allows a thousand.
 const IDENTITY_BYTES_MAX: usize = 900;
@@ -51,8 +55,17 @@ pub struct Worker {
     /// Its attempts stop, and report what they have.
     pub stopping: CancellationToken,
     log: Box<dyn Fn(&str) + Send + Sync>,
+    rest: std::sync::Mutex<Rest>,
     /// What it has said that it is waiting for.
     waits: std::sync::Mutex<BTreeSet<String>>,
+}
+
+/// A worker that cannot work must not take every attempt from those that can.
+#[derive(Default)]
+struct Rest {
+    until: Option<Instant>,
+    /// Of the last one, since an attempt was last done.
+    length: Duration,
 }
 
 impl Worker {
@@ -91,6 +104,7 @@ impl Worker {
             draining: stopping.child_token(),
             stopping,
             log: Box::new(log),
+            rest: Default::default(),
             waits: Default::default(),
         }))
     }
@@ -115,6 +129,10 @@ impl Worker {
         loop {
             let mut turn = Some(turns.lock().await);
             drop(self.slots.acquire().await);
+            let until = locked(&self.rest).until;
+            if let Some(until) = until {
+                tokio::time::sleep_until(until).await;
+            }
             let mut poll = std::pin::pin!(self.poll(&queue, &self.member.name));
             let job = match tokio::time::timeout(HEAD_START, &mut poll).await {
                 Ok(job) => job,
@@ -129,6 +147,16 @@ impl Worker {
             }
             drop(turn);
         }
+    }
+
+    /// Each rest is twice as long as the last.
+    fn take_a_rest(&self, why: &str) {
+        let mut rest = locked(&self.rest);
+        if rest.until.is_none_or(|until| until <= Instant::now()) {
+            rest.length = (2 * rest.length).clamp(REST_MIN, REST_MAX);
+            rest.until = Some(Instant::now() + rest.length);
+        }
+        (self.log)(&format!("could not do an attempt, and takes no more for {}: {why}", span_of_time(rest.length)));
     }
 
     async fn stay_on_roster(&self) {
@@ -156,7 +184,12 @@ impl Worker {
 
     /// A worker has nothing better to do than wait.
     fn waiter(&self) -> Waiter<'_> {
-        Waiter { patience: Duration::MAX, is_sure_of_addresses: true, tell: Box::new(|news| self.tell(news)) }
+        Waiter {
+            patience: Duration::MAX,
+            is_sure_of_addresses: true,
+            has_attempts_out: false,
+            tell: Box::new(|news| self.tell(news)),
+        }
     }
 
     fn tell(&self, news: News) {

@@ -107,7 +107,7 @@ impl Writer {
                 biased;
                 () = context.must_leave.cancelled(), if has_work_elsewhere => return Ok(journal.commit().await?),
                 cancelled = async {
-                    recall_attempts(context, spec_of).await?;
+                    recall_attempts(context, self.program.plan(), spec_of).await?;
                     cancel_batches(context, spec_of).await
                 } => {
                     journal.commit().await?;

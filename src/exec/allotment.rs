@@ -33,8 +33,15 @@ pub struct Spending {
     pub calls: Vec<MeteredCall>,
     /// Why its last request was not served in full.
     pub trouble: Option<Trouble>,
-    /// What that request could have cost, if the allotment lacked that much.
-    pub short_of: Option<NanoUsd>,
+    /// Present if that was for want of money.
+    pub shortfall: Option<Shortfall>,
+}
+
+/// What the request needed to be of any use, and to be served in full.
+#[derive(Serialize, Deserialize)]
+pub struct Shortfall {
+    pub least: NanoUsd,
+    pub most: NanoUsd,
 }
 
 /// It has no cost of its own: the coordinator works that out from the run's price.
@@ -77,7 +84,8 @@ impl Allotment<'_> {
         if self.launch.binding.is_subscription() {
             let report = process.run(Funding::Subscription(self.left.unwrap_or_default()), self.stop.clone()).await?;
             let is_short = report.agent.as_ref().is_some_and(|agent| agent.ending == Ending::OutOfBudget);
-            self.spending.short_of = self.left.filter(|_| is_short);
+            self.spending.shortfall =
+                self.left.filter(|_| is_short).map(|most| Shortfall { least: NanoUsd(most.0 / 2), most });
             let (verdict, billing) = report.as_one_call();
             self.record(MeteredCall { reserved: self.left, verdict, billing, duration_ms: report.duration_ms });
             return Ok((report, self.spending));
@@ -114,7 +122,7 @@ impl Allotment<'_> {
         let mut doubtful_tries = 0;
         for tries in 1.. {
             if self.left.is_some_and(|left| left < cost.need().least()) {
-                return Ok(Some(Err(self.fall_short(&cost))));
+                return Ok(Some(Err(self.fall_short(cost.need().least(), &cost))));
             }
             let failure = match self.call(request, &cost).await? {
                 None => break,
@@ -152,8 +160,9 @@ impl Allotment<'_> {
             None => (Verdict::OutcomeUnknown { reason: DROPPED.to_owned() }, Billing::Unknown),
             Some(Err(failure)) => (Verdict::of_failure(failure), failure.billing),
             Some(Ok(reply)) => {
-                self.spending.short_of = None;
-                let shortfall = cost.has_cut(output_cap, reply.usage).then(|| self.fall_short(cost));
+                self.spending.shortfall = None;
+                let shortfall =
+                    cost.has_cut(output_cap, reply.usage).then(|| self.fall_short(reserved.unwrap_or_default(), cost));
                 self.spending.trouble = shortfall.map(Trouble::Failure);
                 (Verdict::Relayed, with_cost(reply.usage, &self.launch.binding).into())
             }
@@ -162,8 +171,8 @@ impl Allotment<'_> {
         Ok(result.map(|result| result.map(|reply| reply.body)))
     }
 
-    fn fall_short(&mut self, cost: &RequestCost) -> RunFailure {
-        self.spending.short_of = Some(cost.most());
+    fn fall_short(&mut self, least: NanoUsd, cost: &RequestCost) -> RunFailure {
+        self.spending.shortfall = Some(Shortfall { least, most: cost.most() });
         RunFailure::new(FailedCode::BudgetExceeded, "it has used up its allotment")
     }
 

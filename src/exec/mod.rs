@@ -17,7 +17,7 @@ mod stage;
 mod workers;
 mod workshop;
 
-pub use allotment::{Allotment, Spending};
+pub use allotment::{Allotment, Shortfall, Spending};
 pub use batches::{BatchExecutor, BatchItem};
 pub use command::COMMAND_OUTPUT_BYTES_MAX;
 pub use executor::{Executor, Funding, PreparedProcess, Toolbox, Watcher};
@@ -27,5 +27,5 @@ pub use local::{LocalExecutor, prepare_process, request_of, send_call};
 pub use metering::{CallsLeft, RequestCost, with_cost};
 pub use pace::{Caller, Closed};
 pub use permits::{Dispatcher, Pool};
-pub use workers::{Assignment, Fate, News, Waiter, Wish, Workers, WorkersError};
+pub use workers::{Assignment, Fate, Followed, News, Waiter, Wish, Workers, WorkersError};
 pub use workshop::{Host, Layers, StandIn, Workshop, clear_scratch};

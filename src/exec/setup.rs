@@ -63,6 +63,7 @@ impl Workshop {
         };
         let program = quote(&settings.setup.join(" "));
         let reason = format!("its `setup`, {program}, {how}: {}", tail(&finished.last_words(), LAST_WORDS_CHARS));
+        let reason = reason.trim_end_matches([':', ' ']);
         Err(WorkspaceError::Refused(RunFailure::new(FailedCode::SetupFailed, reason)))
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use atlas_core::money::NanoUsd;
 use atlas_core::run::{Confinement, RunFailure};
-use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessReport, ProcessTask, Task};
+use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessReport, ProcessTask};
 use atlas_provider_sdk::{Request, async_trait};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -22,13 +22,20 @@ pub trait Workers: Send + Sync {
     /// Whatever this returns, no later result of the attempt counts.
     async fn follow(
         &self,
-        label: &str,
-        task: &Task,
+        followed: Followed<'_>,
         wish: watch::Receiver<Wish>,
         waiter: &Waiter<'_>,
     ) -> Result<Fate, WorkersError>;
-    /// Tries once to stop an attempt that has been recorded as lost.
-    async fn abandon(&self, attempt: &AttemptId);
+    /// Tries once to close an attempt, whatever has become of it. The error says why it may still begin.
+    async fn abandon(&self, attempt: &AttemptId) -> Result<(), String>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Followed<'a> {
+    pub attempt: &'a AttemptId,
+    pub label: &'a str,
+    /// `None` for a call.
+    pub process: Option<&'a ProcessTask>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +85,8 @@ pub struct Waiter<'a> {
     pub patience: Duration,
     /// Unless it is, a service that has never answered is taken for a wrong address.
     pub is_sure_of_addresses: bool,
+    /// The run has handed over attempts that it has not collected.
+    pub has_attempts_out: bool,
     pub tell: Box<dyn Fn(News) + Send + Sync + 'a>,
 }
 

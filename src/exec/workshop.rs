@@ -16,7 +16,7 @@ use crate::blocking::locked;
 use crate::platform;
 use crate::sandbox::{Bubblewrap, Caches, Job, Site};
 use crate::store::{ArtifactWriter, AtPath, RunFolder};
-use crate::workspace::{self, Repository, Rules, SnapshotStore, WorkspaceError};
+use crate::workspace::{self, OuterRules, Repository, Rules, SnapshotStore, WorkspaceError};
 
 /// An agent's folder has a name that the next writer can work out, so that a crash does not lose its edits.
 const AGENT_FOLDER_PREFIX: &str = "agent-";
@@ -61,6 +61,7 @@ pub struct Layers {
 pub struct StandIn {
     pub repository: Option<Repository>,
     pub caches: Caches,
+    pub outer_rules: OuterRules,
 }
 
 /// Files that several processes see and none can write. The last to let go removes them, and blocks.
@@ -90,7 +91,11 @@ impl Workshop {
     }
 
     pub(super) fn rules(&self, workdir: &Path) -> Rules {
-        Rules::new(workdir, self.host.private.clone())
+        let private = self.host.private.clone();
+        match &self.stand_in {
+            Some(stand_in) => Rules::with_outer(workdir, &stand_in.outer_rules, private),
+            None => Rules::new(workdir, private),
+        }
     }
 
     pub(super) fn agent_folder(&self, attempt: &AttemptId) -> PathBuf {

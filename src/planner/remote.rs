@@ -1,5 +1,6 @@
 //! What a plan needs for its nodes that run on workers.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use atlas_core::model::{Binding, ModelRef};
@@ -12,6 +13,8 @@ use crate::config::{Config, Connected};
 
 /// Enough to keep a team's workers busy, and to leave them a queue while the coordinator sleeps.
 const PARALLELISM_DEFAULT: u32 = 128;
+/// The signs of dependencies that this machine has not installed either.
+const LOCK_FILES: [&str; 5] = ["package-lock.json", "pnpm-lock.yaml", "poetry.lock", "uv.lock", "yarn.lock"];
 
 pub fn has_remote_nodes(plan: &Plan) -> bool {
     plan.has(|node| node.runs_on.is_some())
@@ -44,7 +47,7 @@ pub(super) fn faults(plan: &Plan, config: &Config) -> Vec<Problem> {
     unusable.into_iter().chain(readers).collect()
 }
 
-/// A warning, if nodes would work on this folder without the dependencies that it has here.
+/// A warning, if nodes would work on this folder without its dependencies.
 pub(super) fn lacking_setup(plan: &Plan, workdir: &String, dependencies: &[String]) -> Option<String> {
     let lacking = plan.workflows().flat_map(|(parent, workflow)| {
         let nodes = workflow.nodes.iter().filter(|node| node.runs_on.is_some() && node.setup.is_empty());
@@ -53,9 +56,13 @@ pub(super) fn lacking_setup(plan: &Plan, workdir: &String, dependencies: &[Strin
             .map(move |node| name_within(parent, &node.id))
     });
     let names = text::list(lacking);
-    (!names.is_empty() && !dependencies.is_empty()).then(|| {
-        format!("{names}: a worker is not sent {}. Add a `setup` command that installs that.", text::list(dependencies))
-    })
+    let locks = LOCK_FILES.into_iter().filter(|name| Path::new(workdir).join(name).exists());
+    let wanted = match text::list(dependencies) {
+        folders if folders.is_empty() => format!("what {} lists", locks.min()?),
+        folders => folders,
+    };
+    (!names.is_empty())
+        .then(|| format!("{names}: a worker is not sent {wanted}. Add a `setup` command that installs that."))
 }
 
 /// Whether only workers call this model, so that this machine needs no key for it.

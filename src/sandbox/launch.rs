@@ -62,5 +62,8 @@ fn activation(site: &Site) -> Vec<(OsString, OsString)> {
     let programs = environment.join(if cfg!(windows) { "Scripts" } else { "bin" });
     let inherited = std::env::var_os("PATH").unwrap_or_default();
     let path = std::env::join_paths([programs].into_iter().chain(std::env::split_paths(&inherited)));
-    vec![("PATH".into(), path.unwrap_or_else(|_| inherited.clone())), ("VIRTUAL_ENV".into(), environment.into())]
+    let path = path.unwrap_or_else(|_| inherited.clone());
+    // A copy's files look new to `uv run`, which would want the network to install the project again.
+    let no_sync = (site.confinement() == Confinement::Confined).then(|| ("UV_NO_SYNC".into(), "1".into()));
+    [("PATH".into(), path), ("VIRTUAL_ENV".into(), environment.into())].into_iter().chain(no_sync).collect()
 }

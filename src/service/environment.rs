@@ -37,13 +37,16 @@ impl LocalEnvironment {
         folder: &RunFolder,
         store: &Arc<ArtifactWriter>,
         watcher: &Watcher,
-    ) -> std::result::Result<Arc<dyn Workers>, String> {
+    ) -> std::result::Result<Option<Arc<dyn Workers>>, String> {
         if plan.kind.is_graph() && !has_remote_nodes(plan) {
-            return Err("no node has `runs_on`".to_owned());
+            return Ok(None);
         }
         let config = Config::load(&self.planner.home).map_err(|problem| problem.to_string())?;
+        if config.settings.cluster.is_none() {
+            return Ok(None);
+        }
         let link = Link::open(&config).map_err(|fault| fault.reason)?;
-        Ok(Arc::new(Coordinator::new(link, folder.clone(), store.clone(), watcher.clone())))
+        Ok(Some(Arc::new(Coordinator::new(link, folder.clone(), store.clone(), watcher.clone()))))
     }
 }
 

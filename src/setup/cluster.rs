@@ -25,7 +25,7 @@ pub(super) async fn findings(config: &Config) -> Vec<Finding> {
         findings.push(Finding::new(Health::Warning, "no worker is running", "Run `atlas worker` on each machine."));
     }
     findings.extend(slots_by_label(&members).into_iter().map(|(label, (_, slots))| {
-        let having = members.iter().filter(|member| member.labels.iter().any(|own| own == label));
+        let having = members.iter().filter(|member| member.has(label));
         Finding::fine(format!(
             "`runs_on: {label}` has {slots} slots, on {}",
             text::list(having.map(|member| &member.name))

@@ -68,11 +68,12 @@ fn home_findings(config: &Config) -> Vec<Finding> {
     if let Some(model) = &config.settings.default_model
         && let Err(fault) = config.bind(model).and_then(|binding| connect(&binding, &config.keys, &config.home))
     {
-        findings.push(Finding::new(
-            Health::Broken,
-            format!("default_model is {model}, but {}", fault.reason),
-            fault.hint,
-        ));
+        let message = format!("default_model is {model}, but {}", fault.reason);
+        findings.push(if config.settings.cluster.is_some() && fault.code == Code::MissingKey {
+            Finding::new(Health::Warning, message + ", so only nodes with `runs_on` can use it", fault.hint)
+        } else {
+            Finding::new(Health::Broken, message, fault.hint)
+        });
     }
     findings
 }

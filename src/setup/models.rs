@@ -84,11 +84,16 @@ pub fn list_models(home: &Home, filter: Option<&str>) -> Result<ModelList> {
     };
     let mut models: Vec<ModelEntry> = names.into_iter().map(describe).collect();
     models.sort_by_key(|entry| !entry.ready);
+    let on_workers = config
+        .settings
+        .cluster
+        .as_ref()
+        .map_or("", |_| " A node with `runs_on` uses its worker's keys, so ask the user which models those have.");
     Ok(ModelList {
         models,
         default_model: config.settings.default_model.clone(),
         next: format!(
-            "Give a ready model as a node's `model`, or as a run's `model` for all unbound nodes. The owner adds providers in {}.",
+            "Give a ready model as a node's `model`, or as a run's `model` for all unbound nodes. The owner adds providers in {}.{on_workers}",
             home.config_dir().display()
         ),
     })

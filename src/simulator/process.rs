@@ -94,11 +94,11 @@ impl Environment for Process {
             watcher: writer.watcher,
         };
         Ok(Equipment {
-            workers: Ok(Arc::new(SimulatedWorkers {
+            workers: Ok(Some(Arc::new(SimulatedWorkers {
                 cluster: self.cluster.clone(),
                 system: self.link.system.clone(),
                 vendor: self.link.vendor.clone(),
-            })),
+            }))),
             executor: Arc::new(WatchedExecutor(local)),
             batches: Arc::new(self.link.clone()),
             dispatcher: self.lanes.dispatcher.clone(),

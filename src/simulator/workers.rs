@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessTask, Task};
+use atlas_core::step::task::{AttemptId, CallReport, CallTask, ProcessTask};
 use atlas_provider_sdk::{Failure, Observer, Provider, Reply, Request, async_trait};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::disk::ProcessSystem;
 use super::vendor::{Served, Vendor};
 use crate::blocking::locked;
-use crate::exec::{Assignment, Fate, News, Waiter, Watcher, Wish, Workers, WorkersError, send_call};
+use crate::exec::{Assignment, Fate, Followed, News, Waiter, Watcher, Wish, Workers, WorkersError, send_call};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -108,18 +108,17 @@ impl Workers for SimulatedWorkers {
 
     async fn follow(
         &self,
-        _: &str,
-        task: &Task,
+        followed: Followed<'_>,
         wish: watch::Receiver<Wish>,
         waiter: &Waiter<'_>,
     ) -> Result<Fate, WorkersError> {
         let mut is_first_look = true;
         loop {
             self.check_alive()?;
-            let known = locked(&self.cluster.0).get(task.attempt()).cloned();
+            let known = locked(&self.cluster.0).get(followed.attempt).cloned();
             let stage = match (known, *wish.borrow()) {
                 (None, _) | (_, Wish::Stop) | (Some(Stage::Queued), Wish::StopIfQueued) => {
-                    self.cluster.close(task.attempt())
+                    self.cluster.close(followed.attempt)
                 }
                 (Some(stage), _) => stage,
             };
@@ -142,9 +141,7 @@ impl Workers for SimulatedWorkers {
         }
     }
 
-    async fn abandon(&self, attempt: &AttemptId) {
-        if self.system.is_alive() {
-            self.cluster.close(attempt);
-        }
+    async fn abandon(&self, attempt: &AttemptId) -> Result<(), String> {
+        self.system.is_alive().then(|| drop(self.cluster.close(attempt))).ok_or("the process is dead".to_owned())
     }
 }

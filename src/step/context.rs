@@ -65,8 +65,8 @@ pub trait Binder: Send + Sync {
 pub struct Equipment {
     pub executor: Arc<dyn Executor>,
     pub batches: Arc<dyn BatchExecutor>,
-    /// Or why there are none.
-    pub workers: Result<Arc<dyn Workers>, String>,
+    /// `None` if no cluster is set up. The error says why one that is cannot be used.
+    pub workers: Result<Option<Arc<dyn Workers>>, String>,
     pub dispatcher: Dispatcher,
     pub lanes: Arc<RunLanes>,
     pub binder: Box<dyn Binder>,
@@ -163,7 +163,7 @@ impl RunContext {
             (step.is_with_workers().then(|| step.attempts.len() - 1), step.lose_attempt(id))
         })?;
         self.settled.notify_waiters();
-        if let Some((index, workers)) = remote_index.zip(self.equipment.workers.clone().ok()) {
+        if let Some((index, workers)) = remote_index.zip(self.equipment.workers.clone().ok().flatten()) {
             let attempt = AttemptId { run: self.journal.folder.id.clone(), step: id.clone(), index };
             self.steps.spawn(async move { workers.abandon(&attempt).await });
         }

@@ -1,31 +1,22 @@
 //! One attempt on a worker: admit, commit, hand over, follow, judge, record. Any later writer can follow it instead.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use atlas_core::money::NanoUsd;
-use atlas_core::pace::Hindrance;
 use atlas_core::run::{
-    Attempt, CallEnd, CallStart, Confinement, Event, FailedCode, ProcessEnd, ProcessStart, Remote, RunState, StepId,
-    Verdict,
+    Attempt, CallEnd, CallStart, Confinement, FailedCode, ProcessEnd, ProcessStart, Remote, Verdict,
 };
-use atlas_core::step::StepSpec;
-use atlas_core::step::budget::{self, Grant, Need};
+use atlas_core::step::budget::{self, Need};
 use atlas_core::step::judge::Circumstances;
-use atlas_core::step::machine::Action;
 use atlas_core::step::task::{AgentLaunch, ProcessReport, ProcessTask, Task};
 use tokio::sync::watch;
 
 use super::active::{ActiveStep, Setback};
 use super::admission::{Admitted, Bid, CallBid, Claim, Reservation};
 use super::breakdown::Breakdown;
-use super::context::{Abort, RunContext};
-use super::scope::{Scope, Step};
-use crate::exec::{Assignment, Fate, News, Permits, Spending, Waiter, Wish, Workers, WorkersError};
+use super::context::Abort;
+use super::workers::RECALL_TIME;
+use crate::exec::{Assignment, Fate, Followed, Permits, Shortfall, Spending, Wish, WorkersError};
 use crate::store::Stored;
 
-/// How long a worker has to stop and report, before its attempt counts as lost.
-const RECALL_TIME: Duration = Duration::from_secs(15);
 /// An agent's request, some way into its work.
 const USUAL_REQUEST_BYTES: u64 = 200_000;
 
@@ -39,43 +30,10 @@ impl From<WorkersError> for Setback {
 }
 
 impl ActiveStep {
-    fn workers(&self) -> Result<&dyn Workers, Breakdown> {
-        self.context.equipment.workers.as_deref().map_err(|reason| Breakdown::Cluster(reason.clone()))
-    }
-
-    fn waiter(&self) -> Waiter<'_> {
-        let patience = self.patience();
-        Waiter {
-            patience: patience.with(Hindrance::Outage),
-            is_sure_of_addresses: patience.0.is_some()
-                || self.context.journal.with_state(|run| run.has_reached_workers),
-            tell: Box::new(|news| self.note(news)),
-        }
-    }
-
-    /// If the ledger cannot be written, the attempt's end finds that out.
-    fn note(&self, news: News) {
-        let journal = &self.context.journal;
-        let step = self.step.id.clone();
-        let _ = match news {
-            News::Assigned { worker, confinement } => {
-                let is_news = self.with_state(|state| Some(state.open_attempt()?.worker().is_none())) == Some(true);
-                journal.append_if(|_| is_news, Event::WorkerAssigned { step, worker, confinement })
-            }
-            News::Awaiting { what, reason } => {
-                let event = Event::ClusterAwaited { what: what.clone(), reason: Some(reason) };
-                journal.append_if(|run| !run.cluster_waits.contains_key(&what), event)
-            }
-            News::WaitIsOver { what } => {
-                let event = Event::ClusterAwaited { what: what.clone(), reason: None };
-                journal.append_if(|run| run.cluster_waits.contains_key(&what), event)
-            }
-        };
-    }
-
     /// This comes before admission, so that an outage or a long upload holds no slot and no money.
     pub async fn get_workers_ready(&self, process: Option<&ProcessTask>) -> Result<(), Setback> {
-        Ok(self.unless_stopped(self.workers()?.get_ready(process, &self.waiter())).await??)
+        let waiter = self.context.waiter(&self.step.id, self.patience());
+        Ok(self.unless_stopped(self.context.workers()?.get_ready(process, &waiter)).await??)
     }
 
     pub async fn run_on_worker(&self, task: ProcessTask) -> Result<Permits, Setback> {
@@ -129,14 +87,15 @@ impl ActiveStep {
         }
         let _share = self.step.spec.work.is_agent().then(|| self.context.hold_share());
         let (wishes, wish) = watch::channel(Wish::GoOn);
-        let waiter = &self.waiter();
+        let waiter = &self.context.waiter(&self.step.id, self.patience());
         let followed = async {
-            let workers = self.workers()?;
+            let workers = self.context.workers()?;
             let label = self.step.spec.runs_on.as_deref().unwrap_or_default();
             if let Some(assignment) = assignment {
                 workers.hand_over(label, assignment, waiter).await?;
             }
-            Ok::<_, Setback>(workers.follow(label, &task, wish, waiter).await?)
+            let process = if let Task::Process(process) = &task { Some(&**process) } else { None };
+            Ok::<_, Setback>(workers.follow(Followed { attempt: task.attempt(), label, process }, wish, waiter).await?)
         };
         let fate = tokio::select! {
             biased;
@@ -146,8 +105,8 @@ impl ActiveStep {
         match fate {
             Some(Ok(fate)) => self.record_fate(task, fate, permits).await,
             _ if self.context.is_leaving() => Ok(()),
-            Some(Err(setback)) if !self.is_called_off() => Err(setback),
-            _ => Ok(self.context.lose_attempt(&self.step.id)?),
+            Some(Err(setback)) if !self.is_called_off() || self.context.has_cluster() => Err(setback),
+            _ => Ok(self.context.give_up_on(task.attempt()).await?),
         }
     }
 
@@ -229,36 +188,26 @@ impl ActiveStep {
             trouble: spending.trouble,
         };
         let mut end = self.judge_process(task, report, circumstances).await?;
+        let worker = self.with_state(|state| Some(state.open_attempt()?.worker()?.to_owned()));
+        if let (Verdict::Rejected { code: FailedCode::NotStarted, reason, .. }, Some(worker)) =
+            (&mut end.verdict, worker)
+        {
+            reason.insert_str(0, &format!("on the worker {worker}, "));
+        }
         let has_run_out = matches!(end.verdict.rejection(), Some((FailedCode::BudgetExceeded, _)));
-        if let Some((wanted, binding)) = spending.short_of.zip(binding).filter(|_| has_run_out) {
-            let budgets = self.all_budgets(wanted)?;
-            if budget::grant(Need::Exactly(wanted), &budgets) == Grant::Never {
-                let failure = budget::over_budget(&binding.model, 0, wanted, &budgets);
-                end.verdict = Verdict::rejected(failure.code, &failure.reason);
-                return Ok(self.record_process_end(end)?);
-            }
-            let enough = allotted.max(wanted);
-            end.next_allotment_nanousd = Some(enough + enough);
-            end.verdict = Verdict::void(&format!("it used up its allotment of {allotted}, and goes on with more"));
+        if let Some((Shortfall { least, most }, binding)) = spending.shortfall.zip(binding).filter(|_| has_run_out) {
+            let budgets = self.all_budgets(least)?;
+            end.verdict = if budget::can_allot(least, &budgets) {
+                let enough = allotted.max(most);
+                end.next_allotment_nanousd = Some(enough + enough);
+                Verdict::void(&format!("it used up its allotment of {allotted}, and goes on with more"))
+            } else {
+                Verdict::rejected(
+                    FailedCode::BudgetExceeded,
+                    &budget::over_budget(&binding.model, 0, least, &budgets).reason,
+                )
+            };
         }
         Ok(self.record_process_end(end)?)
     }
-}
-
-/// For a run that is ending: collects what the workers still have of it, so that its cost is known.
-pub async fn recall_attempts(context: &Arc<RunContext>, spec_of: impl Fn(&str) -> Option<Arc<StepSpec>>) -> Stored<()> {
-    let open = |state: &RunState| Vec::from_iter(state.steps_with_workers().map(|(id, _)| id.clone()));
-    let recall = async |id: StepId| {
-        if let Some(spec) = spec_of(&id.node) {
-            let active = ActiveStep::new(context.clone(), Step { id: id.clone(), spec, scope: Scope::default() });
-            if let Action::Rejoin(task) = active.next_action() {
-                // Whatever this leaves open is lost below.
-                let _ = active.rejoin(task).await;
-            }
-        }
-        if context.is_leaving() { Ok(()) } else { context.lose_attempt(&id) }
-    };
-    let recalled = futures_util::future::join_all(context.journal.with_state(open).into_iter().map(recall)).await;
-    context.steps.wait().await;
-    recalled.into_iter().collect()
 }

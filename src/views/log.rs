@@ -66,6 +66,9 @@ fn describe<'a>(artifacts: &Artifacts, state: &RunState, event: &'a Event) -> Op
         Event::GroupStarted { step, items: Some(count), .. } => (step, format!("has {count} items")),
         Event::CallStarted { step, .. } if is_in_process(state, step) => return None,
         Event::CallStarted { step, start } => (step, format!("calls {}", start.model)),
+        Event::CallFinished { step, end } if is_in_process(state, step) && state.step(step)?.is_with_workers() => {
+            (step, format!("has its allotment of {} counted as spent", end.cost.accounted()?))
+        }
         Event::CallFinished { step, end } => (step, of_call(artifacts, end)),
         Event::ToolStarted { step, name } => (step, format!("calls the tool {name}")),
         Event::ToolFinished { step, end } => (step, of_tool(artifacts, *end)),
@@ -113,7 +116,8 @@ fn of_run(state: &RunState, event: &Event) -> Option<String> {
             format!("failed with {}: {}", failure.code, failure.reason)
         }
         Event::RunFinished(ending) => {
-            format!("is {}, and cost {}", variant_name(&Status::of_ending(ending)), state.totals.accounted)
+            let bound = if state.totals.accounted > state.totals.known { "at most " } else { "" };
+            format!("is {}, and cost {bound}{}", variant_name(&Status::of_ending(ending)), state.totals.accounted)
         }
         _ => return None,
     })

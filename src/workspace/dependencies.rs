@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use atlas_core::digest::Digest;
 use atlas_core::text::MIB;
 
+use super::scan::DEPENDENCY_FOLDERS;
 use super::tree::Tree;
 use crate::platform;
 
@@ -79,19 +80,22 @@ pub fn move_in(original: &Path, copy: &Path, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Of a folder that held `files` before something was installed in it, keeps only the folders that are new, and lists
-/// them. No symlink stays outside those, so none can lead a later sandbox's mounts astray.
-pub fn keep_new_folders(top: &Path, files: &Tree) -> io::Result<Vec<String>> {
+/// Of a folder that held `files` before something was installed in it, keeps only the new folders of dependencies,
+/// and those that are `named`, and lists them. A build of the untouched source would let a broken change pass its tests.
+/// No symlink stays outside those folders, so none can lead a later sandbox's mounts astray.
+pub fn keep_dependencies(top: &Path, files: &Tree, named: &[&str]) -> io::Result<Vec<String>> {
     let mut new_folders = Vec::new();
     let mut folders = vec![String::new()];
     while let Some(prefix) = folders.pop() {
         for entry in std::fs::read_dir(top.join(&prefix))? {
             let entry = entry?;
-            let name = entry.file_name().into_string().ok().filter(|name| !CACHES.contains(&name.as_str()));
+            let name = entry.file_name().into_string().ok();
+            let is_wanted = entry.path().join("pyvenv.cfg").is_file()
+                || name.as_deref().is_some_and(|name| DEPENDENCY_FOLDERS.contains(&name) || named.contains(&name));
             match name.map(|name| format!("{prefix}{name}")) {
                 _ if !entry.file_type()?.is_dir() => std::fs::remove_file(entry.path())?,
                 Some(path) if files.has_folder(&path) => folders.push(path + "/"),
-                Some(path) if files.has_room_for(&path) => new_folders.push(path),
+                Some(path) if is_wanted && files.has_room_for(&path) => new_folders.push(path),
                 _ => platform::remove_tree(&entry.path())?,
             }
         }

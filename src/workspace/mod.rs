@@ -32,7 +32,7 @@ pub use change::{Described, Files, describe};
 pub use collect::{collect, may_be_collected};
 pub use commit::{Commit, CommitError, Committed};
 pub use copy::WorkingCopy;
-pub use dependencies::{keep_new_folders, move_in};
+pub use dependencies::{keep_dependencies, move_in};
 pub use error::WorkspaceError;
 pub use fingerprint::{folder_fingerprint, history_fingerprint};
 pub use freeze::{Survey, baseline_now, freeze};
@@ -43,7 +43,7 @@ pub use patch::PATCH_BYTES_MAX;
 pub use reading::{Listed, MISNAMED, list_folder, read_file};
 pub use rebase::Rebased;
 pub use repository::Repository;
-pub use scan::Rules;
+pub use scan::{OuterRules, Rules};
 pub use shipping::{Delta, accept_pack, is_accepted};
 pub use snapshots::{SnapshotStore, content_at};
 #[cfg(any(test, feature = "fuzz"))]

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use atlas_core::run::FailedCode;
 use atlas_core::text::{self, MIB};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use serde::{Deserialize, Serialize};
 
 use super::error::{Result, refuse, unreadable};
 use super::repository::{Repository, git, printed};
@@ -40,7 +41,7 @@ const LITTER: [&str; 10] = [
     ".*.swp",
 ];
 /// Ignored folders that hold what a project needs in order to run. Others may hold secrets, and are not lent.
-const DEPENDENCY_FOLDERS: [&str; 8] =
+pub(super) const DEPENDENCY_FOLDERS: [&str; 8] =
     ["node_modules", "vendor", "bower_components", "deps", "Pods", ".yarn", ".bundle", ".pnpm-store"];
 
 /// What is ignored in a folder and in its copies, besides what their own `.gitignore` files say.
@@ -103,27 +104,42 @@ fn read_rules(file: &Path) -> String {
     rules_in(read_file(file))
 }
 
+/// The rules that a folder has from outside itself, weakest first. Each text starts so many folders above it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct OuterRules(Vec<(usize, String)>);
+
+impl OuterRules {
+    pub fn of(original: &Path) -> Self {
+        let Some((height, top)) = original.ancestors().enumerate().find(|(_, folder)| folder.join(".git").exists())
+        else {
+            return Self::default();
+        };
+        // Unlike a project's rules, the user's own are often a symlink.
+        let global = ignore::gitignore::gitconfig_excludes_path().and_then(|file| std::fs::read(file).ok());
+        let excluded = Repository::at(top).map(|repository| read_rules(&repository.shared.join("info/exclude")));
+        let above = Vec::from_iter(original.ancestors().enumerate().skip(1).take(height));
+        let above = above.into_iter().rev().map(|(height, folder)| (height, read_rules(&folder.join(".gitignore"))));
+        let rules = Self(
+            [(height, rules_in(global)), (height, excluded.unwrap_or_default())].into_iter().chain(above).collect(),
+        );
+        // A folder that its repository ignores as a whole is no part of that repository.
+        let is_ignored = |rules: Gitignore| rules.matched_path_or_any_parents(original, true).is_ignore();
+        if height > 0 && rules.compiled(original).any(is_ignored) { Self::default() } else { rules }
+    }
+
+    fn compiled(&self, original: &Path) -> impl Iterator<Item = Gitignore> {
+        self.0.iter().filter_map(|(height, lines)| Some(compile(original.ancestors().nth(*height)?, lines)))
+    }
+}
+
 impl Rules {
     pub fn new(original: &Path, private: Vec<PathBuf>) -> Self {
-        let mut outer = vec![compile(original, &ALWAYS_IGNORED.join("\n"))];
-        if let Some(top) = original.ancestors().find(|folder| folder.join(".git").exists()) {
-            let mut above: Vec<&Path> =
-                original.ancestors().skip(1).take_while(|folder| folder.starts_with(top)).collect();
-            above.reverse();
-            let global = GitignoreBuilder::new(top).build_global().0;
-            let excluded = Repository::at(top).map(|repository| read_rules(&repository.shared.join("info/exclude")));
-            let inherited = [global, compile(top, &excluded.unwrap_or_default())];
-            let inherited: Vec<_> = inherited
-                .into_iter()
-                .chain(above.iter().map(|folder| compile(folder, &read_rules(&folder.join(".gitignore")))))
-                .collect();
-            // A folder that its repository ignores as a whole is no part of that repository.
-            if original == top
-                || !inherited.iter().any(|rules| rules.matched_path_or_any_parents(original, true).is_ignore())
-            {
-                outer.extend(inherited);
-            }
-        }
+        Self::with_outer(original, &OuterRules::of(original), private)
+    }
+
+    pub fn with_outer(original: &Path, rules: &OuterRules, private: Vec<PathBuf>) -> Self {
+        let outer =
+            [compile(original, &ALWAYS_IGNORED.join("\n"))].into_iter().chain(rules.compiled(original)).collect();
         Self { original: original.to_owned(), outer, private, is_for_copy: true }
     }
 

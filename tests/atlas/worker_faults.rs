@@ -176,6 +176,82 @@ fn what_a_worker_returns_is_checked_before_any_of_it_is_believed() {
     }
 }
 
+#[test]
+#[ignore = "needs Temporal and bubblewrap"]
+fn an_empty_store_is_not_taken_for_one_in_which_nothing_was_done() {
+    let gate = Gate::default();
+    let bench = held_agent(&gate);
+    let cluster = Cluster::start(&bench);
+    let worker = cluster.worker("w", &[]);
+    let (running, run_id) = bench.start_run(&[]);
+    bench.vendor.wait_for("agent");
+    drop(running);
+    gate.open();
+    worker.wait_for("has done");
+    bench.shell(".", "mv store mounted; mkdir store");
+    assert_has(bench.cli(&["resume", &run_id]).stderr, "it is not mounted");
+    bench.shell(".", "rmdir store; mv mounted store");
+    assert_eq!((&bench.cli_json(&["resume", &run_id])["status"], bench.vendor.tags().len()), (&json!("done"), 1));
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn a_run_is_not_cancelled_while_a_queued_attempt_could_still_begin() {
+    let bench = with_agent("");
+    let mut cluster = Cluster::start(&bench);
+    let runs = ["one", "two"].map(|task| {
+        bench.write("w.yaml", command(&format!("echo {task}"), ""));
+        let (_running, run_id) = bench.start_run(&[]);
+        bench.wait_for_events(&run_id, "cluster_awaited", 1);
+        run_id
+    });
+    cluster.temporal = None;
+    assert_has(bench.cli(&["cancel", &runs[0]]).stderr, "Temporal at");
+    assert_eq!(bench.cli_json(&["show", &runs[0]])["status"], "interrupted");
+    cluster.start_temporal();
+    assert_eq!(bench.cli_json(&["cancel", &runs[0]])["status"], "cancelled");
+    bench.set("settings.json", "cluster", Value::Null);
+    assert_eq!(bench.cli_json(&["cancel", &runs[1]])["status"], "cancelled");
+    let worker = cluster.worker("w", &[]);
+    worker.wait_for("has done");
+    assert!(!worker.log().contains(&runs[0]));
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn cancelling_a_stopped_script_charges_what_its_call_cost() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let bench = Bench::new(move |seen| seen.done().tokens(10, 10).held_by(&held));
+    let cluster = Cluster::start(&bench);
+    let worker = cluster.worker("w", &[]);
+    bench.write("s.js", "report('R', await agent('far', {runs_on: 'any'}))");
+    let running = bench.spawn(&["run", "s.js", "t"]);
+    bench.vendor.wait_for("far");
+    drop(running);
+    gate.open();
+    worker.wait_for("has done");
+    bench.cli(&["cancel", "last"]);
+    assert_eq!(usd(&bench.cli_json(&["show", "last"]), "cost_usd"), 0.00003);
+    bench.assert_verified("last");
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn an_unfit_worker_fails_no_step_and_stops_the_run_only_if_there_is_no_other() {
+    let bench = with_agent("");
+    let cluster = Cluster::start(&bench);
+    let good_settings = bench.read("workers-config/settings.json");
+    std::fs::create_dir(bench.path("other")).unwrap();
+    bench.write("workers-config/settings.json", good_settings.replace("/store", "/other"));
+    let _astray = cluster.worker("astray", &["--slots", "4"]);
+    bench.write("w.yaml", command("sleep 4", "for_each: {over: parts}") + "inputs: {parts: {default: [1, 2, 3]}}");
+    assert_has(bench.cli(&["run", "w.yaml", "t"]).stderr, "no worker with the label `any` is fit to work");
+    bench.write("workers-config/settings.json", good_settings);
+    let _good = cluster.worker("good", &["--slots", "1"]);
+    assert_eq!(bench.cli_json(&["resume", "last"])["status"], "done");
+}
+
 const JOB: &str = "
 name: job
 inputs: {parts: {}}

@@ -112,6 +112,14 @@ fn a_worker_refuses_what_its_owner_has_not_allowed_and_a_retry_goes_on_once_that
     let run = mcp.ok("resume_run", json!({"run_id": id(&run), "retry_failed": true}));
     assert_eq!(printed(&mut mcp, &run, "c"), "hello\n");
     assert_has(&run["warnings"], "unconfined");
+
+    let _with_a_key = cluster.worker("keyed", &["--slots", "1"]);
+    wait_until("both are listed", || bench.cli(&["doctor"]).stdout.contains("on keyed, w"));
+    let run = mcp.run_with(
+        &(single("runs_on: any, for_each: {over: parts}") + "inputs: {parts: {}}"),
+        json!({"parts": [1, 2, 3, 4, 5, 6]}),
+    );
+    assert_eq!((&run["status"], bench.vendor.tags().len()), (&json!("done"), 6), "{run}");
 }
 
 #[test]
@@ -119,12 +127,12 @@ fn a_worker_refuses_what_its_owner_has_not_allowed_and_a_retry_goes_on_once_that
 fn a_tree_is_sent_once_only_changes_come_back_and_prune_takes_what_no_run_needs() {
     let bench = sandboxed(
         Seen::done,
-        "git log --format=%s > log.txt; git status --short > status.tmp; cat status.tmp ../top.txt >> log.txt; echo more >> 7.txt; say",
+        "git log --format=%s > log.txt; git status --short > status.tmp; cat status.tmp ../top.txt >> log.txt; echo more >> 7.txt; touch a.mine; say",
     );
     for number in 0..3000 {
         bench.write(&format!("repo/part/{number}.txt"), format!("{number}\n").repeat(200));
     }
-    bench.shell("repo", "echo '*.tmp' > .gitignore; echo top > top.txt; git init -q; git add .; git commit -qm first");
+    bench.shell("repo", "echo '*.tmp' > .gitignore; echo top > top.txt; git init -q; git add .; echo '*.mine' > .git/info/exclude; git commit -qm first");
     let cluster = Cluster::start(&bench);
     let worker = cluster.worker("w", &[]);
     let bytes_in = |folder: &str| cluster.stored(folder).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>();
@@ -177,7 +185,7 @@ fn setup_runs_once_for_each_lock_file_on_the_untouched_folder() {
         let setups = || worker.log().matches("runs the setup").count();
         let mut mcp = bench.mcp();
         assert_has(&mcp.dry_run(&coder("runs_on: any"))["warnings"], "a worker is not sent node_modules");
-        let install = "mkdir -p node_modules ~/.gem; cp package-lock.json node_modules/version; echo cached > ~/.gem/g; ln -s /etc link";
+        let install = "mkdir -p node_modules ~/.gem; cp package-lock.json node_modules/version; echo cached > ~/.gem/g; ln -s /etc link; mkdir $(echo bu)ild";
         let yaml = format!(
             "{}  - {{id: c, type: command, workdir_from: code, runs_on: any, for_each: {{over: parts}},
                 run: [sh, -c, 'cat seen.txt node_modules/version ~/.gem/g; ls']}}
@@ -194,6 +202,13 @@ edges: [{{from: code, to: c}}]",
             let listing = format!("{version}\n{version}\ncached\na.txt\nnode_modules\npackage-lock.json\nseen.txt\n");
             assert_has(mcp.read(&run, "c.output"), json!(listing).to_string().trim_matches('"'));
             assert_eq!(setups(), count);
+        }
+        // Longer than an idle thread is usually kept, and a sandbox dies with the thread that started it.
+        if sandbox == "required" {
+            assert_eq!(
+                mcp.run(&command("ls libs", "workdir: project, setup: sh -c 'sleep 12; mkdir libs'"))["status"],
+                "done"
+            );
         }
         let run = mcp.run(&command("true", "workdir: project, setup: sh -c 'echo no registry >&2; exit 3'"));
         assert_eq!(run["failed_code"], "setup_failed");
@@ -224,9 +239,16 @@ fn an_agent_that_uses_up_its_allotment_goes_on_with_more_and_never_passes_the_ca
         (codes, &run["totals"]["calls"], &run["status"]),
         (json!(["interrupted", null]), &json!(29), &json!("done"))
     );
+    assert_eq!(run_under(0.062).1["status"], "done");
     let (_, run) = run_under(0.04);
     assert_eq!(run["failed_code"], "budget_exceeded");
     assert_has(&run["failed_error"], "of a cap of $0.04");
+
+    bench.write("w.yaml", coder("runs_on: any, max_turns: 40"));
+    let turns_given = r#"echo "$@" | grep -o 'max-turns.[0-9]*' | tr -dc '0-9\n' >> turns; until [ "$(wc -l < a.txt)" = 30 ]; do ask agent || exit 1; echo line >> a.txt; done; say"#;
+    bench.script("bin/agent", &bench.read("bin/agent").replace(work, turns_given));
+    let run = bench.cli_json(&["run", "w.yaml", "t", "--max-cost", "0.1"]);
+    assert_has(bench.added_lines(&run, "code.diff").join(" "), "+40 +15");
 }
 
 #[test]

@@ -169,12 +169,14 @@ impl FailedCode {
             Self::NoChange => "Say more exactly what to change, or set allow_no_change",
             Self::MaxTurns => "Raise the node's max_turns; an agent's edits are kept, and it goes on from them",
             Self::CommandFailed => "Read its `.transcript`; a `when: fail` edge would let the graph act on a failure",
-            Self::NotStarted => "Check the program's name; one in an unusual place needs readable_paths in agents.json",
+            Self::NotStarted => {
+                "Check the program's name; one in an unusual place needs readable_paths in agents.json, and a project's own tool on a worker needs `setup`"
+            }
             Self::OutcomeUnknown => "Find out whether the command had its effect",
             Self::UnknownTool => "Correct the tool's name",
             Self::ToolUnavailable => "Check its entry under mcp_servers or endpoints in settings.json",
             Self::ToolFailed => "Remove the cause that the tool names",
-            Self::WorkerRefused => "Mend that worker's set-up, or give the node a label that it lacks",
+            Self::WorkerRefused => "Mend that worker's own set-up, or choose another label in `runs_on`",
             Self::WorkerLost => "Look in the workers' logs for what ends them, such as a want of memory or disk",
             Self::SetupFailed => "Correct the node's `setup`, or give the worker what that needs",
             Self::ScriptError => "Correct the script",

@@ -1,6 +1,6 @@
 //! What a step's state says of attempts that workers make. They outlive their writer.
 
-use super::{Attempt, Remote, StepState};
+use super::{Attempt, Remote, StepState, Verdict};
 use crate::money::NanoUsd;
 
 impl Attempt {
@@ -33,12 +33,17 @@ impl StepState {
         self.is_with_workers() || self.batched_call().is_some()
     }
 
-    /// How many of its newest attempts a worker took and then never finished.
+    /// How many of its newest attempts were lost with their workers.
     pub fn workers_lost(&self) -> usize {
-        let taken = self.tries().iter().rev().filter(|attempt| attempt.worker().is_some());
-        let is_lost = |attempt: &&Attempt| {
-            attempt.verdict().is_some_and(|verdict| verdict.is_lost_or_void()) && attempt.next_allotment().is_none()
-        };
-        taken.take_while(is_lost).count()
+        let acted = self.tries().iter().rev().filter(|attempt| attempt.worker().is_some() && !attempt.is_void());
+        acted.take_while(|attempt| matches!(attempt.verdict(), Some(Verdict::OutcomeUnknown { .. }))).count()
+    }
+
+    /// The turns that an agent has had before this attempt, in attempts that ended only because their allotments did.
+    pub fn turns_on_earlier_allotments(&self, index: usize) -> u32 {
+        let earlier =
+            self.attempts.iter().take(index).skip(self.forgiven).rev().take_while(|attempt| attempt.is_void());
+        let calls = earlier.filter(|attempt| attempt.next_allotment().is_some()).flat_map(Attempt::calls);
+        calls.filter(|call| call.is_answered()).count() as u32
     }
 }

@@ -10,6 +10,7 @@ const OVERHEAD_TOKENS: u64 = 256;
 const INPUT_BYTES_NOTABLE: u64 = 100_000;
 /// With less than this left, nothing that settles its own cost is started.
 const SHARE_MIN: NanoUsd = NanoUsd(1_000_000);
+const MILLIONTH: NanoUsd = NanoUsd(1000);
 /// A smaller share would only be used up half way, so an agent waits for this much if the cap still holds it.
 const SHARE_USEFUL: NanoUsd = NanoUsd(1_000_000_000);
 
@@ -85,9 +86,14 @@ pub fn grant(need: Need, budgets: &[Budget]) -> Grant {
     if fit(amount) == Fit::Now { Grant::Now(Some(amount)) } else { Grant::Later }
 }
 
+/// Whether an allotment could ever be large enough for a call of this much.
+pub fn can_allot(call: NanoUsd, budgets: &[Budget]) -> bool {
+    grant(Need::Exactly(call.max(SHARE_MIN) + MILLIONTH), budgets) != Grant::Never
+}
+
 /// An agent is told its budget in millionths of a dollar, and must not be told more than it holds.
 fn in_millionths(amount: NanoUsd) -> NanoUsd {
-    NanoUsd(amount.0 - amount.0 % 1000)
+    NanoUsd(amount.0 - amount.0 % MILLIONTH.0)
 }
 
 /// The failure of a call that no wait could make room for.

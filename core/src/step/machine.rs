@@ -182,7 +182,7 @@ impl<'a> Machine<'a> {
         }
         if self.spec.runs_on.is_some() && self.step.workers_lost() >= WORKERS_LOST_MAX {
             let last = self.step.tries().last().and_then(Attempt::failure).map_or("", |(_, reason)| reason);
-            let reason = format!("{WORKERS_LOST_MAX} tries in a row came to nothing on workers. The last time, {last}");
+            let reason = format!("{WORKERS_LOST_MAX} tries in a row were lost. The last time, {last}");
             return self.fail(RunFailure::new(FailedCode::WorkerLost, reason));
         }
         match &self.spec.work {

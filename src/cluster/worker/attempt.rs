@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use atlas_cluster::{Beat, Job};
 use atlas_core::digest::Digest;
+use atlas_core::run::FailedCode;
 use atlas_core::step::task::AttemptId;
 use atlas_provider_sdk::Activity;
 use futures_util::FutureExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::Worker;
 use super::depot::RunSite;
+use super::{Rest, Worker};
 use crate::blocking::{OffThread, locked};
 use crate::cluster::parcel::{self, PARCEL_BYTES_MAX, Post, Unsound};
 use crate::cluster::protocol::{
@@ -29,8 +30,6 @@ use crate::workspace::WorkspaceError;
 /// A cancel reaches the worker with the answer to a beat.
 const BEAT_INTERVAL: Duration = Duration::from_secs(2);
 const ACTS_KEPT: usize = 20;
-/// A worker that cannot work must not take every attempt from those that can.
-const REST_IF_UNFIT: Duration = Duration::from_secs(5);
 
 /// Why an attempt has no outcome.
 pub(super) enum Mishap {
@@ -97,17 +96,18 @@ impl Worker {
                 Err(Mishap::Workspace(WorkspaceError::Refused(failure))) => Receipt::Unfit(failure.reason),
                 Err(Mishap::Workspace(WorkspaceError::Store(error))) => Receipt::Unfit(error.to_string()),
             };
+            match &receipt {
+                Receipt::Unfit(why) if !pulse.stop.is_cancelled() => self.take_a_rest(why),
+                Receipt::OtherVersion(_) => self.take_a_rest("its run is of another version of Atlas"),
+                _ => {}
+            }
+            drop(slot);
             let completing = self.link.queue.ask(waiter, |queue| queue.complete(&job, to_json(&receipt)));
             pulse.fenced.run_until_cancelled(completing).await;
-            receipt
         };
-        let receipt = tokio::select! {
-            receipt = delivered => receipt,
+        tokio::select! {
+            () = delivered => {}
             never = pulse.keep_beating() => match never {},
-        };
-        if let Receipt::Unfit(reason) = receipt {
-            (self.log)(&format!("could not do an attempt: {reason}"));
-            self.draining.run_until_cancelled(tokio::time::sleep(REST_IF_UNFIT)).await;
         }
     }
 
@@ -146,16 +146,21 @@ impl Worker {
             .await?;
         let known = BTreeSet::from_iter(order.artifacts.iter().copied());
         let outcome = match attempt.work(order).await {
-            Err(Mishap::Workspace(WorkspaceError::Refused(failure))) => {
-                (self.log)(&format!("refuses {}: {}", activity_id(&attempt.id), failure.reason));
-                Outcome::Refused(failure)
-            }
+            Err(Mishap::Workspace(WorkspaceError::Refused(failure))) => Outcome::Refused(failure),
             outcome => outcome?,
         };
+        match (&outcome, outcome.starvation()) {
+            (Outcome::Refused(failure), _) if failure.code == FailedCode::WorkerRefused => {
+                self.take_a_rest(&failure.reason)
+            }
+            (_, Some(why)) => self.take_a_rest(why),
+            _ => *locked(&self.rest) = Rest::default(),
+        }
         *slot = None;
         let new = outcome.artifacts().into_iter().filter(|digest| !known.contains(digest)).collect();
+        let verb = if matches!(outcome, Outcome::Refused(_)) { "has refused" } else { "has done" };
         let recorded = pulse.fenced.run_until_cancelled(attempt.record(Some(outcome), new)).await;
-        let verb = if recorded.is_some() { "has done" } else { "was given up for lost, and drops" };
+        let verb = if recorded.is_some() { verb } else { "was given up for lost, and drops" };
         (self.log)(&format!("{verb} {}", activity_id(&attempt.id)));
         Ok(Receipt::Recorded(recorded.ok_or(Mishap::CalledOff)??))
     }

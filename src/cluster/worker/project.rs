@@ -10,7 +10,7 @@ use crate::cluster::parcel::Unsound;
 use crate::cluster::protocol::{Place, to_json};
 use crate::platform;
 use crate::store::{Artifacts, AtPath, Stored};
-use crate::workspace::{Mode, Repository, SnapshotStore, Tree, WorkspaceError, is_plain_path};
+use crate::workspace::{Repository, SnapshotStore, Tree, WorkspaceError, is_plain_path};
 
 /// Written last, with the folders that were installed.
 pub const READY_FILE: &str = "ready.json";
@@ -58,8 +58,7 @@ impl Project {
 
     /// The files that `setup` names count as lock files too.
     pub fn lock_files(&self, settings: &CopySettings) -> Tree {
-        let command = settings.setup.join(" ");
-        let mut words = Vec::from_iter(command.split([' ', '/', '=', '"', '\'', ';']));
+        let mut words = names_in(&settings.setup);
         words.extend(LOCK_FILES.split_whitespace());
         let mut files = self.all_files.clone();
         files.0.retain(|path, _| {
@@ -69,14 +68,10 @@ impl Project {
         files
     }
 
-    /// Leaves a folder with only what says which files are ignored. This blocks.
-    pub fn finish(&self, folder: &Path, installed: &[String]) -> Result<(), WorkspaceError> {
-        let top = self.top_in(folder);
-        let mut rules = self.files.clone();
-        rules.0.retain(|path, entry| entry.mode != Mode::Symlink && path.rsplit('/').next() == Some(".gitignore"));
-        [&self.place.within, ".git"].iter().try_for_each(|part| std::fs::create_dir_all(top.join(part))).at(&top)?;
-        self.snapshots.copy_out(&rules, &top)?;
-        Ok(std::fs::write(folder.join(READY_FILE), to_json(&installed)).at(folder)?)
+    /// This blocks.
+    pub fn finish(&self, folder: &Path, installed: &[String]) -> Stored<()> {
+        std::fs::create_dir_all(self.top_in(folder).join(&self.place.within)).at(folder)?;
+        std::fs::write(folder.join(READY_FILE), to_json(&installed)).at(folder)
     }
 
     /// This blocks.
@@ -87,4 +82,9 @@ impl Project {
         Repository::make_history(&checkout, &folder.join("git"));
         Ok(platform::remove_tree(&checkout).at(&checkout)?)
     }
+}
+
+/// Each word of a command that could be the name of a file or a folder.
+pub fn names_in(command: &[String]) -> Vec<&str> {
+    command.iter().flat_map(|argument| argument.split([' ', '/', '=', '"', '\'', ';'])).collect()
 }

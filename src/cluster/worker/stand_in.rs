@@ -1,4 +1,4 @@
-//! The folder that stands in on a worker for the user's own: its ignore rules, a history of one commit, and the
+//! The folder that stands in on a worker for the user's own: a history of one commit, and the
 //! dependencies that `setup` has installed. No path of the coordinator's is ever looked at here.
 
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::attempt::{Attempt, Mishap};
 use super::depot::mark_used;
-use super::project::{Project, READY_FILE};
+use super::project::{Project, READY_FILE, names_in};
 use crate::blocking::{OffThread, blocking};
 use crate::cluster::parcel::Unsound;
 use crate::cluster::protocol::Place;
@@ -21,7 +21,7 @@ use crate::exec::{StandIn, Workshop};
 use crate::platform;
 use crate::sandbox::Caches;
 use crate::store::AtPath;
-use crate::workspace::{Delta, Repository, SnapshotStore, WorkspaceError, keep_new_folders};
+use crate::workspace::{Delta, Repository, SnapshotStore, WorkspaceError, keep_dependencies};
 
 impl Attempt<'_> {
     /// Fetches what a task's folder needs, and points the task at the stand-in.
@@ -38,7 +38,9 @@ impl Attempt<'_> {
             self.fetch_tree(tree).await?;
         }
         self.derive_trees(baseline.tree, trees).await?;
-        let key = Digest::of_json(json!([Vec::from_iter(baseline.artifacts()), baseline.commit.is_some(), place]));
+        let outer_rules = place.outer_rules.clone();
+        let position = json!([place.name, place.within]);
+        let key = Digest::of_json(json!([Vec::from_iter(baseline.artifacts()), baseline.commit.is_some(), position]));
         let project = self.project(key, baseline, place).await?;
         let (mut folder, mut installed) =
             self.once(key, async |folder| self.check_out(&project, baseline, folder).await).await?;
@@ -46,6 +48,7 @@ impl Attempt<'_> {
         let stand_in = |folder: &Path, caches| StandIn {
             repository: history.as_ref().map(|history| Repository::with_history(&project.top_in(folder), history)),
             caches,
+            outer_rules: outer_rules.clone(),
         };
         let mut caches = Caches::Users;
         let settings = &task.settings;
@@ -53,7 +56,7 @@ impl Attempt<'_> {
             let is_sandboxed = workshop.host.sandbox.is_some();
             let key = Digest::of_json(json!([
                 workspace.workdir,
-                project.place,
+                position,
                 settings,
                 project.lock_files(settings),
                 is_sandboxed
@@ -131,7 +134,8 @@ impl Attempt<'_> {
             if has_history {
                 project.make_history(&folder)?;
             }
-            project.finish(&folder, &[]).map(|()| Vec::new())
+            project.finish(&folder, &[])?;
+            Ok(Vec::new())
         };
         project.blocking(make).await
     }
@@ -156,9 +160,11 @@ impl Attempt<'_> {
         let cwd = format!("{}{}", project.place.within, settings.cwd.as_deref().unwrap_or_default());
         let cwd = Some(cwd.trim_end_matches('/').to_owned()).filter(|cwd| project.all_files.has_folder(cwd));
         workshop.run_setup(settings, &top, cwd, &folder.join("caches")).await?;
+        let command = settings.setup.clone();
         let finish = move |project: &Project| {
-            let installed = keep_new_folders(&top, &project.all_files).at(&top)?;
-            project.finish(&folder, &installed).map(|()| installed)
+            let installed = keep_dependencies(&top, &project.all_files, &names_in(&command)).at(&top)?;
+            project.finish(&folder, &installed)?;
+            Ok(installed)
         };
         project.blocking(finish).await
     }

@@ -14,7 +14,7 @@ use super::Worker;
 use super::attempt::{Attempt, Mishap};
 use crate::blocking::OffThread;
 use crate::cluster::protocol::{Host, Order, Outcome};
-use crate::config::{Config, connect};
+use crate::config::{self, Config, connect};
 use crate::exec::{
     self, Allotment, Assignment, Funding, Lane, Permits, Spending, Workshop, prepare_process, send_call,
 };
@@ -23,11 +23,12 @@ use crate::sandbox;
 use crate::store::{Artifacts, Stored};
 use crate::workspace::{Delta, Tree, WorkspaceError};
 
+fn refused(reason: String) -> WorkspaceError {
+    WorkspaceError::Refused(RunFailure::new(FailedCode::WorkerRefused, reason))
+}
+
 fn refusal(problem: &Problem) -> WorkspaceError {
-    WorkspaceError::Refused(RunFailure::new(
-        FailedCode::WorkerRefused,
-        format!("{}. {}", problem.message, problem.hint),
-    ))
+    refused(format!("{}. {}", problem.message, problem.hint))
 }
 
 impl Worker {
@@ -123,6 +124,19 @@ impl Worker {
         let host = self.own_host(&task)?;
         let Launch::Agent(launch) = &mut task.launch else { return Ok((task, host, None)) };
         let (binding, lane) = self.own_model(&launch.binding)?;
+        let own_variables = config::agent(launch.work.kind).own_variables();
+        if let Some(name) =
+            task.settings.env.keys().find(|name| own_variables.iter().any(|start| name.starts_with(start)))
+        {
+            return Err(refused(format!("`{name}` would steer the agent itself")));
+        }
+        // A login's limit on spending is soft, and the run has been promised a hard one.
+        if binding.is_subscription() && !launch.binding.is_subscription() {
+            return Err(refused(format!(
+                "{} has no key, and the run does not expect a login to be used",
+                binding.model.provider
+            )));
+        }
         task.has_network = launch.work.allow_web || binding.is_subscription();
         launch.binding = binding;
         // Those are paths and copies of the coordinator's machine.

@@ -64,7 +64,11 @@ impl Machine<'_> {
             // What sent a list round again may concern only some of its items. The merge checks that one did something.
             let is_one_of_many = self.spec.copy.must_merge && self.id.pass > 1;
             let launch = AgentLaunch {
-                work: AgentWork { allow_no_change: agent.allow_no_change || is_one_of_many, ..agent.clone() },
+                work: AgentWork {
+                    allow_no_change: agent.allow_no_change || is_one_of_many,
+                    turns_max: agent.turns_max.saturating_sub(self.step.turns_on_earlier_allotments(index)).max(1),
+                    ..agent.clone()
+                },
                 binding: binding.clone(),
                 projection: self.start.stored_projection(),
                 correction,
