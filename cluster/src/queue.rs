@@ -16,7 +16,7 @@ pub trait Queue: Send + Sync {
     async fn cancel(&self, id: &str) -> Result<()>;
     /// Closes it at once. Its worker's next beat is refused, and so is its result.
     async fn terminate(&self, id: &str) -> Result<()>;
-    /// Those that have polled in the last few minutes.
+    /// Those that have polled in the last few minutes, as of a few seconds ago. An identity has the time of any one of its polls.
     async fn pollers(&self, queue: &str) -> Result<Vec<Poller>>;
 
     /// Waits a while for work. Dropping this may lose a job that was on its way.

@@ -14,8 +14,8 @@ use temporalio_common::envconfig::{LoadClientConfigProfileOptions, load_client_c
 use temporalio_common::protos::temporal::api::activity::v1::activity_execution_outcome::Value as Outcome;
 use temporalio_common::protos::temporal::api::common::v1::{ActivityType, Payload, Payloads, RetryPolicy};
 use temporalio_common::protos::temporal::api::enums::v1::{
-    ActivityExecutionStatus, ActivityIdConflictPolicy, ActivityIdReusePolicy, PendingActivityState, TaskQueueKind,
-    TaskQueueType,
+    ActivityExecutionStatus, ActivityIdConflictPolicy, ActivityIdReusePolicy, DescribeTaskQueueMode,
+    PendingActivityState, TaskQueueKind, TaskQueueType,
 };
 use temporalio_common::protos::temporal::api::taskqueue::v1::TaskQueue;
 use temporalio_common::protos::temporal::api::workflowservice::v1 as api;
@@ -197,15 +197,19 @@ impl Queue for Temporal {
         ask!(self, terminate_activity_execution, message, REQUEST_TIME).map(drop)
     }
 
+    #[expect(deprecated, reason = "only this mode asks every partition of a queue")]
     async fn pollers(&self, queue: &str) -> Result<Vec<Poller>> {
         let message = api::DescribeTaskQueueRequest {
             namespace: self.namespace.clone(),
             task_queue: task_queue(queue),
-            task_queue_type: TaskQueueType::Activity.into(),
+            api_mode: DescribeTaskQueueMode::Enhanced.into(),
+            task_queue_types: vec![TaskQueueType::Activity.into()],
+            report_pollers: true,
             ..Default::default()
         };
         let found = ask!(self, describe_task_queue, message, REQUEST_TIME)?.unwrap_or_default();
-        let pollers = found.pollers.into_iter().map(|poller| Poller {
+        let types = found.versions_info.into_values().flat_map(|version| version.types_info.into_values());
+        let pollers = types.flat_map(|of_type| of_type.pollers).map(|poller| Poller {
             identity: poller.identity,
             last_seen: poller.last_access_time.and_then(|time| time.try_into().ok()).unwrap_or(SystemTime::UNIX_EPOCH),
         });

@@ -160,9 +160,8 @@ impl Worker {
     }
 
     async fn stay_on_roster(&self) {
-        let identity = identity_of(&self.member);
         loop {
-            self.poll(ROSTER_QUEUE, &identity).await;
+            self.poll(ROSTER_QUEUE, &identity_of(&self.member)).await;
         }
     }
 
@@ -205,6 +204,9 @@ impl Worker {
     }
 }
 
+/// It differs each time, so that Temporal lists each poll with its own time.
 fn identity_of(member: &Member) -> String {
-    serde_json::json!(member).to_string()
+    let mut identity = serde_json::json!(member);
+    identity["poll"] = fastrand::u32(..).into();
+    identity.to_string()
 }

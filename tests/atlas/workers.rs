@@ -335,3 +335,13 @@ fn a_wrong_set_up_is_named_at_once_and_spends_nothing() {
     let run = bench.cli_json(&["resume", bench.run_ids().last().unwrap()]);
     assert_eq!((&run["status"], &run["totals"]["calls"]), (&json!("done"), &json!(1)));
 }
+
+/// Temporal spreads polls over four partitions of a queue.
+#[test]
+#[ignore = "needs Temporal"]
+fn every_one_of_a_dozen_workers_is_counted() {
+    let bench = with_agent("");
+    let cluster = Cluster::start(&bench);
+    let _workers = Vec::from_iter((0..12).map(|index| cluster.worker(&format!("w{index}"), &["--slots", "1"])));
+    wait_until("doctor counts them all", || bench.cli(&["doctor"]).stdout.contains("`any` has 12 slots"));
+}
