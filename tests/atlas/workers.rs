@@ -343,5 +343,5 @@ fn every_one_of_a_dozen_workers_is_counted() {
     let bench = with_agent("");
     let cluster = Cluster::start(&bench);
     let _workers = Vec::from_iter((0..12).map(|index| cluster.worker(&format!("w{index}"), &["--slots", "1"])));
-    wait_until("doctor counts them all", || bench.cli(&["doctor"]).stdout.contains("`any` has 12 slots"));
+    wait_until("doctor counts them all", || bench.cli(&["doctor"]).stdout.contains("`runs_on: any` has 12 slots"));
 }
