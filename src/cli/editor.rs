@@ -12,7 +12,7 @@ use super::args::Editor;
 use crate::config::Home;
 use crate::error::{Error, Result};
 use crate::mcp::{BRIEF_FLAG, ToolSet};
-use crate::platform;
+use crate::platform::{self, RealPath};
 use crate::store::AtPath;
 
 /// The Python Atlas's program, whose entry this one's replaces.
@@ -45,7 +45,8 @@ pub fn install(editor: Editor, tools: &[ToolSet], home: &Home) -> Result<Install
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         old => old.at(&file)?,
     };
-    let new = with_entry(&old, key, &std::env::current_exe()?.display().to_string(), options).map_err(|reason| {
+    let program = lasting_program(home, &mut installed)?;
+    let new = with_entry(&old, key, &program.display().to_string(), options).map_err(|reason| {
         Error::new(
             Code::InvalidConfig,
             format!("{} was left as it is: {reason}", file.display()),
@@ -64,6 +65,33 @@ pub fn install(editor: Editor, tools: &[ToolSet], home: &Home) -> Result<Install
         }
     }
     Ok(installed)
+}
+
+/// This program, or a copy of it in the home if it was started from a package manager's cache.
+fn lasting_program(home: &Home, installed: &mut Installed) -> Result<PathBuf> {
+    let own = std::env::current_exe()?;
+    if !own.ancestors().any(is_package_cache) {
+        return Ok(own);
+    }
+    let folder = home.root().join("bin");
+    let copy = folder.join(own.file_name().unwrap_or_default());
+    if std::fs::read(&copy).ok() != Some(std::fs::read(&own).at(&own)?) {
+        let new = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(&folder)).at(&folder)?;
+        std::fs::copy(&own, new.path().join("new")).at(&folder)?;
+        // Windows lets a running program be moved, but not replaced.
+        let _ = std::fs::rename(&copy, new.path().join("old"));
+        std::fs::rename(new.path().join("new"), &copy).at(&copy)?;
+        installed.written.push(copy.clone());
+    }
+    Ok(copy)
+}
+
+/// uv and pipx tag their caches. Cargo's build folder and a virtual environment have the same tag, and are there to stay.
+fn is_package_cache(folder: &Path) -> bool {
+    let holds = |name: &str| folder.join(name).exists();
+    let is_tagged = holds("CACHEDIR.TAG") && !holds("pyvenv.cfg") && !holds(".rustc_info.json");
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    is_tagged || name == "_npx" || name == "dlx" || name.starts_with("bunx-")
 }
 
 /// Comments, layout, other servers, and the entry's other fields and arguments stay as they are.
@@ -111,7 +139,7 @@ fn with_entry(
 
 /// Whole or not at all, through a symlink, and with the permissions that the file had.
 fn replace(file: &Path, content: &str) -> io::Result<()> {
-    let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+    let file = file.real_path().unwrap_or_else(|_| file.to_owned());
     let folder = file.parent().unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
     let permissions = std::fs::File::options().append(true).create(true).open(&file)?.metadata()?.permissions();

@@ -100,3 +100,21 @@ fn init_adds_an_entry_that_works_and_disturbs_nothing() {
     command.args(entry["args"].as_array().unwrap().iter().map(text)).env_remove("ATLAS_HOME").env("PATH", "");
     assert_eq!(Mcp::connect(command).run(CHAIN)["status"], "done");
 }
+
+#[test]
+fn an_entry_made_from_a_package_cache_outlasts_the_cache() {
+    for marker in ["uv/CACHEDIR.TAG", "_npx/package.json"] {
+        let bench = Bench::echo();
+        let cached = bench.write(marker, "").with_file_name(format!("atlas{}", std::env::consts::EXE_SUFFIX));
+        std::fs::copy(env!("CARGO_BIN_EXE_atlas"), &cached).unwrap();
+        let mut init = bench.program(cached.to_str().unwrap());
+        init.args(["init", "--editor", "claude"]);
+        // Another test's new process may still hold the copy open for writing.
+        wait_until("the copy has set up the editor", || init.output().is_ok_and(|output| output.status.success()));
+        std::fs::remove_dir_all(cached.parent().unwrap()).unwrap();
+        let entry = &serde_json::from_str::<Value>(&bench.read(".mcp.json")).unwrap()["mcpServers"]["atlas"];
+        let mut command = bench.program(text(&entry["command"]));
+        command.args(entry["args"].as_array().unwrap().iter().map(text));
+        assert_eq!(Mcp::connect(command).run(CHAIN)["status"], "done", "{marker}");
+    }
+}
