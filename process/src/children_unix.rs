@@ -1,5 +1,6 @@
 //! Keeping hold of all that a process starts.
 
+use std::ffi::OsStr;
 use std::io;
 use std::net::{Shutdown, TcpListener};
 use std::os::unix::net::UnixStream;
@@ -29,6 +30,10 @@ pub fn prepare(relay: Option<(u16, &Path)>) -> io::Result<()> {
         }
     });
     Ok(())
+}
+
+pub fn locate(program: &OsStr) -> &OsStr {
+    program
 }
 
 /// Reaps orphans on the way. A signal is reported as a shell does it.

@@ -12,8 +12,10 @@ mod limits;
 mod owner;
 mod supervisor;
 mod system;
+#[cfg(windows)]
+mod windows;
 
 pub use limits::Limits;
 pub use owner::{BlockingSupervised, Pipes, Supervised, command};
 pub use supervisor::{Input, NOT_STARTED, STARVED, SUPERVISE, arguments, supervise};
-pub use system::{detach, is_exhaustion, is_out_of_files, own_program};
+pub use system::{detach, is_exhaustion, is_out_of_files, keep_streams_from_children, own_program, spawn_free};

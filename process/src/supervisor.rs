@@ -81,7 +81,7 @@ fn start(argv: &[OsString], input: &Input, relay: Option<(u16, &Path)>) -> io::R
         Input::File(file) => File::open(file)?.into(),
         Input::Lifeline => Stdio::piped(),
     };
-    detach(Command::new(program).args(arguments).stdin(input)).spawn()
+    detach(Command::new(children::locate(program)).args(arguments).stdin(input)).spawn()
 }
 
 /// Returns when the lifeline closes. Another thread does the writing, so a child that has stopped reading cannot hide that.

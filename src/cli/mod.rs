@@ -65,6 +65,7 @@ impl From<io::Error> for Error {
 
 /// Runs the `atlas` command with this process's arguments.
 pub fn main() -> ExitCode {
+    atlas_process::keep_streams_from_children();
     let (result, json) = match Cli::try_parse() {
         Ok(cli) => {
             let json = cli.json;

@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use crate::platform::RealPath;
+
 /// Each template in the repository's `config/`, and the name that it gets in a home.
 const TEMPLATES: [(&str, &str); 6] = [
     (".env", include_str!("../../config/env.example")),
@@ -97,9 +99,7 @@ impl Home {
         ];
         // `runs/` may be about to be made.
         let real = |path: PathBuf| {
-            path.canonicalize()
-                .ok()
-                .or_else(|| Some(self.0.canonicalize().ok()?.join(path.strip_prefix(&self.0).ok()?)))
+            path.real_path().ok().or_else(|| Some(self.0.real_path().ok()?.join(path.strip_prefix(&self.0).ok()?)))
         };
         let system = crate::platform::SYSTEM_FOLDERS.iter().map(PathBuf::from);
         own.into_iter().chain(users).chain(system).filter_map(real).collect()

@@ -10,7 +10,7 @@ use tempfile::TempPath;
 
 use crate::config::Home;
 use crate::error::{Error, Result};
-use crate::platform;
+use crate::platform::{self, RealPath};
 use crate::store::AtPath;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +62,7 @@ pub struct Destination {
 /// As much of a path as exists has its links followed.
 fn real(path: &Path) -> PathBuf {
     let resolve = |start: &Path| {
-        Some(start.canonicalize().ok()?.components().chain(path.strip_prefix(start).ok()?.components()).collect())
+        Some(start.real_path().ok()?.components().chain(path.strip_prefix(start).ok()?.components()).collect())
     };
     path.ancestors().find_map(resolve).unwrap_or_else(|| path.to_owned())
 }

@@ -30,22 +30,19 @@ fn worker_command(home: &Home, offer: &Offer, part: &str) -> io::Result<Command>
     command.args(["mcp", &format!("--{WORKER_FLAG}"), part, "--home"]).arg(home.root());
     command.args(offer.is_brief.then_some(BRIEF_FLAG));
     command.args(offer.sets.iter().map(|set| format!("--tools={}", text::variant_name(set))));
-    atlas_process::detach(&mut command);
     Ok(command)
 }
 
 /// Starts the worker and exits, which takes the worker out of the tree that some editors kill.
 pub fn launch_worker(home: &Home, offer: &Offer) -> io::Result<()> {
-    worker_command(home, offer, "server")?.spawn().map(drop)
+    atlas_process::spawn_free(&mut worker_command(home, offer, "server")?).map(drop)
 }
 
 /// The worker gets pipes of its own: if it held the editor's, the editor would wait for it.
 pub fn relay(home: &Home, offer: &Offer) -> io::Result<()> {
-    let mut launcher = worker_command(home, offer, "launcher")?
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
+    let mut launcher = worker_command(home, offer, "launcher")?;
+    let mut launcher =
+        atlas_process::spawn_free(launcher.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let (Some(mut requests), Some(replies), Some(logs)) =
         (launcher.stdin.take(), launcher.stdout.take(), launcher.stderr.take())
     else {

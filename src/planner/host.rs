@@ -14,6 +14,7 @@ use atlas_provider_sdk::NotReady;
 use crate::config::{Agents, Home, Runner, SandboxPolicy};
 use crate::exec::Host;
 use crate::knowledge::KnowledgeBase;
+use crate::platform::RealPath;
 use crate::sandbox::{self, Bubblewrap};
 use crate::workspace::{self, Rules, Survey, folder_fingerprint, history_fingerprint};
 
@@ -97,7 +98,7 @@ pub fn open_for(nodes: &[(&Node, Place)], home: &Home) -> Result<Host, Vec<Probl
 
 fn real_path(base: &Path, path: &str) -> String {
     let path = Home::resolve(base, Path::new(path)).unwrap_or_else(|_| base.join(path));
-    path.canonicalize().unwrap_or(path).display().to_string()
+    path.real_path().unwrap_or(path).display().to_string()
 }
 
 /// Makes every folder in the workflow absolute, and returns whether it has any.

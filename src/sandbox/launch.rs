@@ -14,12 +14,16 @@ pub const SOCKET_NAME: &str = "gateway.sock";
 
 /// What finds toolchains, and nothing that holds a key.
 const INHERITED: &str = "PATH HOME USER LOGNAME LANG LC_ALL TZ CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN GOPATH GOROOT JAVA_HOME VIRTUAL_ENV \
-    CONDA_PREFIX PYENV_ROOT PYENV_VERSION NVM_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
-    SYSTEMROOT WINDIR COMSPEC PATHEXT USERPROFILE APPDATA LOCALAPPDATA";
+    CONDA_PREFIX PYENV_ROOT PYENV_VERSION NVM_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS";
+/// Without these, much does not start on Windows.
+const INHERITED_ON_WINDOWS: &str = "SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT USERPROFILE USERNAME HOMEDRIVE HOMEPATH APPDATA LOCALAPPDATA TEMP TMP \
+    PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432 PROGRAMDATA PROCESSOR_ARCHITECTURE NUMBER_OF_PROCESSORS";
 const PROXIES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY";
 
 pub fn inherited_variables(has_network: bool) -> impl Iterator<Item = (OsString, OsString)> {
-    let kept = move || INHERITED.split_whitespace().chain(PROXIES.split_whitespace().filter(move |_| has_network));
+    let lists =
+        [INHERITED, if cfg!(windows) { INHERITED_ON_WINDOWS } else { "" }, if has_network { PROXIES } else { "" }];
+    let kept = move || lists.into_iter().flat_map(str::split_whitespace);
     std::env::vars_os().filter(move |(name, _)| kept().any(|kept| name.eq_ignore_ascii_case(kept)))
 }
 

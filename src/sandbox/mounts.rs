@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::bubblewrap::{Bubblewrap, ISOLATION};
 use super::site::{Caches, Job, OBJECTS_INSIDE, SHARED_INSIDE, Site};
+use crate::platform::RealPath;
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /nix/store /gnu/store /home/linuxbrew /sys/devices/system/cpu";
 /// Readable only by root, which Atlas may be.
@@ -37,7 +38,7 @@ impl Mounts<'_> {
         let is_private = |real: &Path| {
             self.private.iter().any(|private| real.starts_with(private)) && !real.starts_with("/sys/devices")
         };
-        path.canonicalize().ok().filter(|real| path.is_absolute() && real.parent().is_some() && !is_private(real))
+        path.real_path().ok().filter(|real| path.is_absolute() && real.parent().is_some() && !is_private(real))
     }
 
     /// Read-only, at its own path and at its real one.
@@ -156,7 +157,7 @@ pub(super) fn arguments(
     mounts.add(&[&"--setenv", &"HOME", &home]);
     if site.has_network {
         mounts.add(&[&"--share-net"]);
-        if let Ok(real) = &Path::new("/etc/resolv.conf").canonicalize() {
+        if let Ok(real) = &Path::new("/etc/resolv.conf").real_path() {
             mounts.show(real);
         }
     }
@@ -182,7 +183,7 @@ pub(super) fn arguments(
     for name in CACHES.split_whitespace() {
         mounts.lend_cache(&site.caches, name, &in_home(name))?;
     }
-    let system_secrets = SYSTEM_SECRETS.split_whitespace().filter_map(|path| Path::new(path).canonicalize().ok());
+    let system_secrets = SYSTEM_SECRETS.split_whitespace().filter_map(|path| Path::new(path).real_path().ok());
     mounts.hide(&job.private.iter().cloned().chain(system_secrets).collect::<Vec<_>>());
 
     mounts.place_copy(site);
@@ -214,7 +215,7 @@ fn programs(job: &Job, home: &Path) -> Vec<PathBuf> {
             .to_owned()
     });
     let program = job.argv.first().map(PathBuf::from).filter(|program| program.is_absolute() && program.is_file());
-    let real = program.as_ref().and_then(|program| program.canonicalize().ok());
+    let real = program.as_ref().and_then(|program| program.real_path().ok());
     let package = real
         .and_then(|real| real.ancestors().filter(|folder| folder.ends_with("node_modules")).last().map(Path::to_owned));
     on_path.chain(package).chain(program).collect()

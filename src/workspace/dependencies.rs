@@ -8,7 +8,7 @@ use atlas_core::text::MIB;
 
 use super::scan::DEPENDENCY_FOLDERS;
 use super::tree::Tree;
-use crate::platform;
+use crate::platform::{self, RealPath};
 
 /// Tools write these as they run, so they say nothing of what is installed.
 const CACHES: [&str; 4] = ["__pycache__", ".cache", ".vite", ".vitest"];
@@ -40,7 +40,7 @@ pub(super) fn fingerprint(original: &Path, folders: &[String]) -> Digest {
 pub fn move_in(original: &Path, copy: &Path, folder: &Path) -> io::Result<()> {
     let from = original.join(folder);
     let to = copy.join(folder);
-    let moves: [(PathBuf, &Path); 2] = [(from.canonicalize()?, &to), (original.to_owned(), copy)];
+    let moves: [(PathBuf, &Path); 2] = [(from.real_path()?, &to), (original.to_owned(), copy)];
     let relocate = |text: &str| {
         let (old, new) = moves
             .iter()

@@ -9,6 +9,7 @@ use atlas_core::text;
 use super::error::WorkspaceError;
 use super::scan::Rules;
 use crate::config::Home;
+use crate::platform::RealPath;
 use crate::platform::SYSTEM_FOLDERS;
 
 pub const MISNAMED: &str = "its name is not UTF-8";
@@ -21,12 +22,10 @@ pub struct Listed {
 
 /// Keys live in `config/` and in `/proc`, and whatever is attached can be sent to a vendor.
 fn real_path(home: &Home, path: &Path) -> io::Result<PathBuf> {
-    let real = path.canonicalize()?;
+    let real = path.real_path()?;
     let config = home.config_dir();
     let private = SYSTEM_FOLDERS.iter().map(PathBuf::from).chain([config.join(".env"), config]);
-    if let Some(folder) =
-        private.filter_map(|folder| folder.canonicalize().ok()).find(|folder| real.starts_with(folder))
-    {
+    if let Some(folder) = private.filter_map(|folder| folder.real_path().ok()).find(|folder| real.starts_with(folder)) {
         return Err(io::Error::other(format!("{} may hold keys, so nothing in it can be read", folder.display())));
     }
     Ok(real)

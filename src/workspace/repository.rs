@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use crate::platform::RealPath;
+
 /// What makes up a history besides its objects. Hooks are not here, nor `FETCH_HEAD`, which holds remotes' addresses.
 const SHARED_PARTS: [&str; 6] = ["packed-refs", "shallow", "refs", "reftable", "logs", "info"];
 const WORKTREE_PARTS: [&str; 4] = ["HEAD", "index", "ORIG_HEAD", "MERGE_HEAD"];
@@ -29,7 +31,7 @@ pub(super) fn printed(git: &mut Command) -> String {
 
 /// The folders above one that could be its project's. A repository of the user's whole home is no project.
 pub(super) fn outer_folders(folder: &Path) -> impl Iterator<Item = &Path> {
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
+    let home = std::env::home_dir().and_then(|home| home.real_path().ok()).unwrap_or_else(|| "/".into());
     folder.ancestors().skip(1).take_while(move |outer| !home.starts_with(outer))
 }
 
@@ -53,7 +55,7 @@ impl Repository {
         let link = std::fs::read_to_string(top.join(".git")).ok();
         let own = top.join(link.as_deref().map_or(Some(".git"), |link| link.trim().strip_prefix("gitdir: "))?);
         let shared = own.join(std::fs::read_to_string(own.join("commondir")).unwrap_or_default().trim());
-        let found = Self { top: top.to_owned(), own: own.canonicalize().ok()?, shared: shared.canonicalize().ok()? };
+        let found = Self { top: top.to_owned(), own: own.real_path().ok()?, shared: shared.real_path().ok()? };
         (found.own.join("HEAD").is_file() && found.objects().is_dir()).then_some(found)
     }
 

@@ -17,7 +17,7 @@ use crate::blocking::locked;
 use crate::config::Home;
 use crate::error::{Error, Result};
 use crate::exec::Layers;
-use crate::platform;
+use crate::platform::{self, RealPath};
 use crate::store::{AtPath, RealSystem, RunFolder, Stored, try_lock_file};
 
 const RUNS: &str = "runs";
@@ -54,7 +54,7 @@ impl Depot {
         for name in [first.clone()].into_iter().chain(numbered) {
             let folder = home.workers_dir().join(&name);
             std::fs::create_dir_all(&folder).at(&folder)?;
-            let folder = folder.canonicalize().at(&folder)?;
+            let folder = folder.real_path().at(&folder)?;
             if let Some(lock) = try_lock_file(&folder.join("lock")).at(&folder)? {
                 let _ = platform::remove_tree(&folder.join(RUNS));
                 return Ok((name, Self { folder, _lock: lock, sites: Mutex::default(), turns: Mutex::default() }));

@@ -18,6 +18,7 @@ use crate::knowledge::chunks::{Chunk, chunks};
 use crate::knowledge::extract::{Extracted, extract};
 pub use crate::knowledge::store::Change;
 use crate::knowledge::{Collection, NewSource, Source, Store};
+use crate::platform::RealPath;
 use crate::workspace::{list_folder, read_file};
 
 const DEFAULT_COLLECTION: &str = "default";
@@ -65,7 +66,7 @@ pub(super) fn about(what: &str, mut error: Error) -> Error {
 
 /// One spelling of a path, whether it was typed as `./docs/`, `../docs` or through a link, and whether or not it is still there.
 pub(super) fn origin_of(path: &Path) -> String {
-    let real = |folder: &Path| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?));
+    let real = |folder: &Path| Some(folder.real_path().ok()?.join(path.strip_prefix(folder).ok()?));
     path.ancestors().skip(1).find_map(real).unwrap_or_else(|| path.to_owned()).display().to_string()
 }
 
@@ -198,7 +199,7 @@ impl<'a> Intake<'a> {
 
     async fn remove_missing(&mut self, root: &Path, unreadable: Vec<String>) -> Result<Vec<Source>> {
         let Some(collection) = self.collection.clone() else { return Ok(Vec::new()) };
-        let root = root.canonicalize().unwrap_or_else(|_| root.to_owned());
+        let root = root.real_path().unwrap_or_else(|_| root.to_owned());
         let remove = move |base: &KnowledgeBase| {
             let mut store = base.store(true)?;
             respell_origins(&store, &collection)?;
