@@ -44,7 +44,8 @@ fn a_list_goes_in_one_batch_at_half_price_after_one_call_has_warmed_the_cache() 
 
 #[test]
 fn a_run_that_is_stopped_while_its_batch_is_open_is_charged_once() {
-    for (model, signal) in MODELS.into_iter().zip(["KILL", "INT"]).chain(MODELS.into_iter().zip(["INT", "KILL"])) {
+    let signals: &[&str] = if cfg!(unix) { &["KILL", "INT"] } else { &["KILL"] };
+    for (model, signal) in signals.iter().flat_map(|signal| MODELS.map(|model| (model, signal))) {
         let billed = Billed::new(model);
         let (process, run) = start_held(&billed, &thrifty(""), 50);
         stop(process, signal);

@@ -1,5 +1,6 @@
 //! Naming, listing, following and comparing runs.
 
+#[cfg(unix)]
 use crate::agents::{GATED_CODER, with_agent};
 use crate::support::*;
 
@@ -76,6 +77,7 @@ fn a_diff_pairs_items_by_path_and_shows_prompts_fields_and_cost() {
 }
 
 #[test]
+#[cfg(unix)]
 fn another_process_follows_an_agents_tool_calls_and_is_not_told_to_apply_twice() {
     let edit = json!({"type": "assistant", "message": {"content": [{"type": "tool_use", "name": "Edit", "input": {"file_path": "a.txt"}}]}});
     let bench = with_agent("");

@@ -66,6 +66,7 @@ fn bad_requests_are_refused_with_their_place_before_any_call_or_folder() {
     let large = |name: &str, bytes: usize| json!({"name": name, "path": bench.write(name, "x".repeat(bytes))});
     let notes = |path: &str| with_notes(json!([{"name": "notes", "path": path}]));
     let overriding = |overrides: Value| json!({"yaml": CHAIN, "task": "t", "node_overrides": overrides});
+    #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
     let mut cases = vec![
         (json!({"task": "t"}), "invalid_argument", "no workflow"),
         (json!({"yaml": CHAIN, "task": " \n"}), "invalid_argument", "task is empty"),

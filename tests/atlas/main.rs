@@ -55,6 +55,7 @@ mod llama;
 mod model_table;
 #[cfg(unix)]
 mod notifications;
+#[cfg(unix)]
 mod outputs;
 #[cfg(target_os = "linux")]
 mod overlays;
@@ -89,6 +90,8 @@ mod tool_servers;
 mod tools;
 mod vendors;
 mod weather;
+#[cfg(windows)]
+mod windows;
 #[cfg(all(target_os = "linux", feature = "cluster"))]
 mod worker_faults;
 #[cfg(all(target_os = "linux", feature = "cluster"))]

@@ -89,6 +89,7 @@ impl Bench {
 
     /// Runs a script in a folder of the home, with an identity for git, and gives what it printed.
     #[track_caller]
+    #[cfg(unix)]
     pub fn shell(&self, folder: &str, script: &str) -> String {
         std::fs::create_dir_all(self.path(folder)).unwrap();
         let mut shell = self.program("sh");
@@ -107,6 +108,7 @@ impl Bench {
     }
 
     /// The lines that a diff adds, with the names of their files.
+    #[cfg(unix)]
     pub fn added_lines(&self, run: &Value, name: &str) -> Vec<String> {
         let diff = self.cli(&["cat", id(run), name]);
         assert_eq!(diff.code, 0, "{}: {}", diff.stderr, run["failed_error"]);
@@ -125,7 +127,7 @@ impl Bench {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         let kept = std::env::vars_os().filter(|(name, _)| {
-            ["PATH", "SYSTEMROOT", "LLVM_PROFILE_FILE"].iter().any(|kept| name.eq_ignore_ascii_case(kept))
+            ["PATH", "SYSTEMROOT", "TEMP", "LLVM_PROFILE_FILE"].iter().any(|kept| name.eq_ignore_ascii_case(kept))
         });
         command
             .env_clear()
@@ -286,6 +288,13 @@ impl Process {
     pub fn signal(&self, name: &str) {
         send_signal(name, &self.0.as_ref().unwrap().id().to_string());
     }
+
+    #[cfg(windows)]
+    pub fn signal(&self, name: &str) {
+        assert_eq!(name, "KILL", "Windows has no other signal");
+        let id = self.0.as_ref().unwrap().id().to_string();
+        Command::new("taskkill").args(["/F", "/PID", &id]).output().unwrap();
+    }
 }
 
 impl Drop for Process {
@@ -297,7 +306,8 @@ impl Drop for Process {
 }
 
 pub fn project_file(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+    // Built on Linux for Windows, the path lacks a drive.
+    std::path::absolute(env!("CARGO_MANIFEST_DIR")).unwrap().join(relative)
 }
 
 /// Something that `.ci/run` installed.

@@ -33,6 +33,7 @@ impl Seen {
     }
 
     /// Has the agent that sent this run a line in its shell.
+    #[cfg(unix)]
     pub fn shell(&self, line: impl ToString) -> Reply {
         if self.is_codex() {
             Reply::tool("exec_command", json!({"cmd": line.to_string(), "yield_time_ms": 30_000}))

@@ -1,0 +1,121 @@
+//! What only Windows does differently: batch files, jobs, inherited pipes and its paths. Node.js must be on `PATH`.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use crate::support::*;
+
+const PROJECT: &str = "我的 项目";
+
+/// The agent is a batch file, as npm installs one.
+fn with_project(test: &str) -> Bench {
+    let bench = Bench::echo();
+    let edit = r#"const fs = require("fs");
+        fs.appendFileSync("说明 一.txt", "two\r\n");
+        fs.mkdirSync("新 目录");
+        fs.writeFileSync("新 目录/b.txt", "new\n");
+        console.log(JSON.stringify({type: "result", is_error: false, num_turns: 1, result: "Done."}));"#;
+    bench.write("bin/agent.js", edit);
+    bench.allow_processes("auto", &bench.write("bin/agent.cmd", "@node \"%~dp0agent.js\"\r\n"));
+    bench.write(&format!("{PROJECT}/说明 一.txt"), "one\r\n");
+    bench.write(
+        &format!("{PROJECT}/package.json"),
+        json!({"name": "p", "scripts": {"test": "node test.js"}}).to_string(),
+    );
+    bench.write(&format!("{PROJECT}/test.js"), test);
+    bench
+}
+
+fn npm_test(bench: &Bench) -> String {
+    let workdir = json!(bench.path(PROJECT));
+    format!("name: t\nnodes: [{{id: test, type: command, run: [npm, test], workdir: {workdir}}}]")
+}
+
+#[test]
+fn a_change_is_tested_by_npm_approved_and_applied_in_a_folder_with_a_drive_spaces_and_chinese() {
+    let bench = with_project(
+        r#"console.log(require("fs").readFileSync("新 目录/b.txt", "utf8"), Object.keys(process.env).join(" "))"#,
+    );
+    let workdir = bench.path(PROJECT).display().to_string();
+    assert_eq!(&workdir[1..3], ":\\");
+    let yaml = format!(
+        "name: change
+nodes:
+  - {{id: code, type: coding_agent, prompt: code, workdir: '{workdir}'}}
+  - {{id: test, type: command, run: [npm, test], workdir_from: code}}
+  - {{id: gate, type: human, prompt: Apply it?, consumes: [code.diff, test.output]}}
+edges: [{{from: code, to: test}}, {{from: test, to: gate}}]"
+    );
+    let mut mcp = bench.mcp();
+    assert_eq!(mcp.dry_run(&yaml)["nodes"][0]["workdir"], workdir);
+    let run = mcp.run(&yaml);
+    assert_eq!(run["status"], "paused", "{}", run["failed_error"]);
+    for words in ["new", "SYSTEMROOT", "TEMP"] {
+        assert_has(mcp.read(&run, "test.output").to_uppercase(), &words.to_uppercase());
+    }
+    let (_server, page) = bench.approvals();
+    page.accepts(&page.gates()[0], "approve", "");
+    assert_eq!(mcp.wait(&run)["status"], "done");
+    let applied = bench.cli(&["apply", id(&run)]);
+    assert_eq!(applied.code, 0, "{applied:?}");
+    assert_eq!(
+        ["说明 一.txt", "新 目录/b.txt"].map(|file| bench.read(&format!("{PROJECT}/{file}"))),
+        ["one\r\ntwo\r\n", "new\n"]
+    );
+    bench.assert_verified(id(&run));
+}
+
+#[test]
+fn all_that_a_command_starts_ends_with_it_with_a_cancel_and_with_a_kill_of_atlas() {
+    for ending in ["exit", "cancel", "kill"] {
+        let bench = with_project("");
+        let pulse = bench.path("pulse");
+        let beat = format!("setInterval(() => require('fs').appendFileSync({}, 'x'), 20)", json!(pulse));
+        let test = format!(
+            "require('child_process').spawn(process.execPath, ['-e', {}], {{detached: true, stdio: 'ignore'}}).unref();
+             setInterval(() => {} && require('fs').existsSync({}) && process.exit(0), 20);",
+            json!(beat),
+            ending == "exit",
+            json!(pulse)
+        );
+        bench.write(&format!("{PROJECT}/test.js"), test);
+        bench.write("w.yaml", npm_test(&bench));
+        let running = bench.spawn(&["run", "w.yaml", "t", "--json"]);
+        wait_until("the grandchild runs", || pulse.exists());
+        match ending {
+            "exit" => assert_eq!(running.finish().json()["status"], "done"),
+            "cancel" => assert_eq!(bench.cli_json(&["cancel", "last"])["status"], "cancelled"),
+            _ => drop(running),
+        }
+        wait_until(&format!("the grandchild is dead after the {ending}"), || {
+            let before = bench.read("pulse");
+            std::thread::sleep(Duration::from_secs(1));
+            bench.read("pulse") == before
+        });
+    }
+}
+
+#[test]
+fn a_run_outlives_its_editor_and_holds_none_of_its_pipes() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let bench = Bench::new(move |seen| seen.done().held_by(&held));
+    let mut relay = bench.command(&["mcp"]).stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let greeting =
+        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "0"}});
+    let messages = [
+        json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": greeting}),
+        json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
+        json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "atlas_run_workflow", "arguments": {"yaml": CHAIN, "task": "t"}}}),
+    ];
+    for message in messages {
+        writeln!(relay.stdin.as_mut().unwrap(), "{message}").unwrap();
+    }
+    bench.vendor.wait_for("a");
+    relay.kill().and_then(|()| relay.wait()).unwrap();
+    let reader = std::thread::spawn(move || relay.stdout.unwrap().read_to_end(&mut Vec::new()));
+    wait_until("the editor's pipe closes", || reader.is_finished());
+    gate.open();
+    wait_until("the run is done", || bench.cli_json(&["show", "last"])["status"] == "done");
+    assert_eq!(bench.vendor.tags(), ["a", "b", "c"]);
+}
