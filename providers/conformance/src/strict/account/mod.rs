@@ -112,6 +112,9 @@ impl State {
     fn work_on(&mut self, index: usize, items_max: usize) {
         let batch = &mut self.batches[index];
         let path = batch.path();
+        // Items join a batch in any order, and one that is to fail must not expire instead.
+        let is_to_fail = |body: String| self.item_errors.iter().any(|(words, _)| body.contains(words));
+        batch.items.sort_by_cached_key(|item| !is_to_fail(item.body.to_string()));
         let count = if batch.status == Status::Open { items_max.min(batch.items.len()) } else { 0 };
         for items in batch.items[..count].chunks_mut(SIDE_BY_SIDE) {
             let mut entries = Vec::new();
