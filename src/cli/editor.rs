@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use atlas_core::digest::Digest;
 use atlas_core::problem::Code;
 use atlas_core::text::{self, MIB};
 use jsonc_parser::ParseOptions;
@@ -75,7 +76,8 @@ fn lasting_program(home: &Home, installed: &mut Installed) -> Result<PathBuf> {
     }
     let folder = home.root().join("bin");
     let copy = folder.join(own.file_name().unwrap_or_default());
-    if std::fs::read(&copy).ok() != Some(std::fs::read(&own).at(&own)?) {
+    let digest_of = |file: &Path| Digest::of_copy(std::fs::File::open(file)?, io::sink());
+    if digest_of(&copy).ok() != Some(digest_of(&own).at(&own)?) {
         let new = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(&folder)).at(&folder)?;
         std::fs::copy(&own, new.path().join("new")).at(&folder)?;
         // Windows lets a running program be moved, but not replaced.

@@ -32,8 +32,8 @@ fn price_of(task: &CallTask, is_batched: bool) -> Option<Price> {
 impl ActiveStep {
     /// Thousands of these may be in flight, so what is large or brief is boxed.
     pub async fn make_call(&self, task: Box<CallTask>) -> Result<Permits, Setback> {
-        let is_remote = self.label_for(&task).is_some();
-        if is_remote {
+        let label = self.label_for(&task);
+        if label.is_some() {
             Box::pin(self.get_workers_ready(None)).await?;
         }
         let openings = self.openings_for(&task);
@@ -52,7 +52,7 @@ impl ActiveStep {
             if is_batched && must_be_warm && !openings.iter().all(|opening| opening.is_warm()) {
                 return Err(Setback::AskAgain);
             }
-            self.prepare_call(model, is_batched, is_remote).await
+            self.prepare_call(model, is_batched, label).await
         };
         // The task is made afresh once it is admitted, so a call in the queue holds only its model's name.
         let model = task.binding.model.clone();
@@ -67,7 +67,7 @@ impl ActiveStep {
             return Ok(permits);
         }
         let PreparedCall { task, request, readiness } = prepared;
-        if is_remote {
+        if label.is_some() {
             let assignment = Assignment::Call { task: task.clone(), request };
             Box::pin(self.follow(Task::Call(task), Some(assignment), &mut permits)).await?;
             return Ok(permits);
@@ -149,9 +149,9 @@ impl ActiveStep {
         &self,
         model: &ModelRef,
         is_batched: bool,
-        is_remote: bool,
+        label: Option<&String>,
     ) -> Result<Bid<PreparedCall>, Setback> {
-        let readiness = if is_remote { Ok(()) } else { self.executor().prepare_call(&self.step.id, model).await };
+        let readiness = if label.is_some() { Ok(()) } else { self.executor().prepare_call(&self.step.id, model).await };
         // While it queued, mail may have come, time run short, or its model's breaker opened.
         let mut task = match self.next_action() {
             Action::Attempt(Task::Call(task)) if task.binding.model == *model && (task.is_batched || !is_batched) => {
@@ -164,8 +164,7 @@ impl ActiveStep {
         let input_bytes = request_bytes(&request, &task.binding);
         let most = price_of(&task, is_batched)
             .map(|price| budget::reservation(&price, input_bytes, request.max_output_tokens));
-        let remote = Remote::on(self.label_for(&task));
-        let mut start = CallStart { is_batched, remote, ..CallStart::of(&task.binding.model) };
+        let mut start = CallStart { is_batched, remote: Remote::on(label), ..CallStart::of(&task.binding.model) };
         if let Prompt::Conversation(conversation) = &task.prompt {
             start.correction.clone_from(&conversation.correction);
             start.mail.clone_from(&conversation.mail);

@@ -13,6 +13,14 @@ impl Attempt {
         }
     }
 
+    pub(super) fn remote_mut(&mut self) -> Option<&mut Remote> {
+        match self {
+            Self::Skipped { .. } => None,
+            Self::Call(call) => call.start.remote.as_deref_mut(),
+            Self::Process { start, .. } => start.remote.as_deref_mut(),
+        }
+    }
+
     pub fn worker(&self) -> Option<&str> {
         self.remote()?.worker.as_deref()
     }

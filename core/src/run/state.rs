@@ -1,7 +1,9 @@
 //! A run's state: the fold of its events.
 
 mod batches;
+mod calls;
 mod files;
+mod gates;
 mod remote;
 mod retried;
 
@@ -18,8 +20,8 @@ use serde::{Deserialize, Serialize};
 use super::step::elapsed;
 use super::weather::Moment;
 use super::{
-    Attempt, Awaited, Baseline, CallEnd, CallStart, Ending, Event, GateState, Group, Header, Note, Outcome, RunFailure,
-    StepId, StepState, Team, Totals, Weather,
+    Attempt, Awaited, Baseline, Ending, Event, GateState, Group, Header, Note, Outcome, RunFailure, StepId, StepState,
+    Team, Totals, Weather,
 };
 use crate::digest::Digest;
 use crate::model::{Binding, ModelRef};
@@ -312,44 +314,6 @@ impl RunState {
         Ok(index)
     }
 
-    fn start_call(&mut self, id: &StepId, at: Timestamp, start: CallStart) -> Result<(), &'static str> {
-        self.change(id, at, |state| state.start_call(at, start.clone()))?;
-        self.count(id, |totals| totals.open(&start));
-        if let Some(member) = self.team.members.get_mut(&id.node) {
-            member.unread.retain(|sequence| !start.mail.contains(sequence));
-        }
-        Ok(())
-    }
-
-    fn finish_call(&mut self, id: &StepId, now: Moment, end: CallEnd) -> Result<(), &'static str> {
-        let step = self.steps.get(id).ok_or("its step never started")?;
-        let start = step.open_call().cloned().ok_or("no call is open")?;
-        let failed_before =
-            if end.verdict.passing().is_some() { step.passing_failures(&start.model) } else { Vec::new() };
-        let weather = self.weather.entry(start.model.clone()).or_default();
-        let is_singled_out = weather.note_call(now, step.updated, &end, &failed_before);
-        // Only an answer shows that the setting was to blame, and not something else about that one request.
-        if end.is_answered() && !step.refused_settings(&start.model).is_empty() {
-            let settings = self.refused_settings(id, &start.model);
-            self.settings_left_out.entry(id.node.clone()).or_default().insert(start.model.clone(), settings);
-        }
-        self.count(id, |totals| totals.settle(&start, &end));
-        self.leave_batch(id);
-        self.change(id, now.at, |state| state.finish_call(now.at, end, is_singled_out)).map(drop)
-    }
-
-    /// What a step leaves out of its requests to a model: what it was refused itself, and what its node has learnt.
-    pub fn refused_settings(&self, id: &StepId, model: &ModelRef) -> Vec<Setting> {
-        let learnt = self.settings_left_out.get(&id.node).and_then(|by_model| by_model.get(model));
-        let mut settings = learnt.cloned().unwrap_or_default();
-        for own in self.steps.get(id).map(|step| step.refused_settings(model)).unwrap_or_default() {
-            if !settings.contains(&own) {
-                settings.push(own);
-            }
-        }
-        settings
-    }
-
     fn finish(&mut self, id: &StepId, at: Timestamp, outcome: Outcome) -> Result<(), &'static str> {
         let has_failed = outcome.failure().is_some();
         let is_fatal = matches!(outcome, Outcome::Failed { .. });
@@ -369,16 +333,6 @@ impl RunState {
             member.turns_ended = id.pass.min(member.last_turn());
         }
         Ok(())
-    }
-
-    /// A call counts towards the run, and towards each step that it is within.
-    fn count(&mut self, step: &StepId, add: impl Fn(&mut Totals)) {
-        add(&mut self.totals);
-        for id in step.ancestors() {
-            if let Some(group) = self.step_mut(&id).and_then(|step| step.group.as_mut()) {
-                add(&mut group.totals);
-            }
-        }
     }
 
     pub fn group(&self, step: &StepId) -> Option<&Group> {
@@ -458,45 +412,6 @@ impl RunState {
 
     pub fn finished_steps(&self) -> impl DoubleEndedIterator<Item = (&StepId, &StepState)> {
         self.finish_order.iter().filter_map(|&index| self.step_at(index))
-    }
-
-    /// Every gate that the run has opened, oldest first.
-    pub fn gates(&self) -> impl Iterator<Item = GateAt<'_>> {
-        self.gates.values().filter_map(|&index| self.gate_at(index))
-    }
-
-    pub fn gate_count(&self) -> usize {
-        self.gates.len()
-    }
-
-    pub fn gate(&self, gate_id: &str) -> Option<GateAt<'_>> {
-        self.gate_at(*self.gates.get(gate_id)?)
-    }
-
-    fn gate_at(&self, index: usize) -> Option<GateAt<'_>> {
-        let (id, step) = self.steps.get_index(index)?;
-        Some((id, step, step.gate.as_deref()?))
-    }
-
-    /// The steps whose gates have been answered, in that order, after the first `known`.
-    pub fn answered_after(&self, known: usize) -> impl Iterator<Item = &StepId> {
-        self.answered_gates.iter().skip(known).filter_map(|&index| Some(self.steps.get_index(index)?.0))
-    }
-
-    /// Whether a gate after the first `known` has no answer yet.
-    pub fn has_unanswered_after(&self, known: usize) -> bool {
-        self.unanswered_gates.last().is_some_and(|&place| place >= known)
-    }
-
-    /// The gates that can still be decided, oldest first.
-    pub fn open_gates(&self) -> impl Iterator<Item = GateAt<'_>> {
-        let unanswered = self.unanswered_gates.iter().filter_map(|&place| self.gate_at(self.gates[place]));
-        unanswered.take_while(|_| self.is_going()).filter(|(id, ..)| !self.is_abandoned(id))
-    }
-
-    /// `None` unless it can still be decided. A run that is ending has withdrawn all its gates.
-    pub fn open_gate(&self, gate_id: &str) -> Option<GateAt<'_>> {
-        self.gate(gate_id).filter(|(id, _, gate)| gate.answer.is_none() && self.is_going() && !self.is_abandoned(id))
     }
 
     /// Each of a script's reports, by name.

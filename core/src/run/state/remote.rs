@@ -15,17 +15,10 @@ impl RunState {
         confinement: Option<Confinement>,
     ) -> Result<(), &'static str> {
         let assign = |step: &mut StepState| {
-            let remote =
-                match step.attempts.last_mut().filter(|attempt| attempt.is_open() && attempt.remote().is_some()) {
-                    Some(Attempt::Call(call)) => &mut call.start.remote,
-                    Some(Attempt::Process { start, .. }) => {
-                        start.confinement = confinement.unwrap_or(start.confinement);
-                        &mut start.remote
-                    }
-                    _ => return Err("no attempt is with the workers"),
-                };
-            if let Some(remote) = remote {
-                remote.worker = Some(worker);
+            let attempt = step.attempts.last_mut().filter(|attempt| attempt.is_open()).ok_or("no attempt is open")?;
+            attempt.remote_mut().ok_or("no attempt is with the workers")?.worker = Some(worker);
+            if let (Attempt::Process { start, .. }, Some(confinement)) = (attempt, confinement) {
+                start.confinement = confinement;
             }
             Ok(())
         };
