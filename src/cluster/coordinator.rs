@@ -7,13 +7,14 @@ use atlas_core::run::{Confinement, FailedCode, REASON_CHARS_MAX, RunFailure};
 use atlas_core::step::task::{AttemptId, ProcessTask};
 use atlas_core::text::clip;
 use atlas_provider_sdk::async_trait;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{OnceCell, Semaphore, watch};
 
 use super::inspection::Inspection;
 use super::link::Link;
 use super::parcel::{self, Enclosures, PARCEL_BYTES_MAX, Post, Unsound};
 use super::protocol::{
-    Host, Outcome, Receipt, Record, Ticket, VERSION, activity_id, blob_key, marker_key, queue_of, record_key, to_json,
+    Host, Outcome, Receipt, Record, Ticket, VERSION, activity_id, blob_key, is_harmless, marker_key, queue_of,
+    record_key, to_json,
 };
 use super::unfit::UnfitWorkers;
 use super::upload::{Uploads, order_for};
@@ -21,6 +22,9 @@ use super::watching::{Ending, Lookout, plain_name, tell_host};
 use crate::blocking::blocking;
 use crate::exec::{Assignment, Fate, Followed, Waiter, Watcher, Wish, Workers, WorkersError};
 use crate::store::{ArtifactWriter, RunFolder};
+
+/// A list's items are all due at once. Started together, the first would reach a worker no sooner than the last.
+const STARTS_AT_ONCE: usize = 8;
 
 pub struct Coordinator {
     link: Arc<Link>,
@@ -30,6 +34,7 @@ pub struct Coordinator {
     reached: OnceCell<()>,
     uploads: Uploads,
     unfit: UnfitWorkers,
+    starts: Semaphore,
 }
 
 impl Coordinator {
@@ -44,6 +49,7 @@ impl Coordinator {
             reached: OnceCell::new(),
             uploads: Uploads::default(),
             unfit: UnfitWorkers::default(),
+            starts: Semaphore::new(STARTS_AT_ONCE),
         }
     }
 
@@ -109,7 +115,9 @@ impl Coordinator {
         if bytes.is_none() {
             self.check_store(waiter).await?;
             if promised.is_none() {
-                return Ok(Fate::NeverBegan(cause));
+                // It may have been this very command that brought its worker down.
+                let may_have_run = receipt.is_none() && worker.is_some() && followed.process.is_some_and(is_harmless);
+                return Ok(if may_have_run { Fate::Lost(cause) } else { Fate::NeverBegan(cause) });
             }
         }
         let opened = blocking(move || {
@@ -189,6 +197,7 @@ impl Workers for Coordinator {
     }
 
     async fn hand_over(&self, label: &str, assignment: Assignment, waiter: &Waiter<'_>) -> Result<(), WorkersError> {
+        let _turn = self.starts.acquire().await;
         let id = activity_id(assignment.attempt());
         let order = order_for(assignment, self.folder.artifacts()).await?;
         let parcel = self.post(waiter).wrap(&order, order.artifacts.iter().copied().collect()).await?;

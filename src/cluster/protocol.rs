@@ -6,10 +6,11 @@
 //! ```
 //!
 //! A worker acts only after that beat is taken. So once an activity has closed, no record means that it never acted.
+//! The one exception is a command that `is_harmless` in a sandbox, which needs neither the first record nor the beat.
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{Confinement, RunFailure, RunId};
-use atlas_core::step::task::{AttemptId, CallReport, ProcessReport};
+use atlas_core::step::task::{AttemptId, CallReport, ProcessReport, ProcessTask};
 use serde::{Deserialize, Serialize};
 
 use crate::exec::{Assignment, Spending};
@@ -111,6 +112,11 @@ impl Outcome {
         let listed = report.transcript.iter().chain(&report.command.files).chain(&report.command.contents);
         listed.chain(collected).copied().chain(result.iter().flat_map(Delta::contents)).collect()
     }
+}
+
+/// Whether, in a sandbox, it can spend nothing and change nothing outside its copy.
+pub fn is_harmless(task: &ProcessTask) -> bool {
+    task.launch.agent().is_none() && !task.has_network
 }
 
 pub fn queue_of(label: &str) -> String {

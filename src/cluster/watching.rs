@@ -20,6 +20,8 @@ use crate::exec::{News, Waiter, Watcher, Wish, WorkersError};
 
 /// The longest that one look waits for a change.
 const ROUND: Duration = Duration::from_secs(3);
+/// The same for an attempt that only waits its turn. Many do, and a worker's taking one ends the look at once.
+const ROUND_IN_LINE: Duration = Duration::from_secs(12);
 const ROSTER_KEPT_FOR: Duration = Duration::from_secs(2);
 /// No worker polls this queue.
 const NOWHERE: &str = "atlas-nowhere";
@@ -44,6 +46,8 @@ pub struct Ending {
 struct Seen {
     cursor: Option<Cursor>,
     is_queued: bool,
+    /// It is queued, and some worker has its label.
+    is_in_line: bool,
     note: Vec<u8>,
     /// `None` until the first look. Acts from before that were an earlier writer's to tell.
     acts_told: Option<usize>,
@@ -95,11 +99,13 @@ impl Lookout {
                     let was_queued = std::mem::replace(&mut seen.is_queued, matches!(stage, Stage::Queued));
                     if was_queued && !seen.is_queued {
                         seen.silence = Duration::ZERO;
+                        seen.is_in_line = false;
                         (waiter.tell)(News::WaitIsOver { what: worker_with(label) });
                     }
                     self.read_note(attempt, note, &mut seen, waiter);
                     let receipt = match stage {
                         Stage::Queued | Stage::Running => {
+                            seen.is_in_line = seen.is_queued && self.has_worker(label, waiter).await?;
                             seen.cursor = Some(cursor);
                             continue;
                         }
@@ -127,11 +133,12 @@ impl Lookout {
 
     async fn look(&self, id: &str, seen: &mut Seen, waiter: &Waiter<'_>) -> Result<Look, WorkersError> {
         let began = Instant::now();
+        let round = if seen.is_in_line { ROUND_IN_LINE } else { ROUND };
         let mut tries = 0;
         // A cursor may not outlast a server's restart.
         let look = self.link.queue.ask(waiter, |queue| {
             tries += 1;
-            queue.look(id, seen.cursor.as_ref().filter(|_| tries == 1), ROUND)
+            queue.look(id, seen.cursor.as_ref().filter(|_| tries == 1), round)
         });
         let look = look.await?;
         seen.silence = if tries == 1 { seen.silence + began.elapsed().min(ROUND) } else { Duration::ZERO };
@@ -157,9 +164,9 @@ impl Lookout {
 
     /// A busy worker is waited for without limit, and a missing one as an outage is.
     async fn check_for_workers(&self, label: &str, seen: &mut Seen, waiter: &Waiter<'_>) -> Result<(), WorkersError> {
-        let members = self.members(waiter).await?;
         let what = worker_with(label);
-        if members.iter().any(|member| member.has(label)) {
+        seen.is_in_line = self.has_worker(label, waiter).await?;
+        if seen.is_in_line {
             seen.silence = Duration::ZERO;
             (waiter.tell)(News::WaitIsOver { what });
         } else if seen.silence >= waiter.patience {
@@ -168,6 +175,10 @@ impl Lookout {
             (waiter.tell)(News::Awaiting { what, reason: format!("start one with `atlas worker --labels {label}`") });
         }
         Ok(())
+    }
+
+    async fn has_worker(&self, label: &str, waiter: &Waiter<'_>) -> Result<bool, WorkersError> {
+        Ok(self.members(waiter).await?.iter().any(|member| member.has(label)))
     }
 
     pub async fn members(&self, waiter: &Waiter<'_>) -> Result<Arc<[Member]>, WorkersError> {

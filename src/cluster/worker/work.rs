@@ -13,7 +13,7 @@ use atlas_provider_sdk::Request;
 use super::Worker;
 use super::attempt::{Attempt, Mishap};
 use crate::blocking::OffThread;
-use crate::cluster::protocol::{Host, Order, Outcome};
+use crate::cluster::protocol::{Host, Order, Outcome, is_harmless};
 use crate::config::{self, Config, connect};
 use crate::exec::{
     self, Allotment, Assignment, Funding, Lane, Permits, Spending, Workshop, prepare_process, send_call,
@@ -97,8 +97,11 @@ impl Attempt<'_> {
         lane: Option<Arc<Lane>>,
         (allotment, is_patient): (Option<NanoUsd>, bool),
     ) -> Result<(ProcessReport, Spending), Mishap> {
+        let needs_leave = workshop.host.sandbox.is_none() || !is_harmless(task);
         let process = prepare_process(workshop.into(), task.clone(), self.watcher.clone()).await?;
-        self.get_leave_to_act().await?;
+        if needs_leave {
+            self.get_leave_to_act().await?;
+        }
         // An agent cancels its token when it ends, which must not look like a stop.
         let stop = self.stop.child_token();
         let Some((launch, lane)) = task.launch.agent().zip(lane.as_deref()) else {
