@@ -180,7 +180,10 @@ fn an_item_in_doubt_holds_back_no_others_and_is_sent_again_alone() {
     bench.assert_verified(id(&next));
     assert_eq!(mcp.ok("run_workflow", json!({"reuse_from": id(&failed), "rerun": ["send"]}))["status"], "done");
     assert_eq!(mcp.ok("run_workflow", daily)["status"], "done");
-    assert_eq!(pluck(&site.json(HOOK), "n"), json!(["one", "lost", "two", "lost"]));
+    let mut posts = pluck(&site.json(HOOK), "n").as_array().unwrap().clone();
+    // The first run's two items take its one slot in either order.
+    posts[..2].sort_by_key(Value::to_string);
+    assert_eq!(posts, ["lost", "one", "two", "lost"]);
 }
 
 #[test]
