@@ -16,12 +16,15 @@ name: w
 inputs: {xs: {type: array}}
 nodes:
   - {id: each, type: llm, prompt: each, for_each: {over: xs, max_items: 300}, max_output_tokens: 10}
-  - {id: first, type: llm, prompt: first, max_output_tokens: 10}
+  - {id: first, type: human, prompt: Go on?}
   - {id: dear, type: llm, prompt: dear, max_output_tokens: 1000000}
 edges: [{from: first, to: dear}]
 guards: {max_cost_usd: 1}";
-    let mut mcp = bench.mcp();
+    let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
     let run = mcp.ok("run_workflow", json!({"yaml": yaml, "task": "t", "inputs": numbers(300), "wait": false}));
+    wait_until("every slot is taken", || bench.vendor.prompts("each").len() >= 16);
+    wait_until("the gate is open", || !page.gates().is_empty());
+    page.accepts(&page.gates()[0], "approve", "");
     let has_failed = || bench.events_of(id(&run), "step_finished").iter().any(|event| event["step"] == "dear@1");
     wait_until("it fails while every slot is taken", has_failed);
     gate.open();

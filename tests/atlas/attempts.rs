@@ -113,7 +113,7 @@ fn a_silently_cut_prompt_fails_and_a_cached_one_does_not() {
 #[test]
 fn endless_keep_alives_still_time_out() {
     let bench = Bench::new(|_| Reply::never());
-    let run = bench.mcp().run(&single("timeout_s: 0.3"));
+    let run = bench.mcp().run(&single("timeout_s: 2"));
     assert_eq!((&run["failed_code"], &run["totals"]["cost_usd"]), (&json!("timeout"), &Value::Null));
     wait_until("the connection is closed", || bench.vendor.hung_up() == 1);
 }

@@ -31,13 +31,17 @@ fn replies_that_come_after_the_interpreter_has_died_are_kept() {
 
 #[test]
 fn a_script_that_is_suspended_past_its_time_limit_goes_on() {
-    let bench = Bench::echo();
+    let suspended = Gate::default();
+    let held = suspended.clone();
+    // The last reply waits, so that the script cannot end before it is suspended.
+    let bench = Bench::new(move |seen| if seen.nth == 11 { seen.done().held_by(&held) } else { seen.done() });
     let mut mcp = bench.mcp();
     let script = "for (let n = 0; n < 12; n++) { await agent('a'); for (let i = 0; i < 1e6; i++); } return 1";
     let run = mcp.ok("run_script", json!({"script": script, "wait": false}));
     wait_until("it computes", || !bench.events_of(id(&run), "step_finished").is_empty());
     let interpreter = interpreter(&bench);
     send_signal("STOP", &interpreter);
+    suspended.open();
     std::thread::sleep(std::time::Duration::from_millis(4200));
     send_signal("CONT", &interpreter);
     assert_eq!(mcp.wait(&run)["status"], "done");

@@ -86,7 +86,7 @@ fn of_a_batch_only_the_approved_words_are_exported() {
     let bench = Bench::new(|seen| Reply::text(format!("draft for {}", seen.input("item").trim())));
     bench.write("workflows/reply.yaml", REPLY);
     let (mut mcp, (server, page)) = (bench.mcp(), bench.approvals());
-    let run = mcp.run_with(&replies(1), json!({"tickets": ["one", "two", "three"]}));
+    let run = mcp.run_until_paused(&replies(1), json!({"tickets": ["one", "two", "three"]}));
     let gates = page.gates();
     let values = |text: &str| json!({"text": text, "refund": "12.5", "tone": "formal"});
     assert_eq!(page.send(&gates[0], json!({"decision": "approve", "values": values("my own words")})).status, 200);
@@ -229,7 +229,7 @@ fn what_is_approved_can_be_exported_while_gates_remain_and_after_a_rejection_end
     let bench = Bench::echo();
     bench.write("workflows/reply.yaml", REPLY);
     let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
-    let run = mcp.run_with(&replies(0), json!({"tickets": ["one", "two", "three"]}));
+    let run = mcp.run_until_paused(&replies(0), json!({"tickets": ["one", "two", "three"]}));
     let values = json!({"text": "mine", "refund": 0, "tone": "formal"});
     assert_eq!(page.send(&run["gates"][1], json!({"decision": "approve", "values": values})).status, 200);
     let mut exported_when = |status: &str| {
@@ -271,7 +271,7 @@ fn each_of_two_lists_exports_its_own_reason_for_a_rejection() {
     let yaml =
         replies(8) + "  - {id: other, type: workflow, workflow: reply, for_each: {over: tickets, max_failures: 8}}";
     let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals());
-    let run = mcp.run_with(&yaml, json!({"tickets": vec!["one"; 8]}));
+    let run = mcp.run_until_paused(&yaml, json!({"tickets": vec!["one"; 8]}));
     for gate in page.gates() {
         page.accepts(&gate, "reject", text(&gate["node"]));
     }

@@ -33,7 +33,7 @@ fn each_button_says_what_will_really_happen() {
     bench.write("workflows/reply.yaml", REPLY);
     let yaml = replies(2) + "  - {id: digest, type: llm, prompt: digest}\nedges: [{from: each, to: digest}]";
     let (mut mcp, (_server, page)) = (bench.mcp(), bench.approvals_as("Reviewer"));
-    let run = mcp.run_with(&yaml, json!({"tickets": ["p", "q", "r", "s"]}));
+    let run = mcp.run_until_paused(&yaml, json!({"tickets": ["p", "q", "r", "s"]}));
     let gates = page.gates();
     let effects = |gate: &Value| page.dossier(gate)["standing"]["effects"].clone();
     assert_eq!(effects(&gates[0])["approve"], json!({"kind": "ends_part", "is_item": true, "then": ["digest"]}));
@@ -94,7 +94,7 @@ fn a_rejection_that_takes_a_whole_outer_item_with_it_says_so() {
     bench.write("workflows/reply.yaml", REPLY);
     bench.write("workflows/thread.yaml", replies(0));
     let yaml = "name: n\ninputs: {threads: {}}\nnodes: [{id: all, type: workflow, workflow: thread, with: {tickets: item}, for_each: {over: threads, max_failures: 1}}]";
-    let run = bench.mcp().run_with(yaml, json!({"threads": [["a1", "a2"], ["b1"]]}));
+    let run = bench.mcp().run_until_paused(yaml, json!({"threads": [["a1", "a2"], ["b1"]]}));
     let (_server, page) = bench.approvals();
     let effects = &page.dossier(&run["gates"][0])["standing"]["effects"];
     assert_eq!(effects["reject"], json!({"kind": "drops_item", "spare": 0, "outer": "a1 · a2"}));

@@ -214,7 +214,7 @@ fn a_bad_script_ends_its_run_with_a_code_and_the_server_carries_on() {
         ("await agent('flood', {tools: ['kb_serch']})", "unknown_tool", "kb_search"),
         ("\nawait agent('bad')", "bad_request", "agent@1: A:m"),
         (
-            "[1].forEach(async () => { await agent('a'); null.x }); await agent('b'); return await agent('c')",
+            "const a = agent('a'); [1].forEach(async () => { await a; null.x }); await a; return await agent('c')",
             "script_error",
             "(line 1, column",
         ),

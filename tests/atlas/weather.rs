@@ -105,22 +105,27 @@ fn a_long_wait_is_shown_holds_no_slot_or_money_and_ends_on_a_cancel() {
 
 #[test]
 fn an_outage_during_a_long_limit_is_still_a_limit_and_a_doomed_list_waits_for_neither() {
-    let told = Gate::default();
-    let held = told.clone();
-    let bench = Bench::new(move |seen| match seen.input("item") {
-        "0" => limited_for(3600).after_ms(300),
-        "1" => Reply::raw(503, "", "").after_ms(600),
-        _ => {
-            wait_until("the wait has been seen", || held.is_open());
-            Reply::error(402, "Pay")
+    let turns = [Gate::default(), Gate::default(), Gate::default()];
+    let held = turns.clone();
+    let bench = Bench::new(move |seen| {
+        let item: usize = seen.input("item").parse().unwrap();
+        wait_until("it is this item's turn", || held[item].is_open());
+        match item {
+            0 => limited_for(3600),
+            1 => Reply::raw(503, "", ""),
+            _ => Reply::error(402, "Pay"),
         }
     });
     let mut mcp = bench.mcp();
     let started = mcp.ok("run_workflow", json!({"yaml": list(""), "inputs": items(3), "wait": false}));
+    wait_until("all three calls have left", || bench.vendor.seen().len() == 3);
+    turns[0].open();
+    once_waiting(&bench, id(&started));
+    turns[1].open();
     wait_until("both have failed", || bench.events_of(id(&started), "call_finished").len() == 2);
     let run = once_waiting(&bench, id(&started));
     assert_eq!((&run["status"], &run["node_details"]["a"]["items"]["failed"]), (&json!("running"), &json!(0)));
-    told.open();
+    turns[2].open();
     assert_eq!(mcp.wait(&started)["failed_code"], "out_of_credit");
 }
 

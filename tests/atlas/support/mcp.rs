@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, Process, text};
+use super::{PATIENCE, Process, text, wait_until};
 
 pub struct Mcp {
     /// The result of `initialize`.
@@ -131,6 +131,18 @@ impl Mcp {
 
     pub fn run_with(&mut self, yaml: &str, inputs: Value) -> Value {
         self.ok("run_workflow", json!({"yaml": yaml, "task": "the task", "inputs": inputs}))
+    }
+
+    /// Returns once all its gates are open. `run_with` may return soon after the first of them.
+    #[track_caller]
+    pub fn run_until_paused(&mut self, yaml: &str, inputs: Value) -> Value {
+        let mut run = self.run_with(yaml, inputs);
+        wait_until("the run rests", || {
+            run = self.wait(&run);
+            run["status"] != "running"
+        });
+        assert_eq!(run["status"], "paused", "{run}");
+        run
     }
 
     pub fn read_json(&mut self, summary: &Value, name: &str) -> Value {
