@@ -75,7 +75,8 @@ class Cluster:
             "TEMPORAL_VERSION_CHECK_DISABLED": "1",
         }
         tools = subprocess.check_output([ROOT / "scripts/cluster-tools"], text=True).strip()
-        options = f"--headless --ip 127.0.0.1 --port {self.temporal_port} --db-filename temporal.db"
+        options = f"--headless --ip 127.0.0.1 --port {self.temporal_port} --db-filename temporal.db "
+        options += "--sqlite-pragma journal_mode=wal"
         self.temporal = self.start(stack, [f"{tools}/temporal", "server", "start-dev", *options.split()])
         (folder / "s3").mkdir()
         ports = ["master.port", "volume.port", "filer.port"]

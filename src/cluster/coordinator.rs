@@ -7,24 +7,23 @@ use atlas_core::run::{Confinement, FailedCode, REASON_CHARS_MAX, RunFailure};
 use atlas_core::step::task::{AttemptId, ProcessTask};
 use atlas_core::text::clip;
 use atlas_provider_sdk::async_trait;
-use tokio::sync::{OnceCell, Semaphore, watch};
+use tokio::sync::{OnceCell, watch};
 
 use super::inspection::Inspection;
+use super::line::Lines;
 use super::link::Link;
 use super::parcel::{self, Enclosures, PARCEL_BYTES_MAX, Post, Unsound};
 use super::protocol::{
     Host, Outcome, Receipt, Record, Ticket, VERSION, activity_id, blob_key, is_harmless, marker_key, queue_of,
     record_key, to_json,
 };
+use super::roster::slots_by_label;
 use super::unfit::UnfitWorkers;
 use super::upload::{Uploads, order_for};
 use super::watching::{Ending, Lookout, plain_name, tell_host};
 use crate::blocking::blocking;
-use crate::exec::{Assignment, Fate, Followed, Waiter, Watcher, Wish, Workers, WorkersError};
+use crate::exec::{Assignment, Fate, Followed, Turn, Waiter, Watcher, Wish, Workers, WorkersError};
 use crate::store::{ArtifactWriter, RunFolder};
-
-/// A list's items are all due at once. Started together, the first would reach a worker no sooner than the last.
-const STARTS_AT_ONCE: usize = 8;
 
 pub struct Coordinator {
     link: Arc<Link>,
@@ -34,7 +33,7 @@ pub struct Coordinator {
     reached: OnceCell<()>,
     uploads: Uploads,
     unfit: UnfitWorkers,
-    starts: Semaphore,
+    lines: Lines,
 }
 
 impl Coordinator {
@@ -49,7 +48,7 @@ impl Coordinator {
             reached: OnceCell::new(),
             uploads: Uploads::default(),
             unfit: UnfitWorkers::default(),
-            starts: Semaphore::new(STARTS_AT_ONCE),
+            lines: Lines::default(),
         }
     }
 
@@ -115,9 +114,13 @@ impl Coordinator {
         if bytes.is_none() {
             self.check_store(waiter).await?;
             if promised.is_none() {
-                // It may have been this very command that brought its worker down.
+                // A harmless command leaves no record, and may be what brought its worker down.
                 let may_have_run = receipt.is_none() && worker.is_some() && followed.process.is_some_and(is_harmless);
-                return Ok(if may_have_run { Fate::Lost(cause) } else { Fate::NeverBegan(cause) });
+                if !may_have_run {
+                    return Ok(Fate::NeverBegan(cause));
+                }
+                tell_host(waiter, Host { worker: name, confinement: None });
+                return Ok(Fate::Lost(cause));
             }
         }
         let opened = blocking(move || {
@@ -188,16 +191,22 @@ impl Coordinator {
 
 #[async_trait]
 impl Workers for Coordinator {
-    async fn get_ready(&self, process: Option<&ProcessTask>, waiter: &Waiter<'_>) -> Result<(), WorkersError> {
+    async fn get_ready(
+        &self,
+        label: &str,
+        process: Option<&ProcessTask>,
+        waiter: &Waiter<'_>,
+    ) -> Result<Turn, WorkersError> {
         self.reached.get_or_try_init(|| self.reach(waiter)).await?;
-        match process.and_then(|task| task.workspace.as_ref()) {
-            Some(workspace) => self.uploads.send(&self.link, waiter, &self.folder, workspace).await,
-            None => Ok(()),
+        if let Some(workspace) = process.and_then(|task| task.workspace.as_ref()) {
+            self.uploads.send(&self.link, waiter, &self.folder, workspace).await?;
         }
+        let members = self.lookout.members(waiter).await?;
+        let slots = slots_by_label(&members).get(label).map_or(0, |&(_, slots)| slots);
+        Ok(Box::new(self.lines.join(label, slots).await))
     }
 
     async fn hand_over(&self, label: &str, assignment: Assignment, waiter: &Waiter<'_>) -> Result<(), WorkersError> {
-        let _turn = self.starts.acquire().await;
         let id = activity_id(assignment.attempt());
         let order = order_for(assignment, self.folder.artifacts()).await?;
         let parcel = self.post(waiter).wrap(&order, order.artifacts.iter().copied().collect()).await?;

@@ -3,6 +3,7 @@
 
 mod coordinator;
 mod inspection;
+mod line;
 mod link;
 mod parcel;
 mod protocol;

@@ -27,5 +27,5 @@ pub use local::{LocalExecutor, prepare_process, request_of, send_call};
 pub use metering::{CallsLeft, RequestCost, with_cost};
 pub use pace::{Caller, Closed};
 pub use permits::{Dispatcher, Pool};
-pub use workers::{Assignment, Fate, Followed, News, Waiter, Wish, Workers, WorkersError};
+pub use workers::{Assignment, Fate, Followed, News, Turn, Waiter, Wish, Workers, WorkersError};
 pub use workshop::{Host, Layers, StandIn, Workshop, clear_scratch};

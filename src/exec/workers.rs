@@ -15,8 +15,13 @@ use crate::workspace::WorkspaceError;
 /// Dropping one of these futures leaves its attempt going.
 #[async_trait]
 pub trait Workers: Send + Sync {
-    /// Returns once the cluster can be reached, and has the frozen folder that this process would work on.
-    async fn get_ready(&self, process: Option<&ProcessTask>, waiter: &Waiter<'_>) -> Result<(), WorkersError>;
+    /// Returns once the cluster can be reached, has the frozen folder that this process would work on, and is due another attempt.
+    async fn get_ready(
+        &self,
+        label: &str,
+        process: Option<&ProcessTask>,
+        waiter: &Waiter<'_>,
+    ) -> Result<Turn, WorkersError>;
     async fn hand_over(&self, label: &str, assignment: Assignment, waiter: &Waiter<'_>) -> Result<(), WorkersError>;
     /// What becomes of an attempt, whichever writer handed it over, if any did. Its artifacts are checked and stored.
     /// Whatever this returns, no later result of the attempt counts.
@@ -61,6 +66,9 @@ impl Assignment {
         }
     }
 }
+
+/// An attempt holds it until it ends, so that those behind it can be paced.
+pub type Turn = Box<dyn Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wish {

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::disk::ProcessSystem;
 use super::vendor::{Served, Vendor};
 use crate::blocking::locked;
-use crate::exec::{Assignment, Fate, Followed, News, Waiter, Watcher, Wish, Workers, WorkersError, send_call};
+use crate::exec::{Assignment, Fate, Followed, News, Turn, Waiter, Watcher, Wish, Workers, WorkersError, send_call};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -80,8 +80,9 @@ impl SimulatedWorkers {
 
 #[async_trait]
 impl Workers for SimulatedWorkers {
-    async fn get_ready(&self, _: Option<&ProcessTask>, _: &Waiter<'_>) -> Result<(), WorkersError> {
-        self.check_alive()
+    async fn get_ready(&self, _: &str, _: Option<&ProcessTask>, _: &Waiter<'_>) -> Result<Turn, WorkersError> {
+        self.check_alive()?;
+        Ok(Box::new(()))
     }
 
     async fn hand_over(&self, _: &str, assignment: Assignment, _: &Waiter<'_>) -> Result<(), WorkersError> {

@@ -33,9 +33,10 @@ impl ActiveStep {
     /// Thousands of these may be in flight, so what is large or brief is boxed.
     pub async fn make_call(&self, task: Box<CallTask>) -> Result<Permits, Setback> {
         let label = self.label_for(&task);
-        if label.is_some() {
-            Box::pin(self.get_workers_ready(None)).await?;
-        }
+        let _turn = match label {
+            Some(_) => Some(Box::pin(self.get_workers_ready(None)).await?),
+            None => None,
+        };
         let openings = self.openings_for(&task);
         let must_be_warm = !openings.is_empty() && (!task.is_batched || self.may_warm_for_batch(&task)?);
         let warming = match must_be_warm {

@@ -14,7 +14,7 @@ use super::admission::{Admitted, Bid, CallBid, Claim, Reservation};
 use super::breakdown::Breakdown;
 use super::context::Abort;
 use super::workers::RECALL_TIME;
-use crate::exec::{Assignment, Fate, Followed, Permits, Shortfall, Spending, Wish, WorkersError};
+use crate::exec::{Assignment, Fate, Followed, Permits, Shortfall, Spending, Turn, Wish, WorkersError};
 use crate::store::Stored;
 
 /// An agent's request, some way into its work.
@@ -31,13 +31,13 @@ impl From<WorkersError> for Setback {
 
 impl ActiveStep {
     /// This comes before admission, so that an outage or a long upload holds no slot and no money.
-    pub async fn get_workers_ready(&self, process: Option<&ProcessTask>) -> Result<(), Setback> {
+    pub async fn get_workers_ready(&self, process: Option<&ProcessTask>) -> Result<Turn, Setback> {
         let waiter = self.context.waiter(&self.step.id, self.patience());
-        Ok(self.unless_stopped(self.context.workers()?.get_ready(process, &waiter)).await??)
+        Ok(self.unless_stopped(self.context.workers()?.get_ready(self.label(), process, &waiter)).await??)
     }
 
     pub async fn run_on_worker(&self, task: ProcessTask) -> Result<Permits, Setback> {
-        self.get_workers_ready(Some(&task)).await?;
+        let _turn = self.get_workers_ready(Some(&task)).await?;
         let bid = async || {
             let task = self.process_now_due(&task)?;
             let confinement = if task.has_network { Confinement::SharedNetwork } else { Confinement::Confined };
@@ -90,7 +90,7 @@ impl ActiveStep {
         let waiter = &self.context.waiter(&self.step.id, self.patience());
         let followed = async {
             let workers = self.context.workers()?;
-            let label = self.step.spec.runs_on.as_deref().unwrap_or_default();
+            let label = self.label();
             if let Some(assignment) = assignment {
                 workers.hand_over(label, assignment, waiter).await?;
             }
@@ -141,6 +141,10 @@ impl ActiveStep {
             }
         }
         Ok(())
+    }
+
+    fn label(&self) -> &str {
+        self.step.spec.runs_on.as_deref().unwrap_or_default()
     }
 
     fn is_process(&self) -> bool {

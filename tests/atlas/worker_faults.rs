@@ -65,6 +65,21 @@ fn a_lost_command_that_could_reach_the_network_is_not_run_again() {
 
 #[test]
 #[ignore = "needs Temporal and bubblewrap"]
+fn a_sandboxed_command_that_loses_each_of_its_workers_is_given_up_after_five() {
+    let bench = sandboxed(Seen::done, "");
+    let cluster = Cluster::start(&bench);
+    bench.write("w.yaml", command("sleep 600", ""));
+    let (running, run_id) = bench.start_run(&[]);
+    let names = ["a", "b", "c", "d", "e"];
+    for name in names {
+        cluster.worker(name, &[]).wait_for("takes");
+    }
+    assert_eq!(running.finish().json()["failed_code"], "worker_lost");
+    assert_eq!(pluck(&json!(bench.events_of(&run_id, "worker_assigned")), "worker"), json!(names));
+}
+
+#[test]
+#[ignore = "needs Temporal and bubblewrap"]
 fn a_resumed_coordinator_takes_up_an_attempt_that_is_running_finished_or_forgotten_by_temporal() {
     for (signal, finishes_first, is_forgotten) in [("INT", false, false), ("KILL", true, false), ("TERM", true, true)] {
         let gate = Gate::default();
