@@ -71,7 +71,7 @@ impl Post<'_> {
         let mut room = ALL_ENCLOSED_BYTES_MAX;
         let mut small = Vec::new();
         for digest in artifacts {
-            // One whose size is unknown is carried by the ledger, and so is small.
+            // One that is missing fails when it is read.
             match self.store.size(digest).unwrap_or(0) {
                 bytes if bytes <= ENCLOSED_BYTES_MAX.min(room) => {
                     room -= bytes;
@@ -95,8 +95,10 @@ impl Post<'_> {
         let key = blob_key(self.run, digest);
         if !self.link.store.ask(self.waiter, |store| store.has(&key)).await? {
             // Reading it first checks it.
-            self.store.blocking(move |store| store.artifacts.read_start(digest, 0)).await?;
-            let file = self.store.artifacts.path(digest);
+            let checked = move |store: &ArtifactWriter| {
+                store.artifacts.read_start(digest, 0).map(|_| store.artifacts.path_to_file(digest))
+            };
+            let file = self.store.blocking(checked).await?;
             self.link.store.ask(self.waiter, |store| store.put_file(&key, &file)).await?;
         }
         Ok(())

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::blocking::locked;
-use crate::store::{Lock, Log, System};
+use crate::store::{Company, Lock, Log, System};
 
 pub const RUNS: &str = "/runs";
 
@@ -33,7 +33,6 @@ pub struct Machine {
     writers: BTreeMap<PathBuf, usize>,
     alive: BTreeSet<usize>,
     processes_started: usize,
-    boots: u32,
     booted: Instant,
     /// It strikes at the call that brings the count to zero.
     pub looming: Option<(u32, Mishap)>,
@@ -53,7 +52,6 @@ struct Entry {
 pub struct ProcessSystem {
     machine: Arc<Mutex<Machine>>,
     id: usize,
-    boot_id: String,
 }
 
 fn split(path: &Path) -> (&Path, &str) {
@@ -67,7 +65,6 @@ impl Machine {
             writers: BTreeMap::new(),
             alive: BTreeSet::new(),
             processes_started: 0,
-            boots: 0,
             booted: Instant::now(),
             looming: None,
             rng,
@@ -95,7 +92,6 @@ impl Machine {
         self.note("power cut");
         self.alive.clear();
         self.writers.clear();
-        self.boots += 1;
         let mut lost = Vec::new();
         let mut is_any_torn = false;
         for (folder, entries) in &mut self.folders {
@@ -148,7 +144,7 @@ impl ProcessSystem {
         state.processes_started += 1;
         let id = state.processes_started;
         state.alive.insert(id);
-        Self { machine: machine.clone(), id, boot_id: state.boots.to_string() }
+        Self { machine: machine.clone(), id }
     }
 
     pub fn is_alive(&self) -> bool {
@@ -214,10 +210,6 @@ impl Drop for WriterLock {
 impl System for ProcessSystem {
     fn now(&self) -> Timestamp {
         Timestamp::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + self.machine().booted.elapsed()
-    }
-
-    fn boot_id(&self) -> Option<&str> {
-        Some(&self.boot_id)
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
@@ -301,7 +293,10 @@ impl System for ProcessSystem {
         Ok(())
     }
 
-    fn spawn_sync(&self, work: Box<dyn FnOnce() + Send>) {
+    fn start_sync(&self, company: Company, work: Box<dyn FnOnce() + Send>) {
+        if company == Company::Alone && self.machine().rng.bool() {
+            return work();
+        }
         let delay = Duration::from_millis(self.machine().rng.u64(..8));
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;

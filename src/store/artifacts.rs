@@ -1,4 +1,4 @@
-//! Immutable files, named by their SHA-256 and verified on every read.
+//! Immutable bytes, named by their SHA-256 and verified on every read. Each is a file, or a small text in the ledger.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use atlas_provider_sdk::Image;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 
+use super::carried::{CARRIED_BYTES_MAX, CarriedTexts};
 use super::ledger::Ledger;
 use super::{AtPath, StoreError, Stored};
 
@@ -20,8 +21,19 @@ pub const ARRAY_BYTES_MAX: usize = 128 * MIB;
 #[derive(Clone)]
 pub struct Artifacts {
     pub(super) folder: PathBuf,
-    /// It carries the small ones.
     pub(super) ledger: Ledger,
+    pub(super) carried: CarriedTexts,
+}
+
+enum Found {
+    InFile(Vec<u8>),
+    InLedger(Vec<u8>),
+}
+
+/// Whether this is what a crash can leave of a file that was being given `whole`: a start of it, and zeros.
+fn is_torn(found: &[u8], whole: &[u8]) -> bool {
+    let intact = found.iter().zip(whole).take_while(|(found, whole)| found == whole).count();
+    found[intact..].iter().all(|&byte| byte == 0)
 }
 
 impl Artifacts {
@@ -29,39 +41,54 @@ impl Artifacts {
         &self.folder
     }
 
+    /// Where its file is, if it has one.
     pub fn path(&self, digest: Digest) -> PathBuf {
         self.folder.join(digest.to_string())
     }
 
+    /// As `path`, for handing out: a text in the ledger is first written there, if the folder allows that.
+    pub fn path_to_file(&self, digest: Digest) -> PathBuf {
+        let path = self.path(digest);
+        let system = &self.ledger.system;
+        let is_large = system.size(&path).is_ok_and(|bytes| bytes > CARRIED_BYTES_MAX as u64);
+        if !is_large && let Ok(Found::InLedger(text)) = self.find(digest) {
+            let _ = system.create(&path, &text).or_else(|_| system.replace(&path, &text));
+        }
+        path
+    }
+
     pub fn read(&self, digest: Digest) -> Stored<Vec<u8>> {
-        self.read_file(digest).or_else(|fault| self.restore(digest).ok_or(fault))
+        let (Found::InFile(bytes) | Found::InLedger(bytes)) = self.find(digest)?;
+        Ok(bytes)
     }
 
-    /// Writes back every file that a power cut may have taken, and returns the one that is wanted if it is among them.
-    fn restore(&self, wanted: Digest) -> Option<Vec<u8>> {
-        self.ledger.carried_over_restart().fold(None, |found, text| {
-            // A folder that cannot be written can still be read.
-            let digest = Digest::of(&text);
-            let _ = self.write(digest, text.as_bytes());
-            found.or((digest == wanted).then(|| text.into_bytes()))
-        })
-    }
-
-    fn read_file(&self, digest: Digest) -> Stored<Vec<u8>> {
+    /// A changed file is an error even if the ledger has the text, since someone may have been shown that file.
+    fn find(&self, digest: Digest) -> Stored<Found> {
         let path = self.path(digest);
         let damaged =
-            |fault: &str| Err(StoreError::ArtifactDamaged { digest, fault: format!("{fault} ({})", path.display()) });
-        match self.ledger.system.read_from(&path, 0).and_then(|file| text::read_limited(file, ARRAY_BYTES_MAX)) {
-            Ok(bytes) if Digest::of(&bytes) == digest => Ok(bytes),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => damaged("is missing"),
-            Err(error) if error.kind() != io::ErrorKind::FileTooLarge => Err(error).at(&path),
-            _ => damaged("has changed since it was stored"),
+            |fault: &str| StoreError::ArtifactDamaged { digest, fault: format!("{fault} ({})", path.display()) };
+        let changed = || damaged("has changed since it was stored");
+        let carried = || self.carried.read(&self.ledger, digest);
+        match self.read_file(&path) {
+            Ok(bytes) if Digest::of(&bytes) == digest => Ok(Found::InFile(bytes)),
+            Ok(bytes) => carried().filter(|text| is_torn(&bytes, text)).map(Found::InLedger).ok_or_else(changed),
+            Err(error) => match error.kind() {
+                io::ErrorKind::NotFound => carried().map(Found::InLedger).ok_or_else(|| damaged("is missing")),
+                io::ErrorKind::FileTooLarge => Err(changed()),
+                _ => Err(error).at(&path),
+            },
         }
     }
 
-    /// `None` if its file is missing, as a small one's may be after a power cut, until it is read.
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        text::read_limited(self.ledger.system.read_from(path, 0)?, ARRAY_BYTES_MAX)
+    }
+
+    /// `None` if it is missing.
     pub fn size(&self, digest: Digest) -> Option<u64> {
-        self.ledger.system.size(&self.path(digest)).ok()
+        let of_file = || self.ledger.system.size(&self.path(digest)).ok();
+        let known = self.carried.known_size(&self.ledger, digest);
+        known.or_else(of_file).or_else(|| self.carried.size(&self.ledger, digest))
     }
 
     /// At least its first `bytes_min`. All of it is verified, but need not be held.
@@ -106,18 +133,11 @@ impl Artifacts {
     /// Readable at once, and durable after `sync`.
     pub(super) fn write(&self, digest: Digest, bytes: &[u8]) -> Stored<()> {
         // Replacing a good file with one not yet synced could lose it; a bad one is a crash's leftover.
-        match self.read_file(digest) {
-            Ok(_) => Ok(()),
-            Err(_) => self.ledger.system.replace(&self.path(digest), bytes).at(&self.folder),
+        let path = self.path(digest);
+        if self.read_file(&path).is_ok_and(|found| found == bytes) {
+            return Ok(());
         }
-    }
-
-    /// As `write`, for one that the ledger carries. Nothing rests on its file being whole before the ledger names it.
-    pub(super) fn write_in_place(&self, digest: Digest, bytes: &[u8]) -> Stored<()> {
-        match self.ledger.system.create(&self.path(digest), bytes) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => self.write(digest, bytes),
-            result => result.at(&self.folder),
-        }
+        self.ledger.system.replace(&path, bytes).at(&self.folder)
     }
 
     pub(super) fn sync(&self, digests: &[Digest]) -> Stored<()> {

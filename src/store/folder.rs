@@ -8,6 +8,7 @@ use atlas_core::run::{RunId, RunState, Status, Tally};
 use atlas_core::workflow::Plan;
 
 use super::artifacts::Artifacts;
+use super::carried::CarriedTexts;
 use super::checkpoint::read_tally;
 use super::error::{AtPath, StoreError, Stored};
 use super::inbox::Inbox;
@@ -22,15 +23,21 @@ pub struct RunFolder {
     pub id: RunId,
     pub path: PathBuf,
     pub system: Arc<dyn System>,
+    pub(super) carried: CarriedTexts,
 }
 
 impl RunFolder {
+    /// One that lies outside `runs/`.
+    pub fn at(id: RunId, path: PathBuf, system: Arc<dyn System>) -> Self {
+        Self { id, path, system, carried: CarriedTexts::default() }
+    }
+
     pub fn ledger(&self) -> Ledger {
         Ledger { path: self.path.join("events.jsonl"), system: self.system.clone() }
     }
 
     pub fn artifacts(&self) -> Artifacts {
-        Artifacts { folder: self.path.join("artifacts"), ledger: self.ledger() }
+        Artifacts { folder: self.path.join("artifacts"), ledger: self.ledger(), carried: self.carried.clone() }
     }
 
     pub fn inbox(&self) -> Inbox {

@@ -19,9 +19,13 @@ use super::error::{AtPath, StoreError, Stored};
 use super::folder::RunFolder;
 use super::ledger::Place;
 use super::reader::LedgerReader;
+use super::syncing::Company;
 use super::system::{Lock, Log};
 use super::writing::ArtifactWriter;
 use crate::blocking::locked;
+
+/// One step's lines, with the texts that they carry.
+const LONE_BYTES_MAX: usize = 16 * 1024;
 
 pub struct Journal {
     pub folder: RunFolder,
@@ -133,10 +137,11 @@ impl Journal {
         Ok(Some(Self::new(folder, lock, log, reader)))
     }
 
-    fn new(folder: RunFolder, lock: Lock, log: Box<dyn Log>, folded: LedgerReader) -> Self {
+    fn new(mut folder: RunFolder, lock: Lock, log: Box<dyn Log>, folded: LedgerReader) -> Self {
+        folder.carried = folder.carried.for_writer(&folder.ledger());
         let checkpointed_bytes = folded.place.offset - folded.place.offset % CHECKPOINT_EVERY_BYTES;
         Self {
-            artifacts: Arc::new(ArtifactWriter::new(folder.artifacts())),
+            artifacts: Arc::new(ArtifactWriter::for_journal(folder.artifacts())),
             commits: Arc::new(Commits {
                 durable_lines: folded.events().into(),
                 made: Notify::new(),
@@ -220,30 +225,37 @@ impl Journal {
             return Ok(());
         }
         disk.failure.clone().map_or(Ok(()), Err)?;
-        let ((lines, count, checkpoint), finished) = {
+        let ((lines, count, checkpoint), finished, has_many_in_flight) = {
             let mut queue = locked(&self.queue);
-            (queue.take_batch(), std::mem::take(&mut queue.finished))
+            let has_many_in_flight = queue.folded.state.steps_in_flight().nth(1).is_some();
+            (queue.take_batch(), std::mem::take(&mut queue.finished), has_many_in_flight)
         };
         // Taken after the lines, so that it holds every artifact that they name.
         let artifacts = self.artifacts.take_unsynced();
+        let is_alone = !has_many_in_flight && artifacts.is_empty() && lines.len() <= LONE_BYTES_MAX;
+        let company = if is_alone { Company::Alone } else { Company::Shared };
         let folder = self.folder.clone();
         let commits = self.commits.clone();
         let (sender, written) = oneshot::channel();
         // The guard moves into the write, which therefore completes even if this future is dropped.
-        self.folder.system.spawn_sync(Box::new(move || {
-            let result = write_durably(&folder, &mut *disk.log, &artifacts, &lines);
-            disk.failure = result.clone().err();
-            if result.is_ok() {
-                locked(&commits.finished).extend(finished);
-                commits.durable_lines.store(count, Ordering::Release);
-                commits.made.notify_waiters();
-            }
-            if let Some(checkpoint) = checkpoint.filter(|_| result.is_ok()) {
-                checkpoint.save(&folder.ledger());
-            }
-            drop(disk);
-            let _ = sender.send(result);
-        }));
+        self.folder.system.start_sync(
+            company,
+            Box::new(move || {
+                let result = write_durably(&folder, &mut *disk.log, &artifacts, &lines);
+                disk.failure = result.clone().err();
+                if result.is_ok() {
+                    locked(&commits.finished).extend(finished);
+                    commits.durable_lines.store(count, Ordering::Release);
+                    commits.made.notify_waiters();
+                }
+                if let Some(checkpoint) = checkpoint.filter(|_| result.is_ok()) {
+                    checkpoint.save(&folder.ledger());
+                }
+                drop(disk);
+                let _ = sender.send(result);
+                folder.carried.release_written(&folder.ledger());
+            }),
+        );
         written.await.map_err(io::Error::other).at(&self.folder.path)?
     }
 }

@@ -32,12 +32,12 @@ pub struct Record<E = Event, C = Carried> {
     pub prev: Digest,
 }
 
-/// Small artifacts whose own files were written but not synced, so that a step costs one sync and not four.
+/// Small artifacts that are stored here and not as files, so that a step costs one sync and no new file.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Carried {
-    /// Identifies the machine's boot. Only a restart can lose those files, so only after one are they restored from here.
+    /// Empty. An older Atlas looks here for a missing file only if this is not the id of the machine's boot.
     pub boot: String,
-    pub texts: Vec<String>,
+    pub texts: Vec<Arc<str>>,
 }
 
 /// A line that is sound in itself.
@@ -49,6 +49,7 @@ struct Line {
 
 /// Enough lines to be worth a thread, and few enough to stay in the processor's cache.
 const BATCH_LINES: usize = 512;
+const READ_BUFFER_BYTES: usize = 64 * 1024;
 const SEAL_BYTES: usize = r#","sum":"123456789012"}"#.len();
 
 fn seal(body: Digest) -> String {
@@ -177,8 +178,10 @@ impl Ledger {
         place: &mut Place,
         mut fold: impl FnMut(Timestamp, Event) -> Result<(), &'static str>,
     ) -> Stored<()> {
-        let mut file =
-            BufReader::with_capacity(64 * 1024, self.system.read_from(&self.path, place.offset).at(&self.path)?);
+        let mut file = BufReader::with_capacity(
+            READ_BUFFER_BYTES,
+            self.system.read_from(&self.path, place.offset).at(&self.path)?,
+        );
         loop {
             let lines = self.read_lines(&mut file, 2 * BATCH_LINES)?;
             for (bytes, parsed) in lines.iter().zip(Line::parse_all(&lines)) {
@@ -205,16 +208,21 @@ impl Ledger {
         read_line().is_some_and(|line| Digest::of(line) == place.last_digest)
     }
 
-    /// What it carries from before the machine last started. A text is its own proof, since it is named by its hash.
-    pub(super) fn carried_over_restart(&self) -> impl Iterator<Item = String> {
-        #[derive(Deserialize)]
-        struct Carrier {
-            carried: Carried,
+    /// Shows each whole line after `place` to `see`, with its offset, and moves `place` past them. Nothing is checked.
+    pub(super) fn skim_on(&self, place: &mut Place, mut see: impl FnMut(&[u8], u64)) {
+        let Ok(file) = self.system.read_from(&self.path, place.offset) else { return };
+        let mut file = BufReader::with_capacity(READ_BUFFER_BYTES, file);
+        let mut last = Vec::new();
+        let mut line = Vec::new();
+        while file.read_until(b'\n', &mut line).is_ok() && line.pop() == Some(b'\n') {
+            see(&line, place.offset);
+            *place = place.after(Digest::default(), line.len());
+            std::mem::swap(&mut last, &mut line);
+            line.clear();
         }
-        let file = self.system.read_from(&self.path, 0);
-        let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
-        let carried = lines.filter_map(|line| serde_json::from_slice::<Carrier>(&line).ok()).map(|line| line.carried);
-        carried.filter(|carried| Some(&*carried.boot) != self.system.boot_id()).flat_map(|carried| carried.texts)
+        if !last.is_empty() {
+            place.last_digest = Digest::of(last);
+        }
     }
 
     /// Fewer than `count` means that the whole lines have run out.

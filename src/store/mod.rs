@@ -1,6 +1,7 @@
 //! Runs on disk: the ledger, the artifacts, the lock and the inbox.
 
 mod artifacts;
+mod carried;
 mod checkpoint;
 mod error;
 mod folder;
@@ -11,6 +12,7 @@ mod lock;
 mod reader;
 mod runs;
 mod seats;
+mod syncing;
 mod system;
 mod writing;
 
@@ -29,4 +31,4 @@ pub use system::{Lock, RealSystem, System};
 pub use writing::ArtifactWriter;
 
 #[cfg(test)]
-pub use system::Log;
+pub use {syncing::Company, system::Log};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use atlas_core::run::RunId;
 
+use super::carried::{CarriedTexts, RecentIndexes};
 use super::error::{AtPath, Stored};
 use super::folder::RunFolder;
 use super::lock::CLAIM_FILE;
@@ -16,6 +17,7 @@ use super::system::{Lock, System};
 pub struct Runs {
     path: PathBuf,
     pub system: Arc<dyn System>,
+    indexes: RecentIndexes,
 }
 
 /// While it is held, no other process starts a run or deletes one.
@@ -25,11 +27,12 @@ pub struct RunsLock {
 
 impl Runs {
     pub fn new(path: PathBuf, system: Arc<dyn System>) -> Self {
-        Self { path, system }
+        Self { path, system, indexes: RecentIndexes::default() }
     }
 
     pub fn folder(&self, id: RunId) -> RunFolder {
-        RunFolder { path: self.path.join(id.as_str()), id, system: self.system.clone() }
+        let carried = CarriedTexts::new(self.indexes.clone());
+        RunFolder { path: self.path.join(id.as_str()), id, system: self.system.clone(), carried }
     }
 
     /// Another folder of the same home.

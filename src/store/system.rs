@@ -4,16 +4,14 @@ use std::fs::File;
 use std::io::Seek;
 use std::io::{self, Read, SeekFrom, Write};
 use std::path::Path;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::lock::{self, WriterLock, open_lock};
+use super::syncing::{self, Company};
 use crate::platform;
 
-/// Each sync may wait for a slow disk, but needs next to no memory.
-const SYNC_THREADS_MAX: usize = 64;
 const OPEN_TRIES: u32 = 50;
 const OPEN_RETRY_DELAY: Duration = Duration::from_millis(10);
 
@@ -22,8 +20,6 @@ pub type Lock = Box<dyn Send + Sync>;
 
 pub trait System: Send + Sync {
     fn now(&self) -> Timestamp;
-    /// Differs after every restart of the machine. `None` where the system has no such thing.
-    fn boot_id(&self) -> Option<&str>;
 
     fn create_folder(&self, path: &Path) -> io::Result<()>;
     fn list(&self, folder: &Path) -> io::Result<Box<dyn Iterator<Item = String>>>;
@@ -46,7 +42,7 @@ pub trait System: Send + Sync {
     /// Makes the names in a folder durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
     /// Starts work that waits for syncs. It runs to its end whatever becomes of the caller.
-    fn spawn_sync(&self, work: Box<dyn FnOnce() + Send>);
+    fn start_sync(&self, company: Company, work: Box<dyn FnOnce() + Send>);
 
     /// Waits until no other process holds this file.
     fn lock(&self, file: &Path) -> io::Result<Lock>;
@@ -91,10 +87,6 @@ fn open_new(file: &Path) -> io::Result<File> {
 impl System for RealSystem {
     fn now(&self) -> Timestamp {
         Timestamp::now()
-    }
-
-    fn boot_id(&self) -> Option<&str> {
-        platform::boot_id()
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
@@ -165,18 +157,8 @@ impl System for RealSystem {
         opening(|| platform::sync_folder(folder))
     }
 
-    /// Syncs have threads of their own, so that a commit never waits behind copies of workspaces.
-    fn spawn_sync(&self, work: Box<dyn FnOnce() + Send>) {
-        static THREADS: LazyLock<io::Result<tokio::runtime::Runtime>> = LazyLock::new(|| {
-            tokio::runtime::Builder::new_current_thread()
-                .max_blocking_threads(SYNC_THREADS_MAX)
-                .thread_name("sync")
-                .build()
-        });
-        match &*THREADS {
-            Ok(threads) => drop(threads.spawn_blocking(work)),
-            Err(_) => work(),
-        }
+    fn start_sync(&self, company: Company, work: Box<dyn FnOnce() + Send>) {
+        syncing::start(company, work);
     }
 
     fn lock(&self, file: &Path) -> io::Result<Lock> {

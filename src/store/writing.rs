@@ -1,24 +1,24 @@
 //! Storing a run's new artifacts, and keeping track of those that the next commit must make durable.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use atlas_core::digest::Digest;
 use atlas_core::step::{HashedText, Selections};
 
 use super::artifacts::Artifacts;
+use super::carried::CARRIED_BYTES_MAX;
 use super::error::Stored;
 use super::ledger::Carried;
 use crate::blocking::locked;
-
-/// A larger artifact comes with a call so long that its own sync does not matter, and would slow every reader of the ledger.
-const CARRIED_BYTES_MAX: usize = 4096;
 
 /// This is all of a run that an executor may write.
 pub struct ArtifactWriter {
     pub artifacts: Artifacts,
     /// Parts of this run's artifacts that its steps have asked for.
     pub selections: Selections,
+    /// False on a worker.
+    has_ledger: bool,
     pending: Mutex<Pending>,
 }
 
@@ -26,15 +26,20 @@ pub struct ArtifactWriter {
 struct Pending {
     /// Files that the next commit syncs.
     to_sync: Vec<Digest>,
-    /// Small texts that the next line of the ledger carries, in place of a sync of their own.
-    to_carry: Vec<String>,
-    /// All that this writer has put in either, and the size of each. A hash map would take twice the memory while it grew.
+    /// Small texts that the next line of the ledger carries.
+    to_carry: Vec<Arc<str>>,
+    /// All the files that this writer has stored, and the size of each. A hash map would take twice the memory while it grew.
     sizes: BTreeMap<Digest, u64>,
 }
 
 impl ArtifactWriter {
-    pub fn new(artifacts: Artifacts) -> Self {
-        Self { artifacts, selections: Selections::default(), pending: Mutex::default() }
+    /// It stores every artifact as a file.
+    pub fn without_ledger(artifacts: Artifacts) -> Self {
+        Self { artifacts, selections: Selections::default(), has_ledger: false, pending: Mutex::default() }
+    }
+
+    pub(super) fn for_journal(artifacts: Artifacts) -> Self {
+        Self { has_ledger: true, ..Self::without_ledger(artifacts) }
     }
 
     /// Stores an artifact, which the next commit makes durable. This blocks.
@@ -60,29 +65,40 @@ impl ArtifactWriter {
     }
 
     fn store(&self, digest: Digest, bytes: &[u8]) -> Stored<()> {
+        let small = Some(bytes).filter(|bytes| self.has_ledger && bytes.len() <= CARRIED_BYTES_MAX);
+        match small.and_then(|bytes| str::from_utf8(bytes).ok()) {
+            Some(text) => self.carry(digest, text),
+            None => self.store_file(digest, bytes)?,
+        }
+        Ok(())
+    }
+
+    fn carry(&self, digest: Digest, text: &str) {
+        let Artifacts { carried, ledger, .. } = &self.artifacts;
+        // Held throughout, so that no other step takes the text for stored before the next line is sure to carry it.
+        let mut pending = locked(&self.pending);
+        if carried.known_size(ledger, digest).is_none() {
+            let text = Arc::<str>::from(text);
+            carried.hold(digest, text.clone());
+            pending.to_carry.push(text);
+        }
+    }
+
+    fn store_file(&self, digest: Digest, bytes: &[u8]) -> Stored<()> {
         if locked(&self.pending).sizes.contains_key(&digest) {
             return Ok(());
         }
-        let may_carry = bytes.len() <= CARRIED_BYTES_MAX && self.artifacts.ledger.system.boot_id().is_some();
-        let carried = Some(bytes).filter(|_| may_carry).and_then(|bytes| str::from_utf8(bytes).ok());
-        match carried {
-            Some(_) => self.artifacts.write_in_place(digest, bytes)?,
-            None => self.artifacts.write(digest, bytes)?,
-        }
+        self.artifacts.write(digest, bytes)?;
         let mut pending = locked(&self.pending);
         if pending.sizes.insert(digest, bytes.len() as u64).is_none() {
-            match carried {
-                Some(text) => pending.to_carry.push(text.to_owned()),
-                None => pending.to_sync.push(digest),
-            }
+            pending.to_sync.push(digest);
         }
         Ok(())
     }
 
     pub(super) fn take_carried(&self) -> Option<Carried> {
-        let boot = self.artifacts.ledger.system.boot_id()?;
         let texts = std::mem::take(&mut locked(&self.pending).to_carry);
-        (!texts.is_empty()).then(|| Carried { boot: boot.to_owned(), texts })
+        (!texts.is_empty()).then(|| Carried { boot: String::new(), texts })
     }
 
     pub(super) fn take_unsynced(&self) -> Vec<Digest> {

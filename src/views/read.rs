@@ -113,7 +113,7 @@ impl Views {
                 path: if in_parts(&state, sha256).is_some() {
                     String::new()
                 } else {
-                    artifacts.path(sha256).display().to_string()
+                    artifacts.path_to_file(sha256).display().to_string()
                 },
             })
         };

@@ -56,9 +56,16 @@ pub(super) fn hash_all(root: &Path, files: &[String]) -> Result<Tree> {
     Ok(Tree(shared(files, |share| read_all(root, share, |file| Entry::read(file, io::sink())))?.into_iter().collect()))
 }
 
-fn whole(path: &Path) -> io::Result<Option<Take<File>>> {
+/// Its limit is its size.
+type Source = Take<Box<dyn Read>>;
+
+fn source(bytes: u64, reader: impl Read + 'static) -> Source {
+    (Box::new(reader) as Box<dyn Read>).take(bytes)
+}
+
+fn whole(path: &Path) -> io::Result<Option<Source>> {
     let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else { return Ok(None) };
-    Ok(if_readable(File::open(path))?.map(|file| file.take(metadata.len())))
+    Ok(if_readable(File::open(path))?.map(|file| source(metadata.len(), file)))
 }
 
 /// What a file or symlink holds, if that still has this hash and is small enough to be an artifact.
@@ -136,14 +143,13 @@ impl SnapshotStore {
 
     /// The verified content of a file that is small enough to be an artifact.
     pub fn content(&self, path: &str, digest: Digest) -> Result<Vec<u8>> {
-        let sources = self.sources(digest).collect::<io::Result<Vec<_>>>().at(&self.frozen)?;
-        let mut stored = sources.into_iter().filter_map(|source| text::read_limited(source, ARTIFACT_BYTES_MAX).ok());
-        let found = stored.find(|bytes| Digest::of(bytes) == digest);
-        // A small artifact that a power cut took is restored by reading it.
-        let found = found
-            .or_else(|| content_at(&self.original.join(path), digest))
-            .or_else(|| self.artifacts.read(digest).ok());
-        Ok(found.ok_or_else(|| lost(digest))?)
+        for source in self.sources(digest) {
+            let bytes = text::read_limited(source.at(&self.frozen)?, ARTIFACT_BYTES_MAX).ok();
+            if let Some(bytes) = bytes.filter(|bytes| Digest::of(bytes) == digest) {
+                return Ok(bytes);
+            }
+        }
+        Ok(content_at(&self.original.join(path), digest).ok_or_else(|| lost(digest))?)
     }
 
     pub fn bytes(&self, tree: &Tree) -> u64 {
@@ -164,14 +170,18 @@ impl SnapshotStore {
             .collect()
     }
 
-    fn sources(&self, digest: Digest) -> impl Iterator<Item = io::Result<Take<File>>> {
+    fn sources(&self, digest: Digest) -> impl Iterator<Item = io::Result<Source>> {
         let packs = match self.packs.get() {
             Some(packs) => Ok(packs),
             None => Packs::open(&self.frozen).map(|packs| self.packs.get_or_init(|| packs)),
         };
-        let packed = packs.and_then(|packs| packs.get(digest));
+        let packed =
+            packs.and_then(|packs| packs.get(digest)).map(|found| found.map(|file| source(file.limit(), file)));
         let stored = std::iter::once_with(move || whole(&self.artifacts.path(digest)));
-        [packed].into_iter().chain(stored).filter_map(io::Result::transpose)
+        let carried = std::iter::once_with(move || {
+            Ok(self.artifacts.read(digest).ok().map(|text| source(text.len() as u64, io::Cursor::new(text))))
+        });
+        [packed].into_iter().chain(stored).chain(carried).filter_map(io::Result::transpose)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use atlas_core::digest::Digest;
+
 use crate::support::*;
 
 const CAP_USD: f64 = 1.0;
@@ -163,15 +165,22 @@ fn under_a_cap_that_binds_kills_never_let_the_vendors_bill_pass_it() {
     assert!((0.03..=0.06).contains(&billed), "{billed}");
 }
 
+/// The small artifacts, by their hashes.
+fn carried_texts(bench: &Bench, run_id: &str) -> BTreeMap<String, String> {
+    let events = bench.events(run_id);
+    let texts = events.iter().filter_map(|event| event["carried"]["texts"].as_array()).flatten().map(text);
+    texts.map(|text| (Digest::of(text).to_string(), text.to_owned())).collect()
+}
+
 /// The model and prompt of every call whose answer the ledger holds.
 fn settled_requests(bench: &Bench, run_id: &str) -> BTreeSet<(String, String)> {
     let (mut projections, mut open, mut settled) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
+    let carried = carried_texts(bench, run_id);
     for event in bench.events(run_id) {
         let step = event["step"].to_string();
         match text(&event["type"]) {
             "step_started" => {
-                let path = bench.path(&format!("runs/{run_id}/artifacts/{}", text(&event["projection"])));
-                projections.insert(step, std::fs::read_to_string(path).unwrap());
+                projections.insert(step, carried[text(&event["projection"])].clone());
             }
             "call_started" => {
                 let prompt = projections[&step].clone() + event["correction"].as_str().unwrap_or_default();
@@ -265,7 +274,11 @@ fn verify_finds_money_that_does_not_add_up_and_every_missing_artifact() {
     assert_eq!(faults_with("run_started", "/format", 2)["code"], "newer_format");
     assert_eq!(faults_with("run_started", "/format", 1)["ok"], true);
 
-    for artifact in files_under(&bench.path(&format!("runs/{run_id}/artifacts"))) {
+    let carried = carried_texts(&bench, run_id);
+    let mut files = files_under(&bench.path(&format!("runs/{run_id}/artifacts")));
+    files.retain(|file| !carried.contains_key(file.file_name().unwrap().to_str().unwrap()));
+    assert!(files.len() > 1);
+    for artifact in files {
         std::fs::rename(&artifact, bench.path("aside")).unwrap();
         assert_has(
             &bench.cli_json(&["verify", run_id])["faults"],

@@ -80,6 +80,7 @@ mod script_nodes;
 mod scripts;
 mod search;
 mod skill;
+mod storage;
 mod strict;
 mod sub_workflows;
 mod support;

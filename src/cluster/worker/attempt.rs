@@ -133,7 +133,7 @@ impl Worker {
         let attempt = Attempt {
             worker: self,
             id: order.assignment.attempt().clone(),
-            store: Arc::new(ArtifactWriter::new(site.folder.artifacts())),
+            store: Arc::new(ArtifactWriter::without_ledger(site.folder.artifacts())),
             site,
             waiter: pulse.waiter,
             watcher: pulse.watcher(),

@@ -75,7 +75,7 @@ impl Depot {
         }
         // A folder of the same run may still be on its way out.
         let path = self.folder.join(RUNS).join(format!("{run}-{:08x}", fastrand::u32(..)));
-        let folder = RunFolder { id: run.clone(), path, system: Arc::new(RealSystem) };
+        let folder = RunFolder::at(run.clone(), path, Arc::new(RealSystem));
         std::fs::create_dir_all(folder.artifacts().folder()).at(&folder.path)?;
         let site = Arc::new(RunSite { folder, layers: Arc::default(), projects: Default::default() });
         sites.insert(run.clone(), (site.clone(), Instant::now()));

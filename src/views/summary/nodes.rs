@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use atlas_core::digest::Digest;
 use atlas_core::model::ModelRef;
 use atlas_core::money::NanoUsd;
 use atlas_core::run::{Attempt, Decision, Outcome, RunId, RunState, Status, StepId, StepState, Totals};
@@ -35,6 +36,8 @@ pub struct NodeDetail {
     pub cost_usd: Option<f64>,
     pub duration_s: f64,
     pub output_path: Option<String>,
+    #[serde(skip)]
+    output: Option<Digest>,
     /// The last 8 attempts that were not accepted.
     pub failures: Vec<AttemptFailure>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,6 +146,10 @@ pub fn details(
     let what = "node_details; ask atlas_get_run for a `node`";
     let mut details = within(DETAIL_BYTES_BUDGET, details.len(), details.into_iter(), what, omitted);
     details.sort_by_key(|(index, _, _)| *index);
+    // Only those that are shown need a file.
+    for output in details.iter().filter_map(|(_, _, detail)| detail.output) {
+        folder.artifacts().path_to_file(output);
+    }
     details.into_iter().map(|(_, id, detail)| (id, detail)).collect()
 }
 
@@ -182,6 +189,7 @@ fn detail(folder: &RunFolder, all: &[(&StepId, &StepState)], node: &Node, run: S
         output_path: result
             .as_ref()
             .map(|result| folder.artifacts().path(result.accepted.output).display().to_string()),
+        output: result.as_ref().map(|result| result.accepted.output),
         reused_from: results().next_back().and_then(|result| result.reused_from),
         model_used: all.iter().rev().find_map(|(_, step)| answerer(step, node)),
         answer: passes.last().and_then(|step| GateAnswer::of(step)),

@@ -42,8 +42,11 @@ pub fn summary(
             Note::Log { text } => lines.push(text),
             Note::Warning { text } => doubts.push(text),
             Note::Report { name, title, sha256 } => {
-                let path =
-                    folder.report_path(&name).unwrap_or_else(|| folder.artifacts().path(sha256)).display().to_string();
+                let path = folder
+                    .report_path(&name)
+                    .unwrap_or_else(|| folder.artifacts().path_to_file(sha256))
+                    .display()
+                    .to_string();
                 reports.push(ScriptReport { name, title, sha256, path });
             }
         }
