@@ -14,8 +14,10 @@ const CHAIN_MAX: usize = 16;
 pub fn lift_default_limits(plan: &mut Plan, artifacts: &HashMap<Digest, Vec<u8>>) {
     let lifted = |name: &str, each: &ForEach| {
         let (_, source) = plan.passed_down(outer_of(name), &each.over)?;
-        let is_table = || plan.given.get(&source.target.to_string()).is_some_and(|given| given.rows.is_some());
-        let is_lifted = matches!(source.target, Target::Node { .. }) || each.split.is_some() || is_table();
+        let given = plan.given.get(&source.target.to_string());
+        let is_attached = given.is_some_and(|given| given.kind.is_none() && given.imported_from.is_none());
+        let is_table = given.is_some_and(|given| given.rows.is_some());
+        let is_lifted = matches!(source.target, Target::Node { .. }) || each.split.is_some() || is_attached || is_table;
         let count = is_lifted.then(|| length(plan, artifacts, name, each, CHAIN_MAX))??;
         Some(each.max_items.max(count.min(ITEMS_MAX as usize) as u32))
     };

@@ -108,6 +108,17 @@ fn only_the_items_that_failed_are_paid_for_again() {
 }
 
 #[test]
+fn every_file_of_an_attached_folder_is_taken_unless_max_items_says_otherwise() {
+    let bench = Bench::echo();
+    (0..101).for_each(|index| drop(bench.write(&format!("docs/{index}.md"), "text")));
+    let arguments =
+        |each| json!({"yaml": mapping(each, ""), "task": "t", "attachments": [{"name": "list", "path": "docs"}]});
+    let mut mcp = bench.mcp();
+    assert_eq!(mcp.err("run_workflow", arguments("max_items: 100"))["code"], "too_many_items");
+    assert_eq!(mcp.ok("run_workflow", arguments(""))["node_details"]["a"]["items"]["done"], 101);
+}
+
+#[test]
 fn too_many_items_is_an_error_and_the_quote_grows_with_the_items() {
     let bench =
         Bench::new(|seen| if seen.tag == "plan" { Reply::text(json!({"list": [1, 2, 3]})) } else { seen.done() });
