@@ -1,5 +1,7 @@
 //! What must hold of our parsers for any input. `scripts/fuzz` searches for inputs, and `tests/fuzzer/inputs/` keeps what it has found.
 
+mod readers;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,6 +28,9 @@ fn check(target: &str, bytes: &[u8]) {
         "workflow" => workflow(&text),
         "ledger" => ledger(&text),
         "patch" => patch(bytes),
+        "rows" => readers::rows(&text),
+        "form" => readers::form(&text),
+        "batch" => readers::batch(bytes),
         _ => panic!("there is no target {target}"),
     }
 }

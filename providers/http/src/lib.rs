@@ -23,6 +23,8 @@ pub mod vendors;
 pub use client::is_loopback;
 pub use error::classify;
 pub use provider::HttpModule;
+#[cfg(feature = "fuzz")]
+pub use provider::batch_results::read_batch_results;
 pub use table::described;
 pub use vendor::{Draft, Vendor};
 

@@ -1,5 +1,6 @@
 //! A provider on any of the protocols, shaped by its vendor.
 
+pub(crate) mod batch_results;
 mod batches;
 
 use std::sync::{Arc, LazyLock};

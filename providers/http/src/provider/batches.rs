@@ -7,23 +7,20 @@ use atlas_provider_sdk::{
     BatchSearch, BatchState, Batches, Billing, Failure, FailureCode, Reply, Request, Setting, Transport, async_trait,
 };
 use jiff::Timestamp;
-use reqwest::header::HeaderMap;
 use reqwest::multipart::{Form, Part};
-use reqwest::{Method, RequestBuilder, StatusCode};
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::HttpProvider;
+use super::batch_results::{read_batch_results, refusal_of_item};
 use crate::protocol::Protocol;
-use crate::{Vendor, client, error, refusal, stream};
+use crate::{Vendor, client, stream};
 
 const ANSWER_BYTES_MAX: usize = 1 << 30;
 /// How far this machine's clock may be ahead of the vendor's.
 const CLOCK_ERROR_MAX: Duration = Duration::from_secs(86_400);
 /// The key in an OpenAI batch's `metadata` that holds its name.
 const NAME_KEY: &str = "atlas_batch";
-/// An item's error can name only what its request had, so each of these is taken to have been sent.
-const REFUSABLE: [Setting; 5] =
-    [Setting::Temperature, Setting::Seed, Setting::OutputFormat, Setting::MaxTokens, Setting::Cache];
 
 async fn read(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
     stream::read_body(&mut client::send(request).await?, ANSWER_BYTES_MAX).await
@@ -37,10 +34,6 @@ async fn read_json(request: RequestBuilder) -> Result<Value, Failure> {
 fn id_in(value: &Value) -> Result<&str, Failure> {
     let is_plain = |id: &&str| !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-=".contains(c));
     value.as_str().filter(is_plain).ok_or_else(|| stream::bad("the batch API's answer has no id"))
-}
-
-fn unanswered(why: &str) -> Failure {
-    Failure::new(FailureCode::Timeout, Billing::Free, format!("its batch ended before it was answered ({why})"))
 }
 
 /// Why a whole batch was not taken.
@@ -61,48 +54,6 @@ fn refusal_of_batch(mut failure: Failure) -> Failure {
         failure.billing = Billing::Unknown;
     }
     failure
-}
-
-fn refusal_of_item(status: u16, body: &Value) -> Failure {
-    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-    let mut failure = error::from_status(status, &HeaderMap::new(), body.to_string().as_bytes());
-    failure.refused_setting = refusal::refused_setting(&failure, &REFUSABLE);
-    failure
-}
-
-async fn reply_in(body: &Value, protocol: Protocol) -> Result<Reply, Failure> {
-    let mut result = stream::read_whole(body.to_string().as_bytes(), protocol.reader(), &|_| {}).await;
-    if let Ok(Reply { usage: Some(usage), .. }) | Err(Failure { billing: Billing::Used(usage), .. }) = &mut result {
-        usage.batched = true;
-        usage.reported_nanousd = None;
-    }
-    result
-}
-
-async fn openai_result(line: &Value) -> Result<Reply, Failure> {
-    let body = &line["response"]["body"];
-    match (line["response"]["status_code"].as_u64(), line["error"]["code"].as_str()) {
-        (Some(200), _) => {
-            reply_in(body, if body["output"].is_array() { Protocol::Responses } else { Protocol::Chat }).await
-        }
-        (_, Some(code @ ("batch_expired" | "batch_cancelled"))) => Err(unanswered(code)),
-        (Some(status), _) => Err(refusal_of_item(status as u16, body)),
-        (None, _) => Err(refusal_of_item(500, line)),
-    }
-}
-
-async fn anthropic_result(line: &Value) -> Result<Reply, Failure> {
-    let result = &line["result"];
-    let status = match (result["type"].as_str().unwrap_or_default(), result["error"]["error"]["type"].as_str()) {
-        ("succeeded", _) => return reply_in(&result["message"], Protocol::Messages).await,
-        (why @ ("expired" | "canceled"), _) => return Err(unanswered(why)),
-        (_, Some("invalid_request_error" | "not_found_error")) => 400,
-        (_, Some("authentication_error" | "permission_error")) => 403,
-        (_, Some("billing_error")) => 402,
-        (_, Some("rate_limit_error")) => 429,
-        _ => 500,
-    };
-    Err(refusal_of_item(status, &result["error"]))
 }
 
 impl<V: Vendor> HttpProvider<V> {
@@ -196,17 +147,7 @@ impl<V: Vendor> HttpProvider<V> {
     }
 
     async fn results(&self, request: RequestBuilder) -> Result<HashMap<String, Result<Reply, Failure>>, Failure> {
-        let lines = read(request).await?;
-        let mut results = HashMap::new();
-        for line in serde_json::Deserializer::from_slice(&lines).into_iter::<Value>() {
-            let line = line.map_err(|_| stream::bad("a batch's results are not JSON Lines"))?;
-            let result = match self.batch_transport() {
-                Transport::Anthropic => anthropic_result(&line).await,
-                Transport::Openai => openai_result(&line).await,
-            };
-            results.insert(line["custom_id"].as_str().unwrap_or_default().to_owned(), result);
-        }
-        Ok(results)
+        read_batch_results(&read(request).await?, self.batch_transport()).await
     }
 
     async fn openai_state(&self, batch: &Value) -> Result<BatchState, Failure> {
