@@ -1,6 +1,6 @@
-"""Atlas, LangGraph and a floor in turn against one loopback vendor; then Atlas's own start-up and queries.
+"""Atlas, three other engines and a floor in turn against one loopback vendor; then Atlas's own start-up, queries and disk.
 
-Atlas is timed from an MCP tool call to its result, so validating, planning and summing up are included.
+Atlas is timed from an MCP tool call to its result, and as a whole process. Validating, planning and summing up count in both.
 """
 
 import json
@@ -12,15 +12,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from client import Client, Json, configure, kilobytes, processes
+from client import ATLAS, Client, Json, configure, kilobytes, processes
 from floor import FAN_MODEL, PARALLELISM
 
 HERE = Path(__file__).parent
 ROUNDS = 7
+PEERS = {"LangGraph": "peer_langgraph.py", "Restate": "peer_restate.py", "DBOS": "peer_dbos.py"}
+DISK_ITEMS = 50_000
 
 
 class Figure(NamedTuple):
@@ -87,18 +90,43 @@ class Bench:
         client.close()
         return figure
 
+    def atlas_process(self, work: str, count: int) -> Figure:
+        home = self.home()
+        job = {"yaml": chain(count)} if work == "chain" else fan(count)
+        (home / "w.yaml").write_text(job["yaml"])
+        inputs = [f"--input={name}={json.dumps(value)}" for name, value in job.get("inputs", {}).items()]
+        command = [str(ATLAS), "--home", str(home), "run", str(home / "w.yaml"), "task", "--json", *inputs]
+        began = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+            assert process.stdout
+            result = process.stdout.read()
+            _, _, usage = os.wait4(process.pid, 0)
+            figure = Figure(time.perf_counter() - began, usage.ru_maxrss / 1000)
+        assert json.loads(result)["totals"]["calls"] == count + (work == "fan")
+        return figure
+
     def compare(self, work: str, count: int) -> None:
-        rounds = [
-            (self.python("floor.py", work, count), self.python("peer.py", work, count), self.atlas(work, count))
-            for _ in range(ROUNDS)
-        ]
-        floor, peer, atlas = (middle(list(column)) for column in zip(*rounds, strict=True))
-        share = (atlas.seconds - floor.seconds) / (peer.seconds - floor.seconds)
-        print(f"{work} of {count}: floor {floor}; LangGraph {peer}; Atlas {atlas}")
-        print(
-            f"  Atlas has {share:.2f} of LangGraph's time above the floor, and {atlas.megabytes / peer.megabytes:.2f} of its memory;"
-        )
-        print(f"  it takes {atlas.seconds / floor.seconds:.2f} times the floor")
+        contestants: dict[str, Callable[[str, int], Figure]] = {
+            **{name: partial(self.python, program) for name, program in {"floor": "floor.py", **PEERS}.items()},
+            "Atlas over MCP": self.atlas,
+            "Atlas as a whole process": self.atlas_process,
+        }
+        rounds = [{name: run(work, count) for name, run in contestants.items()} for _ in range(ROUNDS)]
+        figures = {name: middle([one[name] for one in rounds]) for name in contestants}
+        floor = figures["floor"].seconds
+        best_peer = min(figures[name].seconds for name in PEERS)
+        print(f"{work} of {count}:")
+        for name, figure in figures.items():
+            share = (figure.seconds - floor) / (best_peer - floor)
+            print(f"  {name}: {figure}; {share:.2f} of the best peer's time above the floor")
+
+    def disk(self) -> None:
+        home = self.home()
+        client = Client(home)
+        assert client.call("atlas_run_workflow", task="task", wait_s=600, **fan(DISK_ITEMS, "0"))["status"] == "done"
+        client.close()
+        used = sum(path.stat().st_blocks * 512 for path in (home / "runs").rglob("*"))
+        print(f"a run of {DISK_ITEMS} items: {used / 1e6:.0f} MB of disk")
 
     def scale(self) -> None:
         small, large = (middle([self.atlas("fan", count) for _ in range(3)]) for count in (1000, 10_000))
@@ -164,6 +192,7 @@ def main() -> None:
                 "scale": bench.scale,
                 "start": bench.start,
                 "queries": bench.queries,
+                "disk": bench.disk,
             }
             for name in sys.argv[1:] or parts:
                 parts[name]()

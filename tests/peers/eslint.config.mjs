@@ -12,6 +12,6 @@ const asFunction = {
 export default [
   js.configs.recommended,
   { files: ["web/**"], languageOptions: { globals: globals.browser } },
-  { files: ["tests/**", "packaging/**"], languageOptions: { globals: globals.node } },
+  { files: ["tests/**", "packaging/**", "benches/**"], languageOptions: { globals: globals.node } },
   { files: ["workflows/*.js"], processor: asFunction, languageOptions: { globals: Object.fromEntries(script.map((name) => [name, "readonly"])) } },
 ];
