@@ -119,3 +119,29 @@ fn a_run_outlives_its_editor_and_holds_none_of_its_pipes() {
     wait_until("the run is done", || bench.cli_json(&["show", "last"])["status"] == "done");
     assert_eq!(bench.vendor.tags(), ["a", "b", "c"]);
 }
+
+#[test]
+fn a_run_is_locked_while_its_process_lives_and_is_free_after_a_kill() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let bench = Bench::new(move |seen| if seen.tag == "b" { seen.done().held_by(&held) } else { seen.done() });
+    bench.write("w.yaml", CHAIN);
+    let running = bench.spawn(&["run", "w.yaml", "t"]);
+    bench.vendor.wait_for("b");
+    assert_eq!(bench.cli_json(&["show", "last"])["status"], "running");
+    assert_eq!(bench.cli_json(&["prune", "--keep", "0"])["deleted"], json!([]));
+    drop(running);
+    wait_until("its lock is free", || bench.cli_json(&["show", "last"])["status"] == "interrupted");
+    gate.open();
+    assert_eq!(bench.cli_json(&["resume", "last"])["status"], "done");
+    assert_eq!(bench.vendor.tags(), ["a", "b", "b", "c"]);
+}
+
+#[test]
+fn an_mcp_server_that_is_a_batch_file_gets_the_variables_that_windows_programs_need() {
+    let bench = Bench::echo();
+    bench.write("bin/server.js", r#"console.error(Object.keys(process.env).filter(name => /^(SYSTEMROOT|TEMP)$/i.test(name)).length, "are set")"#);
+    let server = json!({"command": bench.write("bin/server.cmd", "@node \"%~dp0server.js\"\r\n")});
+    bench.set("settings.json", "mcp_servers", json!({"s": server}));
+    assert_has(&bench.mcp().run(&single("tools: ['s__*']"))["failed_error"], "2 are set");
+}

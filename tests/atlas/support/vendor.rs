@@ -177,11 +177,15 @@ impl Reply {
 
     fn send(self, seen: &Seen, socket: &mut TcpStream) -> io::Result<()> {
         std::thread::sleep(self.delay);
-        if let Some((status, headers, body)) = self.raw {
+        let is_held = || self.gate.as_ref().is_some_and(|gate| !gate.0.load(SeqCst));
+        if let Some((status, headers, body)) = &self.raw {
+            while is_held() {
+                std::thread::sleep(Duration::from_millis(5));
+            }
             return write!(socket, "HTTP/1.1 {status} X\r\nConnection: close\r\n{headers}\r\n{body}");
         }
         socket.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: text/event-stream\r\n\r\n")?;
-        while self.gate.as_ref().is_some_and(|gate| !gate.0.load(SeqCst)) {
+        while is_held() {
             socket.write_all(b": keep-alive\n\n")?;
             std::thread::sleep(Duration::from_millis(5));
         }
