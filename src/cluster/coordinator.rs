@@ -96,7 +96,7 @@ impl Coordinator {
 
     /// For an activity that has closed. Its worker may have recorded an outcome and then lost its way to Temporal.
     async fn collect(&self, followed: Followed<'_>, ending: Ending, waiter: &Waiter<'_>) -> Result<Fate, WorkersError> {
-        let Ending { receipt, worker, cause } = ending;
+        let Ending { receipt, worker, confinement, cause } = ending;
         let name = worker.as_deref().map(plain_name).unwrap_or_default();
         let cause = match &receipt {
             Some(Receipt::HandedBack) => format!("the worker {name} handed it back"),
@@ -114,8 +114,10 @@ impl Coordinator {
         if bytes.is_none() {
             self.check_store(waiter).await?;
             if promised.is_none() {
-                // A harmless command leaves no record, and may be what brought its worker down.
-                let may_have_run = receipt.is_none() && worker.is_some() && followed.process.is_some_and(is_harmless);
+                // A harmless command in a sandbox leaves no record, and may be what brought its worker down.
+                let needed_record =
+                    !followed.process.is_some_and(is_harmless) || confinement == Some(Confinement::Unconfined);
+                let may_have_run = receipt.is_none() && worker.is_some() && !needed_record;
                 if !may_have_run {
                     return Ok(Fate::NeverBegan(cause));
                 }
@@ -201,9 +203,11 @@ impl Workers for Coordinator {
         if let Some(workspace) = process.and_then(|task| task.workspace.as_ref()) {
             self.uploads.send(&self.link, waiter, &self.folder, workspace).await?;
         }
-        let members = self.lookout.members(waiter).await?;
-        let slots = slots_by_label(&members).get(label).map_or(0, |&(_, slots)| slots);
-        Ok(Box::new(self.lines.join(label, slots).await))
+        let slots = async {
+            let members = self.lookout.members(waiter).await?;
+            Ok::<_, WorkersError>(slots_by_label(&members).get(label).map_or(0, |&(_, slots)| slots))
+        };
+        Ok(Box::new(self.lines.join(label, slots).await?))
     }
 
     async fn hand_over(&self, label: &str, assignment: Assignment, waiter: &Waiter<'_>) -> Result<(), WorkersError> {

@@ -28,15 +28,16 @@ struct Line {
 pub struct PlaceInLine(Arc<Line>);
 
 impl Lines {
-    /// `slots` is how many the label's workers have together.
-    pub async fn join(&self, label: &str, slots: u32) -> PlaceInLine {
+    /// `slots` is how many the label's workers have together. It is asked at the door, since workers come and go.
+    pub async fn join<E>(&self, label: &str, slots: impl Future<Output = Result<u32, E>>) -> Result<PlaceInLine, E> {
         let line = locked(&self.0).entry(label.to_owned()).or_default().clone();
-        let wanted_soon = slots.saturating_add(slots.div_ceil(2));
         let _door = line.door.lock().await;
+        let slots = slots.await?;
+        let wanted_soon = slots.saturating_add(slots.div_ceil(2));
         let mut lengths = line.length.subscribe();
         let _ = tokio::time::timeout(WALKING_PACE, lengths.wait_for(|&length| length < wanted_soon)).await;
         line.length.send_modify(|length| *length += 1);
-        PlaceInLine(line.clone())
+        Ok(PlaceInLine(line.clone()))
     }
 }
 
@@ -55,15 +56,16 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_what_is_beyond_the_workers_needs_waits() {
         let lines = Lines::default();
+        let join = |label, slots| lines.join(label, std::future::ready(Ok::<_, ()>(slots)));
         let began = Instant::now();
         let mut places = Vec::new();
         for _ in 0..8 {
-            places.push(lines.join("a", 4).await);
+            places.push(join("a", 4).await);
         }
         assert_eq!(began.elapsed(), 2 * WALKING_PACE);
 
         places.truncate(5);
-        let _more = (lines.join("a", 4).await, lines.join("b", 1).await);
+        let _more = (join("a", 4).await, join("b", 1).await);
         assert_eq!(began.elapsed(), 2 * WALKING_PACE);
     }
 }

@@ -96,7 +96,7 @@ impl Post<'_> {
         if !self.link.store.ask(self.waiter, |store| store.has(&key)).await? {
             // Reading it first checks it.
             let checked = move |store: &ArtifactWriter| {
-                store.artifacts.read_start(digest, 0).map(|_| store.artifacts.path_to_file(digest))
+                store.artifacts.read_start(digest, 0).and_then(|_| store.artifacts.path_to_file(digest))
             };
             let file = self.store.blocking(checked).await?;
             self.link.store.ask(self.waiter, |store| store.put_file(&key, &file)).await?;

@@ -74,7 +74,10 @@ pub async fn check_cluster(link: &Link, may_write: bool) -> Result<Vec<Member>, 
     });
     let of_store = in_time(async {
         if may_write {
-            link.store.client.put(PROBE_KEY, Vec::new()).await?;
+            // A store takes writes to one key in turn, and many workers may be starting.
+            let own_key = format!("{PROBE_KEY}-{:016x}", fastrand::u64(..));
+            link.store.client.put(&own_key, Vec::new()).await?;
+            let _ = link.store.client.delete(vec![own_key]).await;
         }
         link.store.client.has(PROBE_KEY).await
     });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use atlas_cluster::{Activity, Cursor, Look, Stage};
+use atlas_core::run::Confinement;
 use atlas_core::step::task::AttemptId;
 use atlas_core::text::{clip, span_of_time};
 use atlas_core::workflow::label_of_workers;
@@ -38,6 +39,8 @@ pub struct Ending {
     /// `None` unless its worker completed it.
     pub receipt: Option<Receipt>,
     pub worker: Option<String>,
+    /// As its worker last reported it, if it did.
+    pub confinement: Option<Confinement>,
     /// Why it closed without that.
     pub cause: String,
 }
@@ -49,6 +52,7 @@ struct Seen {
     /// It is queued, and some worker has its label.
     is_in_line: bool,
     note: Vec<u8>,
+    confinement: Option<Confinement>,
     /// `None` until the first look. Acts from before that were an earlier writer's to tell.
     acts_told: Option<usize>,
     /// Since its worker's last beat; or, while it is queued, since any worker had its label.
@@ -92,7 +96,12 @@ impl Lookout {
                     // A start that is still on its way, from a writer that has died, must find its id taken.
                     temporal.ask(waiter, |queue| queue.start(&id, NOWHERE, b"null".to_vec())).await?;
                     temporal.ask(waiter, |queue| queue.terminate(&id)).await?;
-                    return Ok(Ending { receipt: None, worker, cause: "Temporal has no record of it".to_owned() });
+                    return Ok(Ending {
+                        receipt: None,
+                        worker,
+                        confinement: seen.confinement,
+                        cause: "Temporal has no record of it".to_owned(),
+                    });
                 }
                 Look::Now(Activity { stage, worker: taker, note, cursor }) => {
                     worker = taker;
@@ -115,6 +124,7 @@ impl Lookout {
                     return Ok(Ending {
                         receipt,
                         worker,
+                        confinement: seen.confinement,
                         cause: seen.cause.unwrap_or("Temporal closed it".to_owned()),
                     });
                 }
@@ -154,6 +164,7 @@ impl Lookout {
         seen.note = note;
         seen.silence = Duration::ZERO;
         if let Some(host) = host {
+            seen.confinement = host.confinement;
             tell_host(waiter, host);
         }
         let new_count = act_count.saturating_sub(seen.acts_told.replace(act_count).unwrap_or(act_count));

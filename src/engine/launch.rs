@@ -29,6 +29,8 @@ const RUNS_SEARCHED: usize = 32;
 
 pub struct NewRun {
     pub program: Program,
+    /// Its plan's, which takes a while to work out.
+    pub execution_sha256: Digest,
     /// The bytes of everything that the plan names.
     pub artifacts: HashMap<Digest, Vec<u8>>,
     /// And where the rest of it is: images, which are too many to hold.
@@ -68,7 +70,7 @@ impl Engine {
         let plan = run.program.plan();
         let lock = self.runs.lock()?;
         let newest = self.runs.newest(RUNS_SEARCHED)?;
-        if let Some(run_id) = run.may_attach.then(|| self.identical_run(plan, &newest)).flatten() {
+        if let Some(run_id) = run.may_attach.then(|| self.identical_run(&run, &newest)).flatten() {
             return Ok(Started { run_id, is_attached: true });
         }
         for source in plan.reuse.runs.iter().filter_map(|id| id.parse().ok()) {
@@ -80,7 +82,7 @@ impl Engine {
         let folder = self.runs.create(&lock, &newest)?;
         // Nothing has been spent, so a run that could not begin leaves nothing.
         let remove = |_: &Error| drop(folder.remove());
-        let journal = create_journal(&folder, plan, &run.artifacts, &run.files, run.first_order).inspect_err(remove)?;
+        let journal = create_journal(&folder, &run).inspect_err(remove)?;
         drop(lock);
         drop(run.artifacts);
         let tenure = self.equip(journal, plan, run.reusable.into(), IfMissing::Refuse, None).inspect_err(remove)?;
@@ -89,11 +91,11 @@ impl Engine {
     }
 
     /// An editor that restarts has a new server, so the home is searched and not just this process.
-    fn identical_run(&self, plan: &Plan, newest: &[RunFolder]) -> Option<RunId> {
-        let execution_sha256 = plan.execution_sha256();
+    fn identical_run(&self, run: &NewRun, newest: &[RunFolder]) -> Option<RunId> {
+        let plan = run.program.plan();
         let is_identical = |folder: &RunFolder| {
             let has_same_plan =
-                folder.reader().is_ok_and(|reader| reader.state.header.execution_sha256 == execution_sha256);
+                folder.reader().is_ok_and(|reader| reader.state.header.execution_sha256 == run.execution_sha256);
             has_same_plan
                 && folder.tally().is_ok_and(|tally| !tally.has_ended())
                 && folder.read().is_ok_and(|(state, status)| {
@@ -214,20 +216,16 @@ impl Engine {
     }
 }
 
-fn create_journal(
-    folder: &RunFolder,
-    plan: &Plan,
-    artifacts: &HashMap<Digest, Vec<u8>>,
-    files: &BTreeMap<Digest, PathBuf>,
-    first_order: Option<Order>,
-) -> Result<Journal> {
+fn create_journal(folder: &RunFolder, run: &NewRun) -> Result<Journal> {
+    let NewRun { artifacts, files, first_order, .. } = run;
+    let plan = run.program.plan();
     let json = serde_json::to_vec(plan).map_err(io::Error::from).at(&folder.path)?;
     let header = Header {
         format: FORMAT,
         run_id: folder.id.clone(),
         graph: plan.workflow.name.clone(),
         plan: Digest::of(&json),
-        execution_sha256: plan.execution_sha256(),
+        execution_sha256: run.execution_sha256,
     };
     // In order of hash, so that the same run writes the same files in the same order.
     let held = BTreeMap::from_iter(artifacts).into_values().map(Vec::as_slice).chain([&json[..]]);
@@ -239,6 +237,6 @@ fn create_journal(
         }),
     };
     let artifacts = held.map(|bytes| Ok(bytes.into())).chain(files.iter().map(read));
-    let first_event = first_order.map(|order| Event::TeamOrdered(order.into()));
+    let first_event = first_order.clone().map(|order| Event::TeamOrdered(order.into()));
     Ok(Journal::create(folder.clone(), header, artifacts, first_event)?)
 }

@@ -55,6 +55,7 @@ impl Prepared {
     pub fn into_run(self) -> NewRun {
         NewRun {
             reusable: self.reusable(),
+            execution_sha256: self.plan().execution_sha256(),
             program: self.program,
             artifacts: self.artifacts,
             files: self.files,

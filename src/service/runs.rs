@@ -117,9 +117,10 @@ impl Service {
     async fn start(self: Arc<Self>, args: PlanArgs, is_new_run: bool) -> Result<Starting> {
         let prepare = move |planner: &Planner| {
             let prepared = planner.prepare_to_run(&args)?;
-            Result::Ok((advice::about_attachments(&prepared), prepared.plan().execution_sha256(), prepared.into_run()))
+            Result::Ok((advice::about_attachments(&prepared), prepared.into_run()))
         };
-        let (warnings, execution_sha256, run) = self.planner.blocking(prepare).await?;
+        let (warnings, run) = self.planner.blocking(prepare).await?;
+        let execution_sha256 = run.execution_sha256;
         let Started { run_id, is_attached } = self.engine.start(NewRun { may_attach: !is_new_run, ..run }).await?;
         Ok(Starting {
             next: format!("Wait for it with atlas_get_run, run_id `{run_id}` and wait_s 50."),

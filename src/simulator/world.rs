@@ -312,6 +312,7 @@ impl World {
 pub async fn start(process: &Process, plan: &Plan, job: &Job) -> Result<RunId> {
     let run = NewRun {
         files: Default::default(),
+        execution_sha256: plan.execution_sha256(),
         program: Program::of(plan.clone())?,
         artifacts: job.artifacts.clone(),
         reusable: process.reusable(plan)?,

@@ -46,15 +46,20 @@ impl Artifacts {
         self.folder.join(digest.to_string())
     }
 
-    /// As `path`, for handing out: a text in the ledger is first written there, if the folder allows that.
-    pub fn path_to_file(&self, digest: Digest) -> PathBuf {
+    /// As `path`, for handing out: a text in the ledger is first written there.
+    pub fn path_to_file(&self, digest: Digest) -> Stored<PathBuf> {
         let path = self.path(digest);
         let system = &self.ledger.system;
         let is_large = system.size(&path).is_ok_and(|bytes| bytes > CARRIED_BYTES_MAX as u64);
         if !is_large && let Ok(Found::InLedger(text)) = self.find(digest) {
-            let _ = system.create(&path, &text).or_else(|_| system.replace(&path, &text));
+            system.create(&path, &text).or_else(|_| system.replace(&path, &text)).at(&path)?;
         }
-        path
+        Ok(path)
+    }
+
+    /// Empty if the file cannot be written, as in a read-only home.
+    pub fn path_to_show(&self, digest: Digest) -> String {
+        self.path_to_file(digest).unwrap_or_default().display().to_string()
     }
 
     pub fn read(&self, digest: Digest) -> Stored<Vec<u8>> {

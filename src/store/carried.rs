@@ -106,8 +106,9 @@ impl CarriedTexts {
     }
 
     /// For a new writer, which must not rely on what an earlier one stored and never committed.
+    /// This blocks, so that no step has to wait later while a long ledger is searched.
     pub(super) fn for_writer(&self, ledger: &Ledger) -> Self {
-        locked(self.index(ledger)).check(ledger);
+        locked(self.index(ledger)).catch_up(ledger);
         Self { fresh: Arc::default(), ..self.clone() }
     }
 

@@ -13,6 +13,7 @@ use std::time::Duration;
 use atlas_core::digest::Digest;
 use atlas_core::run::{Event, Header, RunState, StepState, Tally};
 use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
 
 use super::checkpoint::{CHECKPOINT_EVERY_BYTES, Checkpoint};
 use super::error::{AtPath, StoreError, Stored};
@@ -209,7 +210,13 @@ impl Journal {
     pub async fn commit_leftovers(&self, delay: Duration) -> Stored<()> {
         self.appended.notified().await;
         let wanted = locked(&self.queue).folded.events();
-        tokio::time::sleep(delay).await;
+        let due = Instant::now() + delay;
+        // In a chain the next step commits at once, and setting a timer would wake another thread for nothing.
+        tokio::task::yield_now().await;
+        if self.commits.durable_lines() >= wanted {
+            return Ok(());
+        }
+        tokio::time::sleep_until(due).await;
         self.commit_through(wanted).await
     }
 

@@ -169,7 +169,7 @@ fn a_tree_is_sent_once_only_changes_come_back_and_prune_takes_what_no_run_needs(
     assert_has(bench.cli(&["prune", "--keep", "0"]).stderr, "The next `atlas prune`");
     std::fs::rename(bench.path("away"), bench.path("store")).unwrap();
     bench.cli(&["prune", "--keep", "0"]);
-    assert_eq!(cluster.stored(""), [bench.path("store/probe")]);
+    assert_eq!(cluster.stored(""), Vec::<std::path::PathBuf>::new());
 }
 
 #[test]
@@ -338,10 +338,14 @@ fn a_wrong_set_up_is_named_at_once_and_spends_nothing() {
 
 /// Temporal spreads polls over four partitions of a queue.
 #[test]
-#[ignore = "needs Temporal"]
-fn every_one_of_a_dozen_workers_is_counted() {
+#[ignore = "needs Temporal and SeaweedFS"]
+fn every_one_of_sixteen_workers_that_start_together_is_counted() {
     let bench = with_agent("");
-    let cluster = Cluster::start(&bench);
-    let _workers = Vec::from_iter((0..12).map(|index| cluster.worker(&format!("w{index}"), &["--slots", "1"])));
-    wait_until("doctor counts them all", || bench.cli(&["doctor"]).stdout.contains("`runs_on: any` has 12 slots"));
+    let cluster = &Cluster::start_on_s3(&bench);
+    let _workers = std::thread::scope(|scope| {
+        let start = |index| scope.spawn(move || cluster.worker(&format!("w{index}"), &["--slots", "1"]));
+        let starting = Vec::from_iter((0..16).map(start));
+        Vec::from_iter(starting.into_iter().map(|worker| worker.join().unwrap()))
+    });
+    wait_until("doctor counts them all", || bench.cli(&["doctor"]).stdout.contains("`runs_on: any` has 16 slots"));
 }

@@ -101,6 +101,8 @@ impl Attempt<'_> {
         let process = prepare_process(workshop.into(), task.clone(), self.watcher.clone()).await?;
         if needs_leave {
             self.get_leave_to_act().await?;
+        } else if self.stop.is_cancelled() {
+            return Err(Mishap::CalledOff);
         }
         // An agent cancels its token when it ends, which must not look like a stop.
         let stop = self.stop.child_token();

@@ -42,7 +42,7 @@ pub fn summary(folder: &RunFolder, state: &RunState) -> Option<ClosingSummary> {
     Some(ClosingSummary {
         model: result.model,
         sha256,
-        path: artifacts.path_to_file(sha256).display().to_string(),
+        path: artifacts.path_to_show(sha256),
         text: clip(&String::from_utf8_lossy(&artifacts.read(sha256).ok()?), PART_BYTES_BUDGET / 2),
         input_tokens: totals.input_tokens,
         output_tokens: totals.output_tokens,

@@ -352,7 +352,7 @@ fn outputs(
             complete: whole.as_ref().is_some_and(|text| text.len() <= share),
             text: whole.map(|text| text[..text.floor_char_boundary(share)].to_owned()),
             sha256,
-            path: artifacts.path_to_file(sha256).display().to_string(),
+            path: artifacts.path_to_show(sha256),
         };
         (node.clone(), output)
     });

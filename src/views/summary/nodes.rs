@@ -147,8 +147,10 @@ pub fn details(
     let mut details = within(DETAIL_BYTES_BUDGET, details.len(), details.into_iter(), what, omitted);
     details.sort_by_key(|(index, _, _)| *index);
     // Only those that are shown need a file.
-    for output in details.iter().filter_map(|(_, _, detail)| detail.output) {
-        folder.artifacts().path_to_file(output);
+    for (_, _, detail) in &mut details {
+        detail
+            .output_path
+            .take_if(|_| detail.output.is_none_or(|output| folder.artifacts().path_to_file(output).is_err()));
     }
     details.into_iter().map(|(_, id, detail)| (id, detail)).collect()
 }

@@ -42,11 +42,8 @@ pub fn summary(
             Note::Log { text } => lines.push(text),
             Note::Warning { text } => doubts.push(text),
             Note::Report { name, title, sha256 } => {
-                let path = folder
-                    .report_path(&name)
-                    .unwrap_or_else(|| folder.artifacts().path_to_file(sha256))
-                    .display()
-                    .to_string();
+                let copy = folder.report_path(&name).map(|path| path.display().to_string());
+                let path = copy.unwrap_or_else(|| folder.artifacts().path_to_show(sha256));
                 reports.push(ScriptReport { name, title, sha256, path });
             }
         }
