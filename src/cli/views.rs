@@ -366,7 +366,8 @@ pub fn summary(summary: &Summary) -> String {
             step.attempts.iter().map(|attempt| {
                 let open = if attempt.accepted { "accepted" } else { "open" };
                 let verdict = attempt.code.clone().unwrap_or(open.to_owned());
-                let reason = attempt.reason.clone().unwrap_or_default();
+                let worker = attempt.worker.iter().map(|worker| format!("on the worker {worker}"));
+                let reason = Vec::from_iter(worker.chain(attempt.reason.clone())).join("; ");
                 [
                     step.step.to_string(),
                     or_dash(attempt.model.as_ref()),

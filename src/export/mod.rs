@@ -44,8 +44,8 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
     reader.catch_up_then(RunState::forget_last_items_work)?;
     let state = reader.state;
     let plan = folder.plan(&state)?;
-    if let Some((step, list)) = node.and_then(|name| kept::list_named(&state, name)) {
-        return kept::write(&folder.artifacts(), step, list, destination);
+    if let Some((step, lists)) = node.and_then(|name| kept::lists_named(&state, name)) {
+        return kept::write(&folder.artifacts(), step, lists, destination);
     }
     let batch = chosen_batch(&state, node);
     let is_unfinished = batch.is_some();
@@ -135,6 +135,9 @@ fn chosen_step(state: &RunState, plan: &Plan, node: Option<&str>) -> Result<Step
                 format!("{} runs once for each item", quote(node)),
                 format!("Export {}, which has a row for each.", quote(&list.node)),
             ))
+        }
+        None if let Some(command) = node.strip_suffix(".files").filter(|command| plan.node(command).is_some()) => {
+            Err(no_output(format!("{} has kept no files", quote(command))))
         }
         None if plan.node(node).is_some() => Err(no_output(format!("{} has no output", quote(node)))),
         None => Err(Error::new(

@@ -25,7 +25,7 @@ pub fn rows(text: &str) {
         assert!(rows.windows(2).all(|pair| pair[0].keys().eq(pair[1].keys())));
         // Two columns with one key would leave one field, and so a shorter text.
         let lines = array.lines().skip(1).map(|line| line.trim_end_matches(','));
-        assert!(lines.zip(rows).all(|(line, row)| Value::from(row).to_string() == line));
+        assert!(lines.zip(rows).all(|(line, row)| serde_json::to_string(&row).unwrap() == line));
     }
 }
 

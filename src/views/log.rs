@@ -72,6 +72,9 @@ fn describe<'a>(artifacts: &Artifacts, state: &RunState, event: &'a Event) -> Op
         Event::CallFinished { step, end } => (step, of_call(artifacts, end)),
         Event::ToolStarted { step, name } => (step, format!("calls the tool {name}")),
         Event::ToolFinished { step, end } => (step, of_tool(artifacts, *end)),
+        Event::ProcessStarted { step, start } if let Some(remote) = &start.remote => {
+            (step, format!("is queued for a worker with the label `{}`", remote.runs_on))
+        }
         Event::ProcessStarted { step, start } => (
             step,
             start.model.as_ref().map_or("runs its command".to_owned(), |model| format!("starts an agent on {model}")),

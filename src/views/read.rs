@@ -20,7 +20,7 @@ const SUFFIXES: [(&str, Pick); 9] = [
     ("output", |step| step.product(Product::Output)),
     ("diff", |step| step.product(Product::Diff)),
     ("partial_diff", |step| step.product(Product::PartialDiff)),
-    ("files", |step| step.product(Product::Files)),
+    ("files", StepState::kept_files),
     ("transcript", |step| step.attempts.last()?.transcript()),
     ("error", |step| step.product(Product::Error)),
     ("changes", |step| step.product(Product::Changes)),
@@ -110,11 +110,7 @@ impl Views {
                 bytes,
                 step,
                 sha256,
-                path: if in_parts(&state, sha256).is_some() {
-                    String::new()
-                } else {
-                    artifacts.path_to_file(sha256).display().to_string()
-                },
+                path: if in_parts(&state, sha256).is_some() { String::new() } else { artifacts.path_to_show(sha256) },
             })
         };
         read().map_err(|error: Error| error.in_run(&folder.id))

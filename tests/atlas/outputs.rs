@@ -37,6 +37,30 @@ edges: [{from: build, to: read}, {from: build, to: use}, {from: build, to: each}
 }
 
 #[test]
+fn the_files_of_commands_that_failed_can_be_read_and_exported() {
+    for (max_failures, status) in [(2, "done"), (1, "failed")] {
+        let bench = allowing("off");
+        let yaml = format!(
+            r#"
+name: shards
+inputs: {{codes: {{default: [1, 0, 2]}}}}
+nodes:
+  - id: tests
+    type: command
+    for_each: {{over: codes, max_failures: {max_failures}}}
+    run: [sh, -c, 'cp "$ATLAS_INPUTS/item" out.xml; exit $(cat out.xml)']
+    outputs: [out.xml]"#
+        );
+        let run = bench.mcp().run(&yaml);
+        assert_eq!(run["status"], status);
+        assert_has(bench.cli(&["cat", id(&run), "tests.files", "--step", "tests@1[2]"]).stdout, r#""text":"2""#);
+        assert_eq!(bench.cli_json(&["export", id(&run), "tests.files", "--to", "saved/"])["files"], 3);
+        assert_eq!([0, 1, 2].map(|item| bench.read(&format!("saved/{item}/out.xml"))), ["1", "0", "2"]);
+        bench.assert_verified(id(&run));
+    }
+}
+
+#[test]
 fn an_attachment_may_still_end_in_files() {
     let bench = Bench::echo();
     let attachments = json!([{"name": "data.files", "text": "attached"}]);

@@ -129,16 +129,33 @@ pub struct ProcessEnd {
     /// Of an agent that did not finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edits: Option<Edits>,
+    /// Of a command that failed. A person may want its test report, though no later step is given it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_outputs: Option<Box<FailedOutputs>>,
     /// Of an agent that used up its allotment: how much it should have to go on with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_allotment_nanousd: Option<NanoUsd>,
     pub duration_ms: u64,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FailedOutputs {
+    /// The list of the files that matched its `outputs`.
+    pub files: Digest,
+    pub contents: Vec<Digest>,
+}
+
 impl ProcessEnd {
     /// Of a process that left no report.
     pub fn unreported(verdict: Verdict) -> Self {
-        Self { verdict, transcript: None, edits: None, next_allotment_nanousd: None, duration_ms: 0 }
+        Self {
+            verdict,
+            transcript: None,
+            edits: None,
+            failed_outputs: None,
+            next_allotment_nanousd: None,
+            duration_ms: 0,
+        }
     }
 }
 

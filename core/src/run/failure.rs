@@ -168,7 +168,9 @@ impl FailedCode {
             Self::ArtifactDamaged => "Name the node that made the artifact in rerun",
             Self::NoChange => "Say more exactly what to change, or set allow_no_change",
             Self::MaxTurns => "Raise the node's max_turns; an agent's edits are kept, and it goes on from them",
-            Self::CommandFailed => "Read its `.transcript`; a `when: fail` edge would let the graph act on a failure",
+            Self::CommandFailed => {
+                "Read its `.transcript`. To go on after a failure, add a `when: fail` edge, or under for_each set max_failures"
+            }
             Self::NotStarted => {
                 "Check the program's name; one in an unusual place needs readable_paths in agents.json, and a project's own tool on a worker needs `setup`"
             }

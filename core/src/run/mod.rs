@@ -17,7 +17,9 @@ mod team;
 mod totals;
 mod weather;
 
-pub use attempt::{Accepted, CallEnd, CallStart, Cost, ProcessEnd, REASON_CHARS_MAX, ReportedCall, SkipCode, Verdict};
+pub use attempt::{
+    Accepted, CallEnd, CallStart, Cost, FailedOutputs, ProcessEnd, REASON_CHARS_MAX, ReportedCall, SkipCode, Verdict,
+};
 pub use event::{Ending, Event, FORMAT, Note, Outcome, Retry, StepResult, ToolEnd};
 pub use failure::{CapOwner, FailedCode, RunFailure};
 pub use gate::{Answer, COMMENT_CHARS_MAX, Channel, Decision, Gate, GateOutput, GateState};

@@ -10,8 +10,8 @@ use super::failure::FailedCode;
 use super::gate::{Answer, Gate};
 use super::ids::StepId;
 use super::{
-    CallEnd, CallStart, Edits, GateState, Outcome, Passing, ProcessEnd, ProcessStart, SkipCode, StepResult, StepStart,
-    ToolEnd, Totals, Verdict,
+    CallEnd, CallStart, Edits, FailedOutputs, GateState, Outcome, Passing, ProcessEnd, ProcessStart, SkipCode,
+    StepResult, StepStart, ToolEnd, Totals, Verdict,
 };
 use crate::digest::Digest;
 use crate::model::ModelRef;
@@ -169,6 +169,10 @@ impl Attempt {
         if let Self::Process { end, .. } = self { end.as_ref()?.transcript } else { None }
     }
 
+    pub fn failed_outputs(&self) -> Option<&FailedOutputs> {
+        if let Self::Process { end, .. } = self { end.as_ref()?.failed_outputs.as_deref() } else { None }
+    }
+
     /// What it left if it was cut short, or else what it began with.
     pub fn edits(&self) -> impl Iterator<Item = &Edits> {
         let (start, end) =
@@ -318,6 +322,11 @@ impl StepState {
         Some(StepResult { accepted: accepted.clone(), model: last.model().cloned(), degraded, reused_from: None })
     }
 
+    /// The list of the files that its command kept, whether it succeeded or not.
+    pub fn kept_files(&self) -> Option<Digest> {
+        self.product(Product::Files).or_else(|| Some(self.attempts.last()?.failed_outputs()?.files))
+    }
+
     pub fn product(&self, product: Product) -> Option<Digest> {
         match (product, &self.outcome) {
             (Product::Output | Product::Diff | Product::Files, _) => self.result()?.accepted.product(product),
@@ -361,6 +370,7 @@ impl StepState {
         let others = [Product::Error, Product::Changes].map(|product| self.product(product));
         let accepted: Vec<Digest> = self.result().iter().flat_map(|result| result.accepted.artifacts()).collect();
         let edits = self.attempts.iter().flat_map(Attempt::edits).chain(self.kept_edits.as_deref());
+        let failed_outputs = self.attempts.iter().filter_map(Attempt::failed_outputs);
         shown
             .chain(replies)
             .chain(self.attempts.iter().map(Attempt::transcript))
@@ -370,6 +380,7 @@ impl StepState {
             .flatten()
             .chain(accepted)
             .chain(edits.flat_map(Edits::artifacts))
+            .chain(failed_outputs.flat_map(|outputs| outputs.contents.iter().chain([&outputs.files]).copied()))
     }
 }
 

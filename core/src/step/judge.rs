@@ -17,7 +17,9 @@ use super::task::{
 use super::work::AgentWork;
 use crate::digest::Digest;
 use crate::model::{Adjustment, Tense};
-use crate::run::{Accepted, CallEnd, CallStart, Confinement, FailedCode, ProcessEnd, RunFailure, Verdict};
+use crate::run::{
+    Accepted, CallEnd, CallStart, Confinement, FailedCode, FailedOutputs, ProcessEnd, RunFailure, Verdict,
+};
 use crate::text::{self, clip, quote};
 use crate::workflow::{DEFAULT, FAIL, PASS};
 
@@ -123,8 +125,12 @@ pub fn judge_process<E>(
         (Launch::Agent(agent), _) => judge_agent(spec, &agent.work, &report, circumstances, put)?,
     };
     let edits = report.edits.filter(|_| !matches!(verdict, Verdict::Accepted(_)));
+    let CommandReport { files, contents, .. } = report.command;
+    let failed_outputs =
+        files.filter(|_| verdict.rejection().is_some()).map(|files| FailedOutputs { files, contents }.into());
     Ok(ProcessEnd {
         verdict,
+        failed_outputs,
         transcript: report.transcript,
         edits,
         next_allotment_nanousd: None,
