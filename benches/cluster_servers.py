@@ -1,5 +1,6 @@
 """Temporal, an S3 server and workers on loopback, with a count of the bytes that pass to and from the two servers."""
 
+import itertools
 import json
 import os
 import socket
@@ -13,12 +14,15 @@ from pathlib import Path
 from client import ATLAS, ROOT
 
 SECRET = "made-up-secret"
+# Below the range that the system hands out, so that none is taken between being chosen and being used.
+PORTS = itertools.count(30_000)
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port: int = listener.getsockname()[1]
-        return port
+    while True:
+        port = next(PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(is_so: Callable[[], bool]) -> None:

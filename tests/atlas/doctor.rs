@@ -72,7 +72,7 @@ fn a_probe_makes_a_few_small_calls_to_each_provider_and_lists_its_models() {
 #[test]
 fn a_probe_fails_a_server_that_is_down_even_with_no_model_to_call() {
     let bench = Bench::echo();
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = format!("127.0.0.1:{}", free_port());
     bench.configure(
         "providers.json",
         json!({"providers": [{"id": "Down", "models": ["*"], "openaiBaseUrl": format!("http://{closed}")}]}),

@@ -100,3 +100,14 @@ fn released_agents_and_commands_are_reused_and_their_change_is_still_approved() 
     assert_eq!((text(&run["status"]), reused_steps(&bench, &run)), ("paused", 3));
     assert_eq!(bench.events_of(id(&run), "process_started"), Vec::<Value>::new());
 }
+
+#[test]
+fn a_run_on_workers_whose_small_artifacts_are_only_in_its_ledger_opens_whole() {
+    let bench = open("workers");
+    let run = atlas(&bench, &["show", "workers"]);
+    assert_eq!((&run["status"], &run["totals"]["calls"]), (&json!("done"), &json!(1)));
+    assert_eq!(run["totals"]["cost_usd"], 0.0002);
+    assert_has(&atlas(&bench, &["cat", "workers", "code.diff"])["text"], "+two");
+    assert_has(&atlas(&bench, &["cat", "workers", "test.output"])["text"], "two");
+    assert_has(atlas(&bench, &["show", "workers", "--node", "code"]), r#""worker":"one""#);
+}

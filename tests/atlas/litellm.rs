@@ -1,7 +1,7 @@
 //! LiteLLM's real proxy, which reads each of the three protocols and writes its own replies in them.
 #![cfg(unix)]
 
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 
 use crate::llama::{self, QUESTION, ask};
 use crate::strict::strictly;
@@ -15,7 +15,7 @@ fn start(bench: &Bench, models: &[(&str, String)]) -> (Process, String) {
     };
     let config =
         json!({"model_list": Vec::from_iter(models.iter().map(served)), "general_settings": {"master_key": KEY}});
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
     let log = std::fs::File::create(bench.path("litellm.log")).unwrap();
     let mut command = bench.program(required("ATLAS_TEST_LITELLM"));
     command.arg("--config").arg(bench.write("litellm.yaml", config.to_string()));
@@ -49,6 +49,7 @@ fn a_real_gateway_carries_an_answer_a_cut_reply_and_a_tool_loop_on_each_protocol
     let mut mcp = bench.mcp();
     for provider in ["Chat", "Responses", "Messages"] {
         let answered = ask(&mut mcp, &format!("model: '{provider}:smol', temperature: 0"), QUESTION);
+        assert_eq!(answered["status"], "done", "{provider}: {answered}\n{}", bench.read("litellm.log"));
         assert_has(&answered["outputs"]["a"]["text"], "Paris");
         let cut = ask(&mut mcp, &format!("model: '{provider}:smol', max_output_tokens: 3"), QUESTION);
         assert_eq!(cut["failed_code"], "output_truncated", "{provider}: {cut}");

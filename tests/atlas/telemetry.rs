@@ -73,7 +73,7 @@ fn a_run_is_one_trace_across_writers_and_holds_no_text() {
 fn protobuf_is_the_default_and_a_collector_that_is_away_costs_nothing() {
     let (bench, (address, requests)) = (Bench::echo(), collector());
     bench.write("w.yaml", CHAIN);
-    let closed = format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let closed = format!("http://127.0.0.1:{}", free_port());
     for address in [address, closed] {
         assert!(
             bench

@@ -29,7 +29,7 @@ fn a_server_on_http_gets_its_header_and_on_this_machine_no_proxy() {
     let server =
         json!({"type": "http", "url": format!("{url}/knowledge"), "headers": {"Authorization": "Bearer ${TEST_KEY}"}});
     bench.configure("settings.json", json!({"default_model": "A:m", "mcp_servers": {"far": server}}));
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = format!("127.0.0.1:{}", free_port());
     let mut command = bench.command(&["mcp"]);
     command.env("HTTP_PROXY", format!("http://{closed}"));
     assert_has(&results(&Mcp::connect(command).run(&single("tools: [far__kb_search]")))[0], "4.2 metres");

@@ -1,22 +1,13 @@
 //! A real Temporal server and a store, and workers that each have a home of their own.
 
 use std::fs::File;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicU16, Ordering};
 
 use super::*;
 
 pub const STORE_SECRET: &str = "store-secret-0123456789";
-
-/// Below the range that the system hands out, so that it is still free when a server is started again.
-fn free_port() -> u16 {
-    static TAKEN: AtomicU16 = AtomicU16::new(0);
-    let first = 20_000 + (std::process::id() % 40) as u16 * 200;
-    let mut ports = std::iter::repeat_with(|| first + TAKEN.fetch_add(1, Ordering::Relaxed));
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
-}
 
 fn spawn_logged(mut command: Command, log: PathBuf) -> Process {
     let log = File::options().create(true).append(true).open(log).unwrap();

@@ -8,8 +8,10 @@ mod page;
 pub mod site;
 mod vendor;
 
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use mcp::Mcp;
@@ -303,6 +305,14 @@ impl Drop for Process {
             let _ = child.kill().and_then(|()| child.wait());
         }
     }
+}
+
+/// Below the range that the system hands out, so that no other test takes it meanwhile.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 40) as u16 * 200;
+    let mut ports = std::iter::repeat_with(|| first + TAKEN.fetch_add(1, Ordering::Relaxed));
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 pub fn project_file(relative: &str) -> PathBuf {
