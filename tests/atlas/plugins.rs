@@ -92,7 +92,8 @@ fn bad_answers_panics_and_stray_prints_are_contained() {
         assert_eq!(run["failed_code"], code, "{model}");
         assert_has(&run["failed_error"], words);
     }
-    assert_eq!(mcp.run(&single("model: 'C:limited'"))["totals"]["cost_usd"], 0.0);
+    let limited = mcp.ok("run_workflow", json!({"yaml": single("model: 'C:limited'"), "task": "t", "patience_s": 0}));
+    assert_eq!((&limited["failed_code"], &limited["totals"]["cost_usd"]), (&json!("rate_limited"), &json!(0.0)));
     // The client has held every line to JSON-RPC.
     for (model, output) in [("C:noisy", "fine"), ("Rust:calm", "still here")] {
         assert_eq!(mcp.run(&single(&format!("model: '{model}'")))["outputs"]["a"]["text"], output);
