@@ -92,7 +92,7 @@ class Bench:
 
     def atlas_process(self, work: str, count: int) -> Figure:
         home = self.home()
-        job = {"yaml": chain(count)} if work == "chain" else fan(count)
+        job: Json = {"yaml": chain(count)} if work == "chain" else fan(count)
         (home / "w.yaml").write_text(job["yaml"])
         inputs = [f"--input={name}={json.dumps(value)}" for name, value in job.get("inputs", {}).items()]
         command = [str(ATLAS), "--home", str(home), "run", str(home / "w.yaml"), "task", "--json", *inputs]
