@@ -85,6 +85,8 @@ fn embeddings_and_probes_are_counted_and_capped() {
 fn the_released_versions_runs_are_summed_by_day_model_and_workflow_before_and_after_a_prune() {
     let bench = spending(None);
     copy_folder(&project_file("tests/ledgers/v1"), &bench.path("runs"));
+    let today = || bench.cli_json(&["cost", "--since", "today"])["total_usd"].as_f64().unwrap();
+    let of_fixtures = today();
     bench.cli(&["run", "many.yaml", "task"]);
     let runs = bench.cli_json(&["runs"]);
     let of_runs: f64 =
@@ -95,7 +97,7 @@ fn the_released_versions_runs_are_summed_by_day_model_and_workflow_before_and_af
     assert!(of_runs > 0.02 && (total(&bench) - of_runs).abs() < 1e-12, "{of_runs} {}", before[0]);
     assert!(bench.cli_json(&["prune", "--keep", "0"])["deleted"].as_array().unwrap().len() > 1);
     assert_eq!(reports(), before);
-    assert_eq!(bench.cli_json(&["cost", "--since", "today"])["total_usd"], 0.02);
+    assert!((today() - of_fixtures - 0.02).abs() < 1e-12 && today() < of_runs);
     assert_has(bench.cli(&["cost", "--since", "lately"]).stderr, "Write it like 7d");
 }
 
