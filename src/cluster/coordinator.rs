@@ -114,10 +114,10 @@ impl Coordinator {
         if bytes.is_none() {
             self.check_store(waiter).await?;
             if promised.is_none() {
-                // A harmless command in a sandbox leaves no record, and may be what brought its worker down.
-                let needed_record =
-                    !followed.process.is_some_and(is_harmless) || confinement == Some(Confinement::Unconfined);
-                let may_have_run = receipt.is_none() && worker.is_some() && !needed_record;
+                // A harmless command leaves no record, and may be what brought its worker down.
+                let is_sandboxed = confinement != Some(Confinement::Unconfined);
+                let leaves_no_record = followed.process.is_some_and(|task| is_harmless(task, is_sandboxed));
+                let may_have_run = receipt.is_none() && worker.is_some() && leaves_no_record;
                 if !may_have_run {
                     return Ok(Fate::NeverBegan(cause));
                 }

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! A worker acts only after that beat is taken. So once an activity has closed, no record means that it never acted.
-//! The one exception is a command that `is_harmless` in a sandbox, which needs neither the first record nor the beat.
+//! The one exception is a command that `is_harmless`, which needs neither the first record nor the beat.
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{Confinement, RunFailure, RunId};
@@ -114,9 +114,9 @@ impl Outcome {
     }
 }
 
-/// Whether, in a sandbox, it can spend nothing and change nothing outside its copy.
-pub fn is_harmless(task: &ProcessTask) -> bool {
-    task.launch.agent().is_none() && !task.has_network
+/// Whether it can spend nothing and change nothing outside its copy.
+pub fn is_harmless(task: &ProcessTask, is_sandboxed: bool) -> bool {
+    is_sandboxed && task.launch.agent().is_none() && !task.has_network
 }
 
 pub fn queue_of(label: &str) -> String {

@@ -48,6 +48,15 @@ struct Spot {
     text_bytes: u32,
 }
 
+impl Spot {
+    fn read(self, ledger: &Ledger, digest: Digest) -> Option<Vec<u8>> {
+        let mut json = vec![0; self.json_bytes as usize];
+        ledger.system.read_from(&ledger.path, self.offset).ok()?.read_exact(&mut json).ok()?;
+        let text: String = serde_json::from_slice(&json).ok()?;
+        (Digest::of(&text) == digest).then(|| text.into_bytes())
+    }
+}
+
 impl RecentIndexes {
     fn of(&self, ledger: &Ledger) -> SharedIndex {
         let mut recent = locked(&self.0);
@@ -129,16 +138,14 @@ impl CarriedTexts {
     }
 
     pub(super) fn read(&self, ledger: &Ledger, digest: Digest) -> Option<Vec<u8>> {
-        let from_ledger = || {
-            let Spot { offset, json_bytes, .. } = self.find(ledger, digest)?;
-            let mut json = vec![0; json_bytes as usize];
-            ledger.system.read_from(&ledger.path, offset).ok()?.read_exact(&mut json).ok()?;
-            let text: String = serde_json::from_slice(&json).ok()?;
-            (Digest::of(&text) == digest).then(|| text.into_bytes())
-        };
-        self.fresh(digest).map(|text| text.as_bytes().to_vec()).or_else(from_ledger).or_else(|| {
+        if let Some(text) = self.fresh(digest) {
+            return Some(text.as_bytes().to_vec());
+        }
+        let spot = self.find(ledger, digest)?;
+        spot.read(ledger, digest).or_else(|| {
+            // Another ledger may have taken the place of the one that was searched.
             locked(self.index(ledger)).check(ledger);
-            from_ledger()
+            self.find(ledger, digest)?.read(ledger, digest)
         })
     }
 

@@ -59,6 +59,15 @@ struct Queue {
     checkpointed_bytes: u64,
 }
 
+/// What one sync makes durable.
+struct Batch {
+    lines: Vec<u8>,
+    finished: Vec<Arc<StepState>>,
+    /// How many lines the ledger holds after these.
+    ledger_lines: u64,
+    checkpoint: Option<Checkpoint>,
+}
+
 struct Disk {
     log: Box<dyn Log>,
     /// After a failed write the file's tail is unknown, so nothing more may follow it.
@@ -232,51 +241,58 @@ impl Journal {
             return Ok(());
         }
         disk.failure.clone().map_or(Ok(()), Err)?;
-        let ((lines, count, checkpoint), finished, has_many_in_flight) = {
+        let (batch, has_many_in_flight) = {
             let mut queue = locked(&self.queue);
             let has_many_in_flight = queue.folded.state.steps_in_flight().nth(1).is_some();
-            (queue.take_batch(), std::mem::take(&mut queue.finished), has_many_in_flight)
+            (queue.take_batch(), has_many_in_flight)
         };
         // Taken after the lines, so that it holds every artifact that they name.
         let artifacts = self.artifacts.take_unsynced();
-        let is_alone = !has_many_in_flight && artifacts.is_empty() && lines.len() <= LONE_BYTES_MAX;
+        let is_alone = !has_many_in_flight && artifacts.is_empty() && batch.lines.len() <= LONE_BYTES_MAX;
         let company = if is_alone { Company::Alone } else { Company::Shared };
         let folder = self.folder.clone();
         let commits = self.commits.clone();
         let (sender, written) = oneshot::channel();
         // The guard moves into the write, which therefore completes even if this future is dropped.
-        self.folder.system.start_sync(
-            company,
-            Box::new(move || {
-                let result = write_durably(&folder, &mut *disk.log, &artifacts, &lines);
-                disk.failure = result.clone().err();
-                if result.is_ok() {
-                    locked(&commits.finished).extend(finished);
-                    commits.durable_lines.store(count, Ordering::Release);
-                    commits.made.notify_waiters();
-                }
-                if let Some(checkpoint) = checkpoint.filter(|_| result.is_ok()) {
-                    checkpoint.save(&folder.ledger());
-                }
-                drop(disk);
-                let _ = sender.send(result);
-                folder.carried.release_written(&folder.ledger());
-            }),
-        );
+        let write = move || {
+            let result = batch.commit(&artifacts, &folder, &mut *disk.log, &commits);
+            disk.failure = result.clone().err();
+            drop(disk);
+            let _ = sender.send(result);
+            folder.carried.release_written(&folder.ledger());
+        };
+        self.folder.system.start_sync(company, Box::new(write));
         written.await.map_err(io::Error::other).at(&self.folder.path)?
     }
 }
 
 impl Queue {
-    /// The queued lines, how many the ledger then holds, and a checkpoint if one is due.
-    fn take_batch(&mut self) -> (Vec<u8>, u64, Option<Checkpoint>) {
+    fn take_batch(&mut self) -> Batch {
         let LedgerReader { place, tally, .. } = &self.folded;
         let mut checkpoint = None;
         if place.offset - self.checkpointed_bytes >= CHECKPOINT_EVERY_BYTES {
             self.checkpointed_bytes = place.offset;
             checkpoint = Some(Checkpoint { place: *place, tally: tally.clone() });
         }
-        (std::mem::take(&mut self.lines), place.lines, checkpoint)
+        Batch {
+            lines: std::mem::take(&mut self.lines),
+            finished: std::mem::take(&mut self.finished),
+            ledger_lines: place.lines,
+            checkpoint,
+        }
+    }
+}
+
+impl Batch {
+    fn commit(self, artifacts: &[Digest], folder: &RunFolder, log: &mut dyn Log, commits: &Commits) -> Stored<()> {
+        write_durably(folder, log, artifacts, &self.lines)?;
+        locked(&commits.finished).extend(self.finished);
+        commits.durable_lines.store(self.ledger_lines, Ordering::Release);
+        commits.made.notify_waiters();
+        if let Some(checkpoint) = self.checkpoint {
+            checkpoint.save(&folder.ledger());
+        }
+        Ok(())
     }
 }
 

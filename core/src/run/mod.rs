@@ -15,6 +15,7 @@ mod step;
 mod tally;
 mod team;
 mod totals;
+mod tries;
 mod weather;
 
 pub use attempt::{
@@ -28,8 +29,9 @@ pub use passing::{Awaited, Passing};
 pub use process::{Baseline, Change, Confinement, Edits, ProcessStart, Remote, Surroundings, Workspace};
 pub use start::{Header, InputRecord, InputRole, Reach, StepStart, StoredText};
 pub use state::{Batch, RunState, Status};
-pub use step::{Attempt, Call, Group, StepState, ToolUse};
+pub use step::{Group, StepState, ToolUse};
 pub use tally::{Spending, Tally, day_of};
 pub use team::{Command, Denial, MAIN, Mail, Member, Order, Receipt, Team};
 pub use totals::{Fit, Totals};
+pub use tries::{Attempt, Call};
 pub use weather::{Spell, Weather};

@@ -97,7 +97,7 @@ impl Attempt<'_> {
         lane: Option<Arc<Lane>>,
         (allotment, is_patient): (Option<NanoUsd>, bool),
     ) -> Result<(ProcessReport, Spending), Mishap> {
-        let needs_leave = workshop.host.sandbox.is_none() || !is_harmless(task);
+        let needs_leave = !is_harmless(task, workshop.host.sandbox.is_some());
         let process = prepare_process(workshop.into(), task.clone(), self.watcher.clone()).await?;
         if needs_leave {
             self.get_leave_to_act().await?;
