@@ -6,6 +6,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::oneshot;
+use tokio::task::JoinError;
 
 /// Handing work to another thread and back costs more than reading, hashing and writing this much.
 const BRIEF_BYTES_MAX: u64 = 64 * 1024;
@@ -18,11 +20,19 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     if has_one_thread() {
         return work();
     }
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    let (sender, result) = oneshot::channel();
+    run_on_pool(Box::new(move || _ = sender.send(work()))).await;
+    match result.await {
         Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
+        Err(_) => std::future::pending().await,
+    }
+}
+
+/// It takes a box so that tokio's task code is compiled once, and not for each of the many callers of `blocking`.
+async fn run_on_pool(work: Box<dyn FnOnce() + Send>) {
+    if let Err(Ok(panic)) = tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
+        std::panic::resume_unwind(panic);
     }
 }
 
