@@ -12,42 +12,41 @@ use super::binder::plan_for;
 use super::blockers::blockers;
 use super::caps::{call_cap, lowest_cap};
 use super::givens::Givens;
+use super::last::LastRuns;
 use super::list_limits::lift_default_limits;
 use super::models::bind_models;
 use super::prepared::{Draft, Prepared};
 use super::request::{Language, PlanArgs};
 use super::reuse::{SourceRun, Sources};
-use super::script_draft::heading;
 use super::source::{SourceText, no_workflow};
 use super::{Planner, host};
-use crate::config::{Config, Home};
+use crate::config::Config;
 use crate::engine::{LAST_RUN, Program};
 use crate::error::{Error, Result};
 use crate::graph::{self, Forecast, Graph};
-use crate::store::RunFolder;
 
-const LAST_RUNS_SEARCHED: usize = 200;
 const TEAM_AT_WORK_MAX: u32 = 8;
 
 impl Planner {
     pub fn prepare(&self, args: &PlanArgs) -> Result<Prepared> {
         if non_blank(&args.reuse_from).is_some_and(|run| run.trim() == LAST_RUN) {
-            let mut last_runs = self.last_runs(args)?.into_iter();
-            let args = PlanArgs { reuse_from: last_runs.next(), rereads_attachments: true, ..args.clone() };
-            return self.prepare_after(&args, last_runs.next());
+            let last = self.last_runs(args)?;
+            let args = PlanArgs { reuse_from: last.newest.clone(), rereads_attachments: true, ..args.clone() };
+            return self.prepare_after(&args, &last);
         }
-        self.prepare_after(args, None)
+        self.prepare_after(args, &LastRuns::default())
     }
 
-    /// If the last run only carried on an older one, it knows nothing of `run_before` it, so that is drawn on too.
-    fn prepare_after(&self, args: &PlanArgs, run_before: Option<String>) -> Result<Prepared> {
+    fn prepare_after(&self, args: &PlanArgs, last: &LastRuns) -> Result<Prepared> {
         let config = Config::load(&self.home)?;
         let mut sources = Sources::default();
         if let Some(run_id) = non_blank(&args.reuse_from) {
             self.draw_on(&mut sources, run_id)?;
         }
-        if let Some(run_id) = run_before.filter(|_| sources.0.first().is_some_and(SourceRun::has_resent)) {
-            let _ = self.draw_on(&mut sources, &run_id);
+        // A run that only carried on an older one, or took a sample, may know nothing of the work before it.
+        let has_resent = sources.0.first().is_some_and(SourceRun::has_resent);
+        for run_id in last.before_it.iter().filter(|_| has_resent).chain(&last.whole) {
+            let _ = self.draw_on(&mut sources, run_id);
         }
         let (source, inherited_overrides) =
             match self.workflow_source(args.inline_text(), &args.workflow_id, args.language)? {
@@ -65,32 +64,6 @@ impl Planner {
             (false, _) => self.draft_graph(args, source, inherited_overrides, &config, &mut sources)?,
         };
         self.build(draft, args, config, sources)
-    }
-
-    /// The two newest runs of the workflow that `args` names, or of any if it names none; if it can, on the same files.
-    /// A first run has none, and needs none.
-    fn last_runs(&self, args: &PlanArgs) -> Result<Vec<String>> {
-        let name = match self.workflow_source(args.inline_text(), &args.workflow_id, args.language)? {
-            Some(source) if source.is_script => Some(heading(&source.text)?.name),
-            Some(source) => self.validate_whole(&source, false).0.checked.map(|checked| checked.workflow.name),
-            None => None,
-        };
-        let is_of_it = |folder: &RunFolder| {
-            folder.tally().is_ok_and(|tally| name.as_ref().is_none_or(|name| *name == tally.graph))
-        };
-        let paths =
-            args.attachments.iter().flatten().filter_map(|one| Home::resolve(&self.base_dir, one.path.as_ref()?).ok());
-        let paths = Vec::from_iter(paths);
-        let has_its_paths = |folder: &&RunFolder| {
-            let plan = folder.reader().and_then(|reader| folder.plan(&reader.state));
-            plan.is_ok_and(|plan| paths.iter().all(|path| plan.origin.attached.values().any(|one| one.path == *path)))
-        };
-        let runs = Vec::from_iter(self.runs.all()?.into_iter().filter(is_of_it).take(LAST_RUNS_SEARCHED));
-        let mut last = Vec::from_iter(runs.iter().filter(has_its_paths).take(2));
-        if last.is_empty() {
-            last.extend(runs.first());
-        }
-        Ok(last.into_iter().map(|folder| folder.id.to_string()).collect())
     }
 
     /// As `prepare`, but refuses a plan that cannot run, or whose earlier results are damaged.

@@ -186,6 +186,8 @@ impl Planner {
             givens
                 .warnings
                 .extend(Vec::from_iter(inherited.iter().filter_map(|one| self.change_to(one, &givens, checked))));
+        } else if args.attachments.is_none() {
+            givens.warnings.extend(inherited.iter().filter_map(|one| self.note_if_elsewhere(one)));
         }
         let attachments =
             args.attachments.as_deref().unwrap_or(if args.rereads_attachments { &inherited } else { &[] });
@@ -207,6 +209,11 @@ impl Planner {
         givens.artifacts.retain(|digest, _| needed.contains(digest));
         givens.files.retain(|digest, _| needed.contains(digest));
         Ok(givens)
+    }
+
+    fn note_if_elsewhere(&self, inherited: &Attachment) -> Option<String> {
+        let path = inherited.path.as_ref().filter(|path| !path.starts_with(&self.base_dir))?;
+        Some(format!("`{}` is {}, as in the last run. That is not in this folder.", inherited.name, path.display()))
     }
 
     /// A warning, if an inherited attachment is no longer what its path holds.

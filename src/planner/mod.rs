@@ -15,6 +15,7 @@ mod given_faults;
 mod givens;
 mod graph_draft;
 pub mod host;
+mod last;
 mod library;
 mod list_limits;
 mod models;

@@ -58,3 +58,36 @@ nodes: [{id: each, type: workflow, workflow: inner, with: {parts: item}, for_eac
         bench.mcp().ok("run_workflow", json!({"yaml": yaml, "task": "t", "inputs": {"lists": lists}, "sample": 2}));
     assert_eq!((calls(&run), &run["projected_usd"]), (6, &json!(0.03)));
 }
+
+#[test]
+fn a_sample_that_reused_nothing_does_not_hide_the_whole_run_before_it() {
+    let bench = Bench::echo();
+    (0..8).for_each(|number| drop(bench.write(&format!("in/{number}.md"), number.to_string())));
+    bench.write("w.yaml", single("for_each: {over: docs}"));
+    let run = |flags: &[&str]| bench.cli_json(&[&["run", "w.yaml", "t", "--attach", "docs=in"], flags].concat());
+    assert_eq!(
+        [&[][..], &["--sample", "2"], &["--sample", "3"], &["--reuse"]].map(|flags| calls(&run(flags))),
+        [8, 2, 3, 0]
+    );
+}
+
+#[test]
+fn reuse_never_takes_another_folders_files_in_silence() {
+    let bench = Bench::echo();
+    let workflow = bench.write("w.yaml", single("for_each: {over: docs}"));
+    bench.write("first/in/a.md", "a");
+    bench.write("second/in/b.md", "b");
+    let run_in = |folder: &str, flags: &[&str]| {
+        let mut command = bench.command(&["run", workflow.to_str().unwrap(), "t", "--json"]);
+        Finished::from(command.args(flags).current_dir(bench.path(folder)).output().unwrap()).json()
+    };
+    run_in("first", &["--attach", "docs=in"]);
+    assert_has(&run_in("second", &["--reuse"])["warnings"], "not in this folder");
+    run_in("second", &["--attach", "docs=in"]);
+    assert!(!run_in("second", &["--reuse"])["warnings"].to_string().contains("not in this folder"));
+
+    let refused = run_in("first", &["--reuse"]);
+    ["first", "second", "--attach"].iter().for_each(|word| assert_has(&refused, word));
+    assert_eq!(refused["code"], "invalid_argument");
+    assert_eq!(calls(&run_in("first", &["--reuse", "--attach", "docs=./in"])), 0);
+}
