@@ -33,16 +33,29 @@ nodes:
         total: { type: [number, "null"] }
         printed: { type: [string, "null"] }
     check: |
-      if (output.total === null || item.text.includes("[image ")) return true;
-      const bare = (text) => text.replace(/\s/g, "");
-      return bare(item.text).includes(bare(output.printed || "\0")) || "`printed` does not occur in the document";
+      if (output.total === null) return true;
+      const bare = (text) => text.normalize("NFKC").replace(/\s/g, "");
+      const printed = bare(output.printed || "\0");
+      const isScan = item.text.includes("[image ");
+      if (!isScan && !bare(item.text).includes(printed)) return "`printed` does not occur in the document";
+      // The last point or comma marks the decimals, or perhaps the thousands if three digits follow it.
+      const readings = (printed.match(/\d+([.,'’]\d+)*/g) ?? []).flatMap((number) => {
+        const groups = number.split(/\D/);
+        const last = groups.pop();
+        const asDecimal = groups.length ? [`${groups.join("")}.${last}`] : [last];
+        return last.length === 3 ? [...asDecimal, groups.join("") + last] : asDecimal;
+      });
+      const isIt = (reading) => Number(reading) === Math.abs(output.total);
+      return !readings.length || readings.some(isIt) || "`total` is not the number that `printed` shows";
     retry: 1
 
   - id: table
     type: script
     consumes: [fields.output]
     code: |
-      const rows = inputs["fields.output"].map(({ path, output, error }) => ({ path, ...output, error }));
+      const rows = inputs["fields.output"].map(({ path, output, error }) => {
+        return { path, ...output, error: output?.total === null ? "no total was found" : error };
+      });
       const priced = rows.filter((row) => typeof row.total === "number");
       const totals = [...Map.groupBy(priced, (row) => row.currency)].map(([currency, own]) => {
         const thousandths = own.reduce((sum, row) => sum + Math.round(row.total * 1000), 0);

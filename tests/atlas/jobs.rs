@@ -147,6 +147,40 @@ fn a_folder_of_documents_and_a_photo_becomes_a_spreadsheet_with_a_total() {
 }
 
 #[test]
+fn an_invoices_total_must_be_the_number_that_is_printed() {
+    let bench = Bench::new(|seen| {
+        let item: Value = serde_json::from_str(seen.input("item")).unwrap();
+        let (printed, total) = text(&item["text"]).split_once(" read as ").unwrap();
+        let total: Value = serde_json::from_str(total).unwrap();
+        Reply::text(json!({"issuer": null, "date": null, "currency": "EUR", "total": total, "printed": printed}))
+    });
+    let cases = [
+        ("EUR 1,234.56 read as 1234.56", ""),
+        ("1.234,56 € read as 1234.56", ""),
+        ("1 234,50 read as 1234.5", ""),
+        ("CHF 1'200.- read as 1200", ""),
+        ("Rs. 1,00,000 read as 100000", ""),
+        ("(12.500) read as -12.5", ""),
+        ("１２００円 read as 1200", ""),
+        ("壹佰元整 read as 100", ""),
+        ("1,234.56 read as 1.23456", "not the number"),
+        ("12.50 read as 1250", "not the number"),
+        ("640 read as 460", "not the number"),
+        ("a letter read as null", "no total was found"),
+    ];
+    cases
+        .iter()
+        .enumerate()
+        .for_each(|(index, (content, _))| drop(bench.write(&format!("in/{index:02}.txt"), content)));
+    let run = bench.cli_json(&["run", "extract-fields", "t", "--attach", "docs=in", "--model", "A:m"]);
+    let rows = bench.mcp().read_json(&run, "table.output");
+    for (index, (content, error)) in cases.into_iter().enumerate() {
+        assert_eq!(rows[index]["error"].is_null(), error.is_empty(), "{content}: {}", rows[index]);
+        assert_has(&rows[index], error);
+    }
+}
+
+#[test]
 fn two_thousand_rows_come_back_with_new_columns() {
     let bench = Bench::new(|seen| {
         Reply::text(json!({"label": if seen.input("item").contains("late") { "late" } else { "fine" }, "reason": "r"}))
