@@ -162,15 +162,23 @@ impl Config {
     /// The models of a provider that only an update has named.
     pub fn updated_models_of(&self, id: &str) -> Vec<ModelRef> {
         let Ok(provider) = self.describe(id) else { return Vec::new() };
-        let listed = provider.model_names();
-        let is_new = |name: &&str| listed.iter().any(|one| one == ANY_MODEL) && !listed.iter().any(|one| one == name);
+        let listed = self.models_of(id);
+        let is_listed = |name: &str| listed.iter().any(|one| one.model == name);
+        let is_new = |name: &&str| is_listed(ANY_MODEL) && !is_listed(name);
         let names = self.updates.names(provider.module).filter(is_new);
         names.map(|name| ModelRef { provider: id.to_owned(), model: name.to_owned() }).collect()
     }
 
     /// `*` stands for any name, and for a provider whose module cannot be asked.
     pub fn models_of(&self, id: &str) -> Vec<ModelRef> {
-        let names = self.describe(id).map_or_else(|_| vec![ANY_MODEL.to_owned()], |provider| provider.model_names());
+        let mut names =
+            self.describe(id).map_or_else(|_| vec![ANY_MODEL.to_owned()], |provider| provider.model_names());
+        // Of all the names that `*` allows, those that the owner has priced are known to be wanted.
+        if let Some(any) = names.iter().position(|name| name == ANY_MODEL) {
+            let priced = self.pricing.models_of(id).map(str::to_owned);
+            let unlisted = Vec::from_iter(priced.filter(|name| !names.contains(name)));
+            names.splice(any..any, unlisted);
+        }
         names.into_iter().map(|model| ModelRef { provider: id.to_owned(), model }).collect()
     }
 

@@ -25,6 +25,12 @@ impl Pricing {
         find(Some(&model.model)).or_else(|| find(Some("*"))).or_else(|| find(None)).map(|(_, rates)| *rates)
     }
 
+    /// The models of a provider that have a line of their own.
+    pub fn models_of<'a>(&'a self, provider: &'a str) -> impl Iterator<Item = &'a str> {
+        let named = self.prices.keys().filter_map(|key| key.split_once(':'));
+        named.filter(move |(id, name)| id.eq_ignore_ascii_case(provider) && *name != "*").map(|(_, name)| name)
+    }
+
     /// The line that would give `model` a price.
     pub fn line_for(model: &ModelRef) -> String {
         format!(r#"{}: {{"input_per_m": <USD>, "output_per_m": <USD>}}"#, serde_json::json!(model))

@@ -200,7 +200,7 @@ async fn check(
     if let Some(model) = unpriced.first() {
         let message = format!(
             "a run with a cap cannot use {}, for want of a price",
-            text::list(unpriced.iter().map(|model| &model.model))
+            text::list(unpriced.iter().map(|model| if model.model == ANY_MODEL { "its models" } else { &model.model }))
         );
         report.findings.push(Finding::new(Health::Warning, message, advice::add_price(config, model)));
     }

@@ -128,3 +128,17 @@ fn a_server_on_this_machine_is_not_reached_through_the_proxy() {
     bench.command(&["run", "w.yaml", "t"]).env("HTTP_PROXY", &proxy.url).output().unwrap();
     assert_eq!((bench.vendor.tags().len(), proxy.tags().len()), (1, 0));
 }
+
+#[test]
+fn a_model_that_the_owner_has_priced_is_listed_though_its_provider_takes_any_name() {
+    let bench = Bench::echo();
+    let provider = json!({"id": "Studio", "openaiBaseUrl": "http://127.0.0.1:9", "models": ["*"]});
+    bench.configure("providers.json", json!({"providers": [provider]}));
+    assert_has(bench.cli(&["doctor"]).stdout, "cannot use its models, for want of a price");
+
+    bench.configure("pricing.json", json!({"prices": {"studio:m1": {"input_per_m": 2, "output_per_m": 3}}}));
+    let models = &bench.cli_json(&["models", "Studio"])["models"];
+    assert_eq!(pluck(models, "model"), json!(["Studio:m1", "Studio:*"]));
+    assert_eq!(models[0]["price"]["input_per_m"], 2.0);
+    assert!(!bench.cli(&["doctor"]).stdout.contains("cannot use its models"));
+}
