@@ -349,6 +349,10 @@ fn finished_line(name: &str, step: &StepState) -> String {
                 (mark, detail)
             }
         },
+        // No attempt has told why, as for a file that cannot be read.
+        Some(Outcome::SoftFailed { failure, .. }) if step.start.is_none() && step.group.is_none() => {
+            (style("!").yellow(), format!("failed with {}: {}", failure.code, failure.reason))
+        }
         Some(Outcome::SoftFailed { failure, .. }) => (style("!").yellow(), format!("failed with {}", failure.code)),
         Some(Outcome::Failed { failure }) => (style("✗").red(), format!("failed with {}", failure.code)),
         Some(Outcome::ChangesRequested { .. }) | None => (style(" "), String::new()),

@@ -23,7 +23,10 @@ pub fn decode(bytes: &[u8], format: Format, stated: Option<&str>) -> Result<Stri
     let encoding = stated.map(encoding_named).transpose()?.or_else(declared).unwrap_or(UTF_8);
     let (text, encoding, is_malformed) = encoding.decode(bytes);
     if is_malformed || text.contains('\0') {
-        return Err(format!("it is neither {} text nor a supported kind of document", encoding.name()));
+        let name = encoding.name();
+        return Err(format!(
+            "it is neither {name} text nor a supported kind of document; other text needs its `encoding`"
+        ));
     }
     Ok(text.into_owned())
 }

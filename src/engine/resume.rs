@@ -74,7 +74,7 @@ impl Engine {
 fn not_resumable(state: &RunState) -> Error {
     let id = &state.header.run_id;
     let status = state.status(false);
-    let new_run = format!("a new run with reuse_from `{id}`: its finished steps are free.");
+    let new_run = format!("a new run with reuse_from `{id}` (--reuse-from): its finished steps are free.");
     if let Some((step, _)) = state.fatal_failure().filter(|(_, failure)| failure.code == FailedCode::HumanRejected) {
         let message = format!("a person rejected {step} of the run `{id}`, and a decision stands");
         return Error::new(Code::NotResumable, message, format!("Act on their reason, then start {new_run}"));

@@ -152,7 +152,9 @@ pub fn about_cost_and_size(prepared: &Prepared, quotes: &[NodeQuote], left_today
     let expected: Option<NanoUsd> = quotes.iter().map(|quote| quote.expected).sum();
     match plan.cap {
         None if worst_case != Some(NanoUsd::ZERO) && left_today.is_none() => {
-            warnings.push("There is no cost cap. Set max_cost_usd, and Atlas will never spend more.".to_owned());
+            warnings.push(
+                "There is no cost cap. Set max_cost_usd (--max-cost), and Atlas will never spend more.".to_owned(),
+            );
         }
         Some(cap) if expected.is_some_and(|expected| expected > cap.nanousd) => {
             warnings.push(format!(

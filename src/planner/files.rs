@@ -36,7 +36,7 @@ impl FileReader<'_> {
     /// An error is the machine's, and not the file's. This blocks.
     pub fn read(&self, name: &str, bytes: &[u8]) -> io::Result<Reading> {
         let format = Format::of_file(name, bytes);
-        let decoded = || documents::decode(bytes, format, self.source.encoding.as_deref());
+        let decoded = || documents::decode(bytes, format, self.encoding_of(bytes));
         // An Office file is never text, but `.doc` and `.xls` are also given to notes and to exports that are.
         let is_office = matches!(format, Format::Word | Format::Slides | Format::Workbook);
         if format.is_text() || (is_office && !bytes.is_empty() && decoded().is_ok()) {
@@ -55,6 +55,12 @@ impl FileReader<'_> {
             Err(Unread::Unreadable(reason)) => Ok(Reading::Unreadable(reason)),
             Err(Unread::Io(error)) => Err(error),
         }
+    }
+
+    /// A folder's `encoding` is for its files that are not UTF-8, since it may hold both kinds.
+    fn encoding_of(&self, bytes: &[u8]) -> Option<&str> {
+        let is_utf8 = || !bytes.is_ascii() && str::from_utf8(bytes).is_ok();
+        self.source.encoding.as_deref().filter(|_| !(self.source.path.is_dir() && is_utf8()))
     }
 
     fn with_rows(&self, mut document: Document, format: Format) -> Document {

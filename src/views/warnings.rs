@@ -82,8 +82,8 @@ impl Warning {
         if !matches!(self.cause, Cause::Failed { .. }) {
             return self.to_string();
         }
-        let name = |(place, id): (usize, &StepId)| match state.step(id) {
-            _ if place >= ITEMS_NAMED_MAX || !id.is_in_item() => id.to_string(),
+        let name = |id: &StepId| match state.step(id) {
+            _ if !id.is_in_item() => id.to_string(),
             // A file that could not be read never began, and its failure names it.
             Some(StepState {
                 start: None, group: None, outcome: Some(Outcome::SoftFailed { failure, .. }), ..
@@ -92,7 +92,11 @@ impl Warning {
             }
             _ => name_of_step(artifacts, state, id),
         };
-        format!("{}: {}.", text::list(self.steps.iter().enumerate().map(name)), self.cause)
+        let mut names = Vec::from_iter(self.steps.iter().take(ITEMS_NAMED_MAX).map(name));
+        if self.steps.len() > names.len() {
+            names.push(format!("and {} more", self.steps.len() - names.len()));
+        }
+        format!("{}: {}.", names.join(", "), self.cause)
     }
 
     /// Whether it belongs on a gate's page, which tells of fallbacks and decisions by itself, and not of other items.

@@ -159,3 +159,19 @@ fn a_sheet_keeps_each_sign_and_scale_and_fills_merged_rows() {
     let rows = json!([r#"{"region":"North","fee":"-1234.5"}"#, r#"{"region":"North","fee":"5000"}"#]);
     assert_eq!(pluck(&mcp.read_json(&run, "a.output"), "output"), rows);
 }
+
+#[test]
+fn a_folder_may_mix_utf8_with_its_encoding_and_a_file_that_needs_one_says_so_in_full() {
+    let bench = Bench::echo();
+    bench.write("in/new.txt", "北京星辰");
+    bench.write("in/old.txt", b"\xb3\xa4\xbd\xad");
+    bench.write("w.yaml", single("for_each: {over: docs, max_failures: 1}"));
+    let arguments = ["run", "w.yaml", "t", "--attach", "docs=in"];
+    let said = bench.cli(&arguments).stderr;
+    assert_has(&said, "a@1[1] failed with missing_input: the input `item` is missing: old.txt");
+    assert_has(&said, "other text needs its `encoding`): it failed");
+
+    bench.cli(&[&arguments[..], &["--encoding", "docs=gbk"]].concat());
+    let shown = bench.vendor.prompts("a")[1..].concat();
+    assert!(shown.contains("北京星辰") && shown.contains("长江"), "{shown}");
+}
