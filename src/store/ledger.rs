@@ -5,7 +5,7 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use atlas_core::digest::Digest;
 use atlas_core::run::{Event, FORMAT, Header, RunId};
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::system::System;
 use super::{AtPath, StoreError, Stored};
+use crate::blocking::locked;
 
 /// One line of `events.jsonl`. It ends with `sum`: the first 12 digits of the SHA-256 of all before `,"sum"`.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -48,7 +49,9 @@ struct Line {
 }
 
 /// Enough lines to be worth a thread, and few enough to stay in the processor's cache.
-const BATCH_LINES: usize = 512;
+const BATCH_LINES: usize = 1024;
+/// How many of them a thread takes at a time.
+const SHARE_LINES: usize = 32;
 const READ_BUFFER_BYTES: usize = 64 * 1024;
 const SEAL_BYTES: usize = r#","sum":"123456789012"}"#.len();
 
@@ -67,17 +70,33 @@ impl Line {
         let text = str::from_utf8(bytes).map_err(|error| unknown(&error))?;
         Ok(Self { record: serde_json::from_str(text).map_err(|error| unknown(&error))?, digest })
     }
+}
 
-    /// Parsing is most of the time that a long ledger takes, so a second batch gets a thread of its own.
-    fn parse_all(lines: &[Vec<u8>]) -> impl Iterator<Item = Result<Self, String>> {
-        let parse = |lines: &[Vec<u8>]| lines.iter().map(|line| Self::parse(line)).collect::<Vec<_>>();
-        let (first, second) = lines.split_at(lines.len().min(BATCH_LINES));
+/// Lines that have been read, and what they parse as.
+#[derive(Default)]
+struct Batch {
+    lines: Vec<Vec<u8>>,
+    parsed: Vec<Result<Line, String>>,
+}
+
+impl Batch {
+    /// Parsing is most of the time that a long ledger takes. So another thread begins it, and this one joins in after `other_work`.
+    fn parse(lines: Vec<Vec<u8>>, other_work: impl FnOnce() -> Stored<()>) -> Stored<Self> {
+        let mut parsed = Vec::from_iter(lines.iter().map(|_| Err(String::new())));
+        let shares = Mutex::new(lines.chunks(SHARE_LINES).zip(parsed.chunks_mut(SHARE_LINES)));
+        let next_share = || locked(&shares).next();
+        let parse_shares = || {
+            for (bytes, place) in std::iter::from_fn(next_share).flat_map(|(lines, places)| lines.iter().zip(places)) {
+                *place = Line::parse(bytes);
+            }
+        };
         std::thread::scope(|scope| {
-            let helper = (!second.is_empty()).then(|| scope.spawn(|| parse(second)));
-            let first = parse(first);
-            let second = helper.map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            first.into_iter().chain(second.unwrap_or_default())
-        })
+            if lines.len() > BATCH_LINES / 2 {
+                scope.spawn(parse_shares);
+            }
+            other_work().map(|()| parse_shares())
+        })?;
+        Ok(Self { lines, parsed })
     }
 }
 
@@ -182,9 +201,8 @@ impl Ledger {
             READ_BUFFER_BYTES,
             self.system.read_from(&self.path, place.offset).at(&self.path)?,
         );
-        loop {
-            let lines = self.read_lines(&mut file, 2 * BATCH_LINES)?;
-            for (bytes, parsed) in lines.iter().zip(Line::parse_all(&lines)) {
+        let mut fold_batch = |batch: Batch| {
+            for (bytes, parsed) in batch.lines.iter().zip(batch.parsed) {
                 let folded = parsed.and_then(|line| {
                     let next = place.follow(&line, bytes.len())?;
                     fold(line.record.ts, line.record.event)?;
@@ -192,8 +210,14 @@ impl Ledger {
                 });
                 *place = folded.map_err(|reason| self.damaged(place, reason))?;
             }
-            if lines.len() < 2 * BATCH_LINES {
-                return Ok(());
+            Ok(())
+        };
+        let mut unfolded = Batch::default();
+        loop {
+            let lines = self.read_lines(&mut file, BATCH_LINES)?;
+            unfolded = Batch::parse(lines, || fold_batch(unfolded))?;
+            if unfolded.lines.len() < BATCH_LINES {
+                return fold_batch(unfolded);
             }
         }
     }
