@@ -191,6 +191,18 @@ pub fn is_opaque(_folder: &Path) -> bool {
     false
 }
 
+/// Gives freed memory back to the system. glibc would keep it for the thread that allocated it, where no other can use it.
+pub fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        #[expect(unsafe_code, reason = "this is glibc's signature, and any argument is valid")]
+        unsafe extern "C" {
+            safe fn malloc_trim(bytes_kept: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+}
+
 /// `None` where there is no `/proc`.
 pub fn memory_mib() -> Option<u64> {
     let figures = std::fs::read_to_string("/proc/meminfo").ok()?;

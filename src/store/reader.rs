@@ -1,11 +1,15 @@
 //! Folding a ledger into a run's state.
 
 use atlas_core::run::{Event, Header, RunId, RunState, Tally};
+use atlas_core::text::MIB;
 use jiff::Timestamp;
 
 use super::error::{AtPath, StoreError, Stored};
 use super::ledger::{Ledger, Place};
 use super::writing::ArtifactWriter;
+use crate::platform;
+
+const LONG_LEDGER_BYTES: u64 = 64 * MIB as u64;
 
 /// Reads a ledger, and can go on reading as it grows. It holds no file open meanwhile.
 pub struct LedgerReader {
@@ -33,6 +37,7 @@ impl LedgerReader {
 
     /// Shows each event to `observe` first, with the state before it.
     pub fn catch_up_with(&mut self, mut observe: impl FnMut(&RunState, Timestamp, &Event)) -> Stored<()> {
+        self.make_room();
         self.ledger.read_on(&mut self.place, |at, event| {
             observe(&self.state, at, &event);
             self.tally.apply(at, &event);
@@ -42,6 +47,7 @@ impl LedgerReader {
 
     /// Calls `after_finish` when each step has finished.
     pub fn catch_up_then(&mut self, mut after_finish: impl FnMut(&mut RunState)) -> Stored<()> {
+        self.make_room();
         self.ledger.read_on(&mut self.place, |at, event| {
             let is_finish = matches!(event, Event::StepFinished { .. });
             self.tally.apply(at, &event);
@@ -51,6 +57,13 @@ impl LedgerReader {
             }
             Ok(())
         })
+    }
+
+    /// Without this, each thread that folds a long ledger would add a whole state's memory to the process.
+    fn make_room(&self) {
+        if self.events() == 1 && self.ledger.size().is_ok_and(|bytes| bytes > LONG_LEDGER_BYTES) {
+            platform::release_freed_memory();
+        }
     }
 
     /// For the writer: folds in a new event, and adds its line to `lines`, with the small artifacts that `store` has waiting.
