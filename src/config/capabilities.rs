@@ -45,7 +45,7 @@ pub struct Capability {
 
 impl Capabilities {
     pub fn lay_over(&self, model: &ModelRef, known: &mut ModelInfo) {
-        let any = ModelRef { provider: model.provider.clone(), model: ANY_MODEL.to_owned() };
+        let any = ModelRef::new(&model.provider, ANY_MODEL);
         let find = |wanted: &ModelRef| self.capabilities.iter().find(|(key, _)| key.is_same(wanted));
         let Some((_, own)) = find(model).or_else(|| find(&any)) else { return };
         if own.kind != ThinkingKind::Unknown {

@@ -84,7 +84,7 @@ impl Config {
         let limit =
             |own: Option<NonZeroU32>, usual: Option<u32>| own.or(usual.and_then(NonZeroU32::new)).map(NonZeroU32::get);
         Ok(Binding {
-            model: ModelRef { provider: entry.id, model: model.model.clone() },
+            model: ModelRef::new(entry.id, &model.model),
             endpoint,
             key_variable: entry.api_key_env.or(description.key_variable),
             price: own_rates.or(known.price).and_then(Price::of).map(|price| Price { batch_percent, ..price }),
@@ -162,24 +162,27 @@ impl Config {
     /// The models of a provider that only an update has named.
     pub fn updated_models_of(&self, id: &str) -> Vec<ModelRef> {
         let Ok(provider) = self.describe(id) else { return Vec::new() };
-        let listed = self.models_of(id);
-        let is_listed = |name: &str| listed.iter().any(|one| one.model == name);
+        let listed = self.names_of(id, &provider);
+        let is_listed = |name: &str| listed.iter().any(|one| one == name);
         let is_new = |name: &&str| is_listed(ANY_MODEL) && !is_listed(name);
-        let names = self.updates.names(provider.module).filter(is_new);
-        names.map(|name| ModelRef { provider: id.to_owned(), model: name.to_owned() }).collect()
+        self.updates.names(provider.module).filter(is_new).map(|name| ModelRef::new(id, name)).collect()
     }
 
     /// `*` stands for any name, and for a provider whose module cannot be asked.
     pub fn models_of(&self, id: &str) -> Vec<ModelRef> {
-        let mut names =
-            self.describe(id).map_or_else(|_| vec![ANY_MODEL.to_owned()], |provider| provider.model_names());
+        let Ok(provider) = self.describe(id) else { return vec![ModelRef::new(id, ANY_MODEL)] };
+        self.names_of(id, &provider).into_iter().map(|name| ModelRef::new(id, name)).collect()
+    }
+
+    fn names_of(&self, id: &str, provider: &Described) -> Vec<String> {
+        let mut names = provider.model_names();
         // Of all the names that `*` allows, those that the owner has priced are known to be wanted.
         if let Some(any) = names.iter().position(|name| name == ANY_MODEL) {
             let priced = self.pricing.models_of(id).map(str::to_owned);
             let unlisted = Vec::from_iter(priced.filter(|name| !names.contains(name)));
             names.splice(any..any, unlisted);
         }
-        names.into_iter().map(|model| ModelRef { provider: id.to_owned(), model }).collect()
+        names
     }
 
     pub fn listed_models(&self) -> Vec<ModelRef> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use atlas_core::model::ModelRef;
-use atlas_provider_sdk::Rates;
+use atlas_provider_sdk::{ANY_MODEL, Rates};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -22,13 +22,13 @@ impl Pricing {
                 provider.eq_ignore_ascii_case(&model.provider) && name == wanted
             })
         };
-        find(Some(&model.model)).or_else(|| find(Some("*"))).or_else(|| find(None)).map(|(_, rates)| *rates)
+        find(Some(&model.model)).or_else(|| find(Some(ANY_MODEL))).or_else(|| find(None)).map(|(_, rates)| *rates)
     }
 
     /// The models of a provider that have a line of their own.
     pub fn models_of<'a>(&'a self, provider: &'a str) -> impl Iterator<Item = &'a str> {
         let named = self.prices.keys().filter_map(|key| key.split_once(':'));
-        named.filter(move |(id, name)| id.eq_ignore_ascii_case(provider) && *name != "*").map(|(_, name)| name)
+        named.filter(move |(id, name)| id.eq_ignore_ascii_case(provider) && *name != ANY_MODEL).map(|(_, name)| name)
     }
 
     /// The line that would give `model` a price.

@@ -65,7 +65,7 @@ impl Config {
             )
         })?;
         check_base_url(&address).map_err(|fix| refuse(format!("{variable} is not a base URL"), fix.to_owned()))?;
-        let as_provider = ModelRef { provider: model.model.clone(), model: model.provider.clone() };
+        let as_provider = ModelRef::new(&model.model, &model.provider);
         let rates = self
             .pricing
             .rates(model)

@@ -38,12 +38,11 @@ pub(super) async fn probe(
     let listing =
         tokio::time::timeout(CHECK_TIMEOUT, provider.list_models()).await.unwrap_or_else(|_| Err(late(CHECK_TIMEOUT)));
     report.listed_models = listing.clone().ok().flatten();
-    let binding =
-        match chosen.map(|name| config.bind(&ModelRef { provider: report.id.clone(), model: name.to_owned() })) {
-            Some(Err(fault)) => return report.findings.push(Finding::new(Health::Broken, fault.reason, fault.hint)),
-            Some(Ok(binding)) => Some(binding),
-            None => cheapest(config, bindings, report),
-        };
+    let binding = match chosen.map(|name| config.bind(&ModelRef::new(&report.id, name))) {
+        Some(Err(fault)) => return report.findings.push(Finding::new(Health::Broken, fault.reason, fault.hint)),
+        Some(Ok(binding)) => Some(binding),
+        None => cheapest(config, bindings, report),
+    };
     let findings = match (binding, listing, bindings.first()) {
         (Some(binding), ..) if download_bytes(&binding.endpoint, &binding.model.model) > 0 => {
             vec![Finding::fine("not called: that would download a model".to_owned())]
@@ -80,8 +79,7 @@ pub(super) async fn probe(
 fn cheapest(config: &Config, bindings: &[Binding], report: &ProviderReport) -> Option<Binding> {
     let listed = report.listed_models.as_deref().unwrap_or_default();
     let is_for_chat = |name: &&String| !NOT_CHAT_MARKS.iter().any(|mark| name.to_lowercase().contains(mark));
-    let found =
-        listed.iter().filter(is_for_chat).map(|name| ModelRef { provider: report.id.clone(), model: name.clone() });
+    let found = listed.iter().filter(is_for_chat).map(|name| ModelRef::new(&report.id, name));
     let default =
         config.settings.default_model.iter().filter(|model| model.provider.eq_ignore_ascii_case(&report.id)).cloned();
     let named = bindings.iter().filter(|binding| binding.model.model != ANY_MODEL).cloned();

@@ -1,7 +1,9 @@
 //! `Provider:model`.
 
 use std::fmt;
+use std::ops::Deref;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,12 +16,28 @@ const MODEL_REF_BYTES_MAX: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 #[schemars(with = "String", inline)]
-pub struct ModelRef {
+pub struct ModelRef(Arc<ModelName>);
+
+/// Every call and result names its model, so a long run shares one copy of this.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ModelName {
     pub provider: String,
     pub model: String,
 }
 
+impl Deref for ModelRef {
+    type Target = ModelName;
+
+    fn deref(&self) -> &ModelName {
+        &self.0
+    }
+}
+
 impl ModelRef {
+    pub fn new(provider: impl Into<String>, model: impl Into<String>) -> Self {
+        Self(Arc::new(ModelName { provider: provider.into(), model: model.into() }))
+    }
+
     /// Provider ids match in any letter case; model names are the vendor's, and exact.
     pub fn is_same(&self, other: &Self) -> bool {
         self.provider.eq_ignore_ascii_case(&other.provider) && self.model == other.model
@@ -39,7 +57,7 @@ impl FromStr for ModelRef {
             Some((provider, model))
                 if is_provider_id(provider) && is_model(model) && text.len() <= MODEL_REF_BYTES_MAX =>
             {
-                Ok(Self { provider: provider.to_owned(), model: model.to_owned() })
+                Ok(Self::new(provider, model))
             }
             _ => Err(format!("{} is not a model in the form Provider:model", quote(text))),
         }
@@ -56,5 +74,5 @@ crate::text::serde_as_text!(ModelRef);
 
 /// A search backend is bound as a model, so that a query is a call like any other.
 pub fn search_model(backend: &impl serde::Serialize) -> ModelRef {
-    ModelRef { provider: "search".to_owned(), model: variant_name(backend) }
+    ModelRef::new("search", variant_name(backend))
 }

@@ -16,7 +16,7 @@ use crate::model::ModelRef;
 pub enum Attempt {
     Skipped { model: ModelRef, code: SkipCode },
     Call(Call),
-    Process { start: ProcessStart, calls: Vec<Call>, end: Option<Box<ProcessEnd>> },
+    Process { start: Box<ProcessStart>, calls: Vec<Call>, end: Option<Box<ProcessEnd>> },
 }
 
 #[derive(Clone, Debug)]
