@@ -350,7 +350,7 @@ fn finished_line(name: &str, step: &StepState) -> String {
             }
         },
         // No attempt has told why, as for a file that cannot be read.
-        Some(Outcome::SoftFailed { failure, .. }) if step.start.is_none() && step.group.is_none() => {
+        Some(Outcome::SoftFailed { failure, .. }) if !step.has_begun() => {
             (style("!").yellow(), format!("failed with {}: {}", failure.code, failure.reason))
         }
         Some(Outcome::SoftFailed { failure, .. }) => (style("!").yellow(), format!("failed with {}", failure.code)),

@@ -50,7 +50,7 @@ impl Engine {
         let lock = self.runs.lock()?;
         let mut needed = BTreeSet::new();
         for folder in self.runs.all()?.into_iter().filter(|folder| !finished_ids.contains(&folder.id)) {
-            match folder.reader().and_then(|reader| folder.plan(&reader.state)) {
+            match folder.first_plan() {
                 Ok(plan) => needed.extend(plan.reuse.runs),
                 Err(_) if !retention.dry_run => self.runs.sweep(&lock, &folder),
                 Err(_) => {}

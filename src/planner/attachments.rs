@@ -168,13 +168,14 @@ impl Planner {
         };
         let [glob, sheet, encoding] = [&attachment.glob, &attachment.sheet, &attachment.encoding]
             .map(|text| non_blank(text).map(|text| text.trim().to_owned()));
-        let source = AttachedPath { path, glob, sheet, encoding };
+        let source = AttachedPath { path: path.components().collect(), glob, sheet, encoding };
         let about = |fault: &dyn std::fmt::Display| format!("{}: {fault}", source.path.display());
         if let Some(Err(fault)) = source.encoding.as_deref().map(encoding_named) {
             return Err((about(&fault), "Correct `encoding`, or leave it out for UTF-8."));
         }
-        let reader = FileReader { cache: self.document_cache(), source: &source, wants_rows: false };
-        let (attached, folder, notes) = if source.path.is_dir() {
+        let is_folder = source.path.is_dir();
+        let reader = FileReader { cache: self.document_cache(), source: &source, is_folder, wants_rows: false };
+        let (attached, folder, notes) = if is_folder {
             let hint = "Give a folder of up to 128 MiB of text, with a `glob` if only some of its files are wanted.";
             let read = read_folder(&self.home, &reader).map_err(|error| (about(&error), hint))?;
             let attached =

@@ -24,6 +24,7 @@ pub enum Reading {
 pub struct FileReader<'a> {
     pub cache: DocumentCache,
     pub source: &'a AttachedPath,
+    pub is_folder: bool,
     pub wants_rows: bool,
 }
 
@@ -60,7 +61,7 @@ impl FileReader<'_> {
     /// A folder's `encoding` is for its files that are not UTF-8, since it may hold both kinds.
     fn encoding_of(&self, bytes: &[u8]) -> Option<&str> {
         let is_utf8 = || !bytes.is_ascii() && str::from_utf8(bytes).is_ok();
-        self.source.encoding.as_deref().filter(|_| !(self.source.path.is_dir() && is_utf8()))
+        self.source.encoding.as_deref().filter(|_| !(self.is_folder && is_utf8()))
     }
 
     fn with_rows(&self, mut document: Document, format: Format) -> Document {

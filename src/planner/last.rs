@@ -1,6 +1,6 @@
 //! Which earlier runs `reuse_from: last` means.
 
-use std::path::{Path, PathBuf};
+use std::cell::OnceCell;
 
 use atlas_core::text;
 use atlas_core::workflow::Plan;
@@ -23,20 +23,28 @@ pub(super) struct LastRuns {
     pub whole: Option<String>,
 }
 
-fn plan_of(folder: &RunFolder) -> Option<Plan> {
-    folder.plan(&folder.reader().ok()?.state).ok()
+/// An earlier run. Its plan is read only if it is needed, and then once.
+struct Candidate {
+    folder: RunFolder,
+    plan: OnceCell<Option<Plan>>,
 }
 
-fn attached_paths(plan: &Plan) -> impl Iterator<Item = &PathBuf> {
-    plan.origin.attached.values().map(|attached| &attached.path)
-}
+impl Candidate {
+    fn new(folder: RunFolder) -> Self {
+        Self { folder, plan: OnceCell::new() }
+    }
 
-fn has_attached_within(plan: &Plan, folder: &Path) -> bool {
-    attached_paths(plan).any(|path| path.starts_with(folder))
+    fn id(&self) -> String {
+        self.folder.id.to_string()
+    }
+
+    fn plan(&self) -> Option<&Plan> {
+        self.plan.get_or_init(|| self.folder.first_plan().ok()).as_ref()
+    }
 }
 
 fn listed_paths(plan: &Plan) -> String {
-    Vec::from_iter(attached_paths(plan).map(|path| path.display().to_string())).join(", ")
+    Vec::from_iter(plan.attached_paths().map(|path| path.display().to_string())).join(", ")
 }
 
 impl Planner {
@@ -46,24 +54,25 @@ impl Planner {
         let is_of_it = |folder: &RunFolder| {
             folder.tally().is_ok_and(|tally| name.as_ref().is_none_or(|name| *name == tally.graph))
         };
-        let runs = Vec::from_iter(self.runs.all()?.into_iter().filter(is_of_it).take(RUNS_SEARCHED));
+        let runs =
+            Vec::from_iter(self.runs.all()?.into_iter().filter(is_of_it).take(RUNS_SEARCHED).map(Candidate::new));
         if name.is_some() && args.attachments.is_none() {
             self.check_same_folder(&runs)?;
         }
         let given = args.attachments.iter().flatten().filter_map(|attachment| attachment.path.as_ref());
         let paths = Vec::from_iter(given.filter_map(|path| Home::resolve(&self.base_dir, path).ok()));
         let on_its_paths = || {
-            let planned = runs.iter().filter_map(|folder| Some((folder.id.to_string(), plan_of(folder)?)));
-            planned.filter(|(_, plan)| paths.iter().all(|path| attached_paths(plan).any(|own| own == path)))
+            let planned = runs.iter().filter_map(|run| Some((run.id(), run.plan()?)));
+            planned.filter(|(_, plan)| paths.iter().all(|path| plan.attached_paths().any(|own| own == path)))
         };
         let mut matching = on_its_paths();
         let Some((newest, plan)) = matching.next() else {
-            return Ok(LastRuns { newest: runs.first().map(|folder| folder.id.to_string()), ..LastRuns::default() });
+            return Ok(LastRuns { newest: runs.first().map(Candidate::id), ..LastRuns::default() });
         };
         let is_whole = |other: &Plan| {
             other.sample.is_none()
                 && other.workflow.name == plan.workflow.name
-                && attached_paths(other).eq(attached_paths(&plan))
+                && other.attached_paths().eq(plan.attached_paths())
         };
         let whole = plan.sample.and_then(|_| on_its_paths().find(|(_, other)| is_whole(other)));
         Ok(LastRuns {
@@ -82,17 +91,17 @@ impl Planner {
     }
 
     /// Someone who does one job in several folders means this folder's files, and someone who has moved the job means the newest.
-    fn check_same_folder(&self, runs: &[RunFolder]) -> Result<()> {
-        let mut plans = runs.iter().filter_map(plan_of);
-        let is_here = |plan: &Plan| has_attached_within(plan, &self.base_dir);
+    fn check_same_folder(&self, runs: &[Candidate]) -> Result<()> {
+        let mut plans = runs.iter().filter_map(Candidate::plan);
+        let is_here = |plan: &&Plan| plan.attached_paths().any(|path| path.starts_with(&self.base_dir));
         let newest_elsewhere = plans.next().filter(|plan| !plan.origin.attached.is_empty() && !is_here(plan));
         let Some(elsewhere) = newest_elsewhere else { return Ok(()) };
         let Some(here) = plans.find(is_here) else { return Ok(()) };
         let message = format!(
             "{} last ran on {}, and before that on {}",
             text::quote(&elsewhere.workflow.name),
-            listed_paths(&elsewhere),
-            listed_paths(&here)
+            listed_paths(elsewhere),
+            listed_paths(here)
         );
         let next = "Say which you mean, in `attachments` (--attach NAME=PATH). What was done on it is still reused.";
         Err(Error::argument(message, next))

@@ -67,13 +67,18 @@ impl Artifacts {
         Ok(bytes)
     }
 
+    /// Whatever its file holds, if it has one.
+    pub fn read_from_ledger(&self, digest: Digest) -> Option<Vec<u8>> {
+        self.carried.read(&self.ledger, digest)
+    }
+
     /// A changed file is an error even if the ledger has the text, since someone may have been shown that file.
     fn find(&self, digest: Digest) -> Stored<Found> {
         let path = self.path(digest);
         let damaged =
             |fault: &str| StoreError::ArtifactDamaged { digest, fault: format!("{fault} ({})", path.display()) };
         let changed = || damaged("has changed since it was stored");
-        let carried = || self.carried.read(&self.ledger, digest);
+        let carried = || self.read_from_ledger(digest);
         match self.read_file(&path) {
             Ok(bytes) if Digest::of(&bytes) == digest => Ok(Found::InFile(bytes)),
             Ok(bytes) => carried().filter(|text| is_torn(&bytes, text)).map(Found::InLedger).ok_or_else(changed),

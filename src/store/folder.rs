@@ -97,6 +97,11 @@ impl RunFolder {
         self.system.check_room(&self.path, ROOM_BYTES_MIN).at(&self.path)
     }
 
+    /// As it was when the run began. This reads only the first event.
+    pub fn first_plan(&self) -> Stored<Plan> {
+        self.plan(&self.reader()?.state)
+    }
+
     /// With the nodes and models that a script or team has added so far.
     pub fn plan(&self, state: &RunState) -> Stored<Plan> {
         let mut plan: Plan = self.artifacts().read_json(state.header.plan)?;

@@ -59,6 +59,13 @@ fn seal(body: Digest) -> String {
     format!(r#","sum":"{}"}}"#, body.short())
 }
 
+/// Replaces `line` with the next one, without its newline. False if that is unfinished, or there is none.
+fn read_whole_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    line.clear();
+    file.read_until(b'\n', line)?;
+    Ok(line.pop() == Some(b'\n'))
+}
+
 impl Line {
     fn parse(bytes: &[u8]) -> Result<Self, String> {
         let (body, sum) = bytes.split_at(bytes.len().saturating_sub(SEAL_BYTES));
@@ -76,18 +83,19 @@ impl Line {
 #[derive(Default)]
 struct Batch {
     lines: Vec<Vec<u8>>,
-    parsed: Vec<Result<Line, String>>,
+    /// In shares.
+    parsed: Vec<Vec<Result<Line, String>>>,
 }
 
 impl Batch {
     /// Parsing is most of the time that a long ledger takes. So another thread begins it, and this one joins in after `other_work`.
     fn parse(lines: Vec<Vec<u8>>, other_work: impl FnOnce() -> Stored<()>) -> Stored<Self> {
-        let mut parsed = Vec::from_iter(lines.iter().map(|_| Err(String::new())));
-        let shares = Mutex::new(lines.chunks(SHARE_LINES).zip(parsed.chunks_mut(SHARE_LINES)));
+        let mut parsed = Vec::from_iter(lines.chunks(SHARE_LINES).map(|_| Vec::new()));
+        let shares = Mutex::new(lines.chunks(SHARE_LINES).zip(&mut parsed));
         let next_share = || locked(&shares).next();
         let parse_shares = || {
-            for (bytes, place) in std::iter::from_fn(next_share).flat_map(|(lines, places)| lines.iter().zip(places)) {
-                *place = Line::parse(bytes);
+            while let Some((share, results)) = next_share() {
+                results.extend(share.iter().map(|bytes| Line::parse(bytes)));
             }
         };
         std::thread::scope(|scope| {
@@ -202,7 +210,7 @@ impl Ledger {
             self.system.read_from(&self.path, place.offset).at(&self.path)?,
         );
         let mut fold_batch = |batch: Batch| {
-            for (bytes, parsed) in batch.lines.iter().zip(batch.parsed) {
+            for (bytes, parsed) in batch.lines.iter().zip(batch.parsed.into_iter().flatten()) {
                 let folded = parsed.and_then(|line| {
                     let next = place.follow(&line, bytes.len())?;
                     fold(line.record.ts, line.record.event)?;
@@ -238,11 +246,10 @@ impl Ledger {
         let mut file = BufReader::with_capacity(READ_BUFFER_BYTES, file);
         let mut last = Vec::new();
         let mut line = Vec::new();
-        while file.read_until(b'\n', &mut line).is_ok() && line.pop() == Some(b'\n') {
+        while read_whole_line(&mut file, &mut line).unwrap_or(false) {
             see(&line, place.offset);
             *place = place.after(Digest::default(), line.len());
             std::mem::swap(&mut last, &mut line);
-            line.clear();
         }
         if !last.is_empty() {
             place.last_digest = Digest::of(last);
@@ -254,8 +261,7 @@ impl Ledger {
         let mut lines = Vec::new();
         while lines.len() < count {
             let mut line = Vec::new();
-            file.read_until(b'\n', &mut line).at(&self.path)?;
-            if line.pop() != Some(b'\n') {
+            if !read_whole_line(file, &mut line).at(&self.path)? {
                 break;
             }
             lines.push(line);

@@ -24,6 +24,6 @@ impl About {
 }
 
 pub(super) fn paths(plan: &Plan) -> impl Iterator<Item = String> {
-    let attached = plan.origin.attached.values().map(|source| source.path.display().to_string());
+    let attached = plan.attached_paths().map(|path| path.display().to_string());
     plan.workdirs().into_keys().cloned().chain(attached)
 }

@@ -148,7 +148,7 @@ impl GateCache {
 
 fn look_at(engine: &Engine, folder: &RunFolder) -> Stored<Known> {
     let ledger_bytes = folder.ledger().size().ok();
-    let plan = folder.plan(&folder.reader()?.state)?;
+    let plan = folder.first_plan()?;
     let may_have_gates = matches!(plan.kind, PlanKind::Script { .. }) || plan.has(|node| node.kind == NodeKind::Human);
     if !may_have_gates {
         return Ok(Known::Never);

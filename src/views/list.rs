@@ -119,7 +119,7 @@ impl Filter<'_> {
             && non_blank(&self.args.workflow).is_none_or(|name| name.trim().eq_ignore_ascii_case(&tally.graph))
             && self.since.is_none_or(|since| tally.started >= since);
         // A run whose plan is damaged is still listed.
-        let plan = is_wanted.then(|| folder.reader().and_then(|reader| folder.plan(&reader.state)).ok()).flatten();
+        let plan = is_wanted.then(|| folder.first_plan().ok()).flatten();
         if !is_wanted || !self.finds_text(folder, &tally.graph, plan.as_ref()) {
             return Ok(None);
         }

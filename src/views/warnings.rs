@@ -85,9 +85,7 @@ impl Warning {
         let name = |id: &StepId| match state.step(id) {
             _ if !id.is_in_item() => id.to_string(),
             // A file that could not be read never began, and its failure names it.
-            Some(StepState {
-                start: None, group: None, outcome: Some(Outcome::SoftFailed { failure, .. }), ..
-            }) => {
+            Some(step @ StepState { outcome: Some(Outcome::SoftFailed { failure, .. }), .. }) if !step.has_begun() => {
                 format!("{id} ({})", clip(&failure.reason, REASON_CHARS_MAX))
             }
             _ => name_of_step(artifacts, state, id),

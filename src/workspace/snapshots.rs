@@ -179,7 +179,7 @@ impl SnapshotStore {
             packs.and_then(|packs| packs.get(digest)).map(|found| found.map(|file| source(file.limit(), file)));
         let stored = std::iter::once_with(move || whole(&self.artifacts.path(digest)));
         let carried = std::iter::once_with(move || {
-            Ok(self.artifacts.read(digest).ok().map(|text| source(text.len() as u64, io::Cursor::new(text))))
+            Ok(self.artifacts.read_from_ledger(digest).map(|text| source(text.len() as u64, io::Cursor::new(text))))
         });
         [packed].into_iter().chain(stored).chain(carried).filter_map(io::Result::transpose)
     }

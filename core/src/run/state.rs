@@ -203,7 +203,7 @@ impl RunState {
             Event::ToolFinished { step, end } => _ = self.change(&step, at, |state| state.finish_tool(end))?,
             Event::ProcessStarted { step, start } => {
                 self.change(&step, at, |state| {
-                    state.add_attempt(Attempt::Process { start, calls: Vec::new(), end: None })
+                    state.add_attempt(Attempt::Process { start: start.into(), calls: Vec::new(), end: None })
                 })?;
             }
             Event::ProcessFinished { step, end } => {
@@ -247,7 +247,7 @@ impl RunState {
 
     fn begin(&mut self, id: StepId, step: StepState) -> Result<(), &'static str> {
         let earlier = self.step_mut(&id);
-        if earlier.as_ref().is_some_and(|earlier| !earlier.is_unbegun()) {
+        if earlier.as_ref().is_some_and(|earlier| !earlier.is_reset()) {
             return Err("a step starts twice");
         }
         // One that a retry restarted keeps the record of its calls.

@@ -88,9 +88,14 @@ impl StepState {
         }
     }
 
+    /// False for a step that failed before it could, such as one for a file that cannot be read.
+    pub fn has_begun(&self) -> bool {
+        self.start.is_some() || self.group.is_some()
+    }
+
     /// Only a retry leaves a step so.
-    pub(super) fn is_unbegun(&self) -> bool {
-        self.start.is_none() && self.group.is_none() && self.gate.is_none() && self.outcome.is_none()
+    pub(super) fn is_reset(&self) -> bool {
+        !self.has_begun() && self.gate.is_none() && self.outcome.is_none()
     }
 
     /// The attempts that count against its retries.

@@ -221,6 +221,10 @@ pub struct Origin {
 }
 
 impl Plan {
+    pub fn attached_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.origin.attached.values().map(|attached| &attached.path)
+    }
+
     /// Where an input of the sub-workflow `outer` comes from: a node or the run's own inputs, and the workflow that names it so.
     /// `None` if only an item or a part is passed down.
     pub fn passed_down<'a>(&'a self, outer: &'a str, input: &'a Reference) -> Option<(&'a str, &'a Reference)> {

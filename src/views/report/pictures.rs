@@ -21,11 +21,7 @@ impl Progress for Drawn<'_> {
     fn shape(&self, node: usize) -> Shape {
         let telling = self.progress.telling_step(node);
         let passes = || self.progress.steps(node).iter().filter(|(id, _)| id.item.is_none());
-        let pass_count = passes()
-            .filter(|(_, step)| step.start.is_some() || step.group.is_some())
-            .map(|(id, _)| id.pass)
-            .max()
-            .unwrap_or_default();
+        let pass_count = passes().filter(|(_, step)| step.has_begun()).map(|(id, _)| id.pass).max().unwrap_or_default();
         let items = passes().next_back().and_then(|(_, step)| {
             let group = step.group.as_ref()?;
             Some(format!("{} of {}", grouped(group.succeeded.into()), count(group.items?, "item")))

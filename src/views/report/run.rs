@@ -146,7 +146,7 @@ impl<'a> Run<'a> {
         let own = match self.step(id) {
             Some(item) if id.item.is_some() => self.item_name(item),
             // A pass that was one too many never began.
-            Some((_, step)) if id.pass > 1 && (step.start.is_some() || step.group.is_some()) => {
+            Some((_, step)) if id.pass > 1 && step.has_begun() => {
                 format!("{} (pass {})", id.local_node(), id.pass)
             }
             _ => id.local_node().to_owned(),

@@ -178,7 +178,7 @@ fn detail(folder: &RunFolder, all: &[(&StepId, &StepState)], node: &Node, run: S
     failures.reverse();
     NodeDetail {
         status: passes.last().map_or(NodeStatus::Skipped, |step| status_of(step, run)),
-        passes: passes.iter().filter(|step| step.start.is_some() || step.group.is_some()).count(),
+        passes: passes.iter().filter(|step| step.has_begun()).count(),
         items: passes
             .last()
             .and_then(|step| step.group.as_ref())

@@ -59,7 +59,7 @@ impl RunState {
 
     /// A step that failed before it could begin leaves nothing.
     fn forget_steps_never_begun(&mut self) {
-        let is_kept = |step: &StepState| !step.is_unbegun() || !step.attempts.is_empty();
+        let is_kept = |step: &StepState| !step.is_reset() || !step.attempts.is_empty();
         let forgotten: Vec<usize> = (0..self.steps.len()).filter(|&index| !is_kept(&self.steps[index])).collect();
         let moved = |index: usize| index - forgotten.partition_point(|&gone| gone < index);
         for index in self.finish_order.iter_mut().chain(&mut self.answered_gates).chain(self.gates.values_mut()) {
