@@ -54,6 +54,13 @@ pub fn quote(text: &str) -> String {
     format!("`{}`", clip(text, 80))
 }
 
+/// `1 file` or `2 files`.
+pub fn counted(number: impl std::fmt::Display, noun: &str) -> String {
+    let number = number.to_string();
+    let ending = if number == "1" { "" } else { "s" };
+    format!("{number} {noun}{ending}")
+}
+
 /// `a, b, c`, cut short where a list would swamp the message.
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     list_of_at_most(24, items)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use atlas_core::digest::Digest;
 use atlas_core::run::RunId;
 use atlas_core::run::Status;
-use atlas_core::text::variant_name;
+use atlas_core::text::{counted, variant_name};
 use clap::CommandFactory;
 
 use super::args::{Cli, Command};
@@ -144,7 +144,8 @@ impl Front {
                     let deleted = pruned.deleted.iter().map(|run| format!("{verb} {run}\n"));
                     let kept =
                         pruned.kept_for_reuse.iter().map(|run| format!("Kept {run}: an unfinished run reuses it\n"));
-                    deleted.chain(kept).collect::<String>() + &format!("{verb} {} runs", pruned.deleted.len())
+                    deleted.chain(kept).collect::<String>()
+                        + &format!("{verb} {}", counted(pruned.deleted.len(), "run"))
                 })?;
             }
             Command::Apply { run, node, branch, three_way } => {
@@ -227,8 +228,11 @@ impl Front {
                 .chain(report.notes.iter().map(|note| format!("Note: {note}\n")));
             let verdict = if report.ok { "verified" } else { "FAILED verification" };
             let counts = format!(
-                "{} events, {} artifacts, {} calls, ${} accounted for",
-                report.events, report.artifacts, report.calls, report.accounted_cost_usd
+                "{}, {}, {}, ${} counted as spent",
+                counted(report.events, "event"),
+                counted(report.artifacts, "artifact"),
+                counted(report.calls, "call"),
+                report.accounted_cost_usd
             );
             remarks.collect::<String>() + &format!("Run {} {verdict}: {counts}", report.run_id)
         })?;

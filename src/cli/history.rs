@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use atlas_core::run::Status;
-use atlas_core::text::{self, clip, tail, variant_name};
+use atlas_core::text::{self, clip, counted, tail, variant_name};
 use jiff::tz::TimeZone;
 
 use super::Front;
@@ -11,7 +11,7 @@ use super::terminal::{self, one_line, table};
 use super::views::{labelled, status_in_words, usd};
 use crate::blocking::in_place;
 use crate::error::Result;
-use crate::views::{Comparison, CostReport, Difference, LogLine, RunList};
+use crate::views::{Comparison, CostReport, Difference, LogLine, RunEntry, RunList};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -21,7 +21,7 @@ pub fn runs(list: &RunList) -> String {
         [
             run.run_id.to_string(),
             status_in_words(run.status, run.partial),
-            usd(run.cost_usd),
+            spent(run),
             clip(&run.graph, 30),
             task,
             folder,
@@ -32,9 +32,18 @@ pub fn runs(list: &RunList) -> String {
         + &labelled("Older runs", list.next_cursor.iter().map(|cursor| format!("atlas runs --cursor {cursor}")))
 }
 
+/// A call that was cut off counts as the most that it could have cost.
+fn spent(run: &RunEntry) -> String {
+    match run.cost_usd {
+        None if run.accounted_cost_usd > 0.0 => format!("about {}", usd(Some(run.accounted_cost_usd))),
+        known => usd(known),
+    }
+}
+
 pub fn cost(report: &CostReport) -> String {
     let rows = report.rows.iter().map(|row| {
-        let doubt = (row.unknown_cost_calls > 0).then(|| format!("{} calls of unknown cost", row.unknown_cost_calls));
+        let doubt = (row.unknown_cost_calls > 0)
+            .then(|| format!("{} of unknown cost", counted(row.unknown_cost_calls, "call")));
         let tokens = format!("{}/{}", row.input_tokens, row.output_tokens);
         [clip(&row.name, 60), usd(Some(row.cost_usd)), row.calls.to_string(), tokens, doubt.unwrap_or_default()]
     });

@@ -1,6 +1,6 @@
 //! `atlas kb`.
 
-use atlas_core::text;
+use atlas_core::text::{self, counted};
 
 use super::Front;
 use super::args::Kb;
@@ -98,7 +98,7 @@ impl Front {
                 format!("Removed {}: {}", source.source_id, one_line(&source.title))
             })?,
             Kb::Drop { collection } => self.print(&service.knowledge.remove_collection(&collection)?, |gone| {
-                format!("Removed {} and its {} sources", gone.name, gone.source_count)
+                format!("Removed {} and its {}", gone.name, counted(gone.source_count, "source"))
             })?,
         }
         Ok(())
@@ -120,8 +120,12 @@ fn added(added: &Added) -> String {
     };
     let skipped: String = folder.skipped.iter().map(|line| format!("Skipped {}\n", one_line(line))).collect();
     format!(
-        "{skipped}{warnings}Added {} files, replaced {} and removed {}; {} were there already, and {} were skipped{cost}",
-        folder.added_count, folder.replaced_count, folder.removed_count, folder.duplicate_count, folder.skipped_count
+        "{skipped}{warnings}Added {}, replaced {} and removed {}; {} were there already, and {} were skipped{cost}",
+        counted(folder.added_count, "file"),
+        folder.replaced_count,
+        folder.removed_count,
+        folder.duplicate_count,
+        folder.skipped_count
     )
 }
 

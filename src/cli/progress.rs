@@ -317,7 +317,7 @@ fn finished_line(name: &str, step: &StepState) -> String {
             None => {
                 let cost = match totals.cost() {
                     Some(cost) => cost.to_string(),
-                    None if totals.accounted > totals.known => format!("{} accounted for", totals.accounted),
+                    None if totals.accounted > totals.known => format!("about {}", totals.accounted),
                     None => "cost unknown".to_owned(),
                 };
                 let seconds = step.attempts.iter().map(Attempt::duration_ms).sum::<u64>() as f64 / 1000.0;

@@ -23,6 +23,7 @@ const WORST_FIRST: [Exit; 4] = [Exit::Failed, Exit::Cancelled, Exit::Partial, Ex
 impl Front {
     pub(super) async fn resume(&self, resume: Resume) -> Result<Exit> {
         let Some(run_id) = resume.run else { return self.resume_all(resume.strict).await };
+        let out = self.checked_out(&resume.out)?;
         let args = ResumeArgs {
             run_id,
             retry_failed: resume.retry_failed,
@@ -31,7 +32,7 @@ impl Front {
             wait_s: FOR_EVER,
             until: until(),
         };
-        self.carry(resume.strict, None, async |on_progress| self.service.resume(args, on_progress).await).await
+        self.carry(resume.strict, out, async |on_progress| self.service.resume(args, on_progress).await).await
     }
 
     /// One run that cannot go on holds up no other. Their outputs stay with the runs.

@@ -10,7 +10,7 @@ use atlas_core::text;
 use atlas_core::workflow::{Overrides, SOURCE_BYTES_MAX};
 use serde_json::Value;
 
-use super::args::{Run, Setting};
+use super::args::{Out, Run, Setting};
 use super::progress::Progress;
 use super::{Exit, Front, snippets, terminal, views};
 use crate::approval::Approvals;
@@ -117,10 +117,7 @@ impl Front {
         let is_strict = run.strict;
         let rehearses = run.rehearse;
         let dry_run = run.dry_run || rehearses;
-        let caller = Caller::Owner { overwrites: run.overwrite };
-        // A path that cannot be written is refused before anything is spent.
-        let out =
-            run.out.clone().map(|path| self.service.destination(&path, caller).map(|_| (path, caller))).transpose()?;
+        let out = self.checked_out(&run.out)?;
         let plan = plan_args(run, named.as_ref())?;
         if dry_run {
             self.print(&self.service.dry_run(plan, rehearses).await?, views::dry_run)?;
@@ -134,6 +131,14 @@ impl Front {
             }
         })
         .await
+    }
+
+    /// A path that cannot be written is refused before anything is spent.
+    pub(super) fn checked_out(&self, out: &Out) -> Result<Option<(PathBuf, Caller)>> {
+        let Some(path) = &out.path else { return Ok(None) };
+        let caller = Caller::Owner { overwrites: out.overwrite };
+        self.service.destination(path, caller)?;
+        Ok(Some((path.clone(), caller)))
     }
 
     /// The page may have taken other runs' decisions too, and should get to show how this one ended.
@@ -198,35 +203,37 @@ impl Front {
         } else {
             terminal::note(&views::verdict(&summary));
         }
-        let run_id = summary.run_id.to_string();
         match out {
             Some((path, caller)) => {
-                let args = ExportArgs { run_id, node: None, path: path.clone() };
-                let exported = match summary.status {
-                    Status::Done => Some(self.service.blocking(move |service| service.export(&args, caller)).await),
-                    _ => None,
-                };
-                if let Some(Ok(exported)) = &exported {
-                    terminal::note(&views::exported(exported));
-                } else {
-                    let fault = exported
-                        .as_ref()
-                        .and_then(|result| result.as_ref().err())
-                        .map(|error| format!("{}. {} ", error.0.error, error.0.next));
-                    let later = format!("atlas export {} [NODE] --to {}", summary.run_id, path.display());
-                    terminal::note(&format!(
-                        "Not written: {}`{later}` writes it once it can be.",
-                        fault.unwrap_or_default()
-                    ));
-                    if exported.is_some() {
-                        return Ok(Exit::Failed);
-                    }
+                if !self.write_out(&summary, path, caller).await {
+                    return Ok(Exit::Failed);
                 }
             }
             None if self.json => {}
-            None => print_outputs(self.service.views.final_outputs(&run_id)?)?,
+            None => print_outputs(self.service.views.final_outputs(summary.run_id.as_str())?)?,
         }
         Ok(exit_of(&summary, is_strict, was_stopped))
+    }
+
+    /// Exports a run that is done, or says how to later. Returns false if the export failed.
+    async fn write_out(&self, summary: &Summary, path: PathBuf, caller: Caller) -> bool {
+        let (run_id, shown) = (&summary.run_id, path.display().to_string());
+        let later = format!("`atlas export {run_id} [NODE] --to {shown}` writes it once it can be.");
+        if summary.status == Status::Interrupted {
+            terminal::note(&format!("Not written: `atlas resume {run_id} --out {shown}` goes on, and writes it."));
+            return true;
+        }
+        if summary.status != Status::Done {
+            terminal::note(&format!("Not written: {later}"));
+            return true;
+        }
+        let args = ExportArgs { run_id: run_id.to_string(), node: None, path };
+        let exported = self.service.blocking(move |service| service.export(&args, caller)).await;
+        terminal::note(&match &exported {
+            Ok(exported) => views::exported(exported),
+            Err(error) => format!("Not written: {}. {} {later}", error.0.error, error.0.next),
+        });
+        exported.is_ok()
     }
 }
 

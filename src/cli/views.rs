@@ -3,7 +3,7 @@
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
 use atlas_core::run::{FailedCode, RunFailure, Status};
-use atlas_core::text::{clip, variant_name};
+use atlas_core::text::{clip, counted, variant_name};
 use indexmap::IndexSet;
 
 use super::terminal::{one_line, table};
@@ -65,12 +65,7 @@ pub fn updated(Updated { models, file, as_of, changed }: &Updated) -> String {
 }
 
 pub fn exported(exported: &Exported) -> String {
-    let what = match (exported.rows, exported.files) {
-        (Some(1), _) => "1 row".to_owned(),
-        (Some(rows), _) => format!("{rows} rows"),
-        (None, 1) => "1 file".to_owned(),
-        (None, files) => format!("{files} files"),
-    };
+    let what = exported.rows.map_or(counted(exported.files, "file"), |rows| counted(rows, "row"));
     labelled("Warning", &exported.warnings) + &format!("Wrote {what} from {} to {}", exported.node, exported.path)
 }
 
@@ -81,6 +76,7 @@ pub fn diagnosis(diagnosis: &Diagnosis) -> String {
     let rows = of_home.chain(of_providers).flat_map(|(subject, finding)| {
         let state = match finding.health {
             Health::Ready => "ready",
+            Health::NotSetUp if subject == "home" => "off",
             Health::NotSetUp => "not set up",
             Health::Warning => "warning",
             Health::Broken => "BROKEN",
@@ -103,7 +99,7 @@ pub fn applied(applied: &Applied) -> String {
     };
     labelled("File", applied.files.iter().map(|file| one_line(file)))
         + &labelled("Warning", applied.warnings.iter().map(|warning| one_line(warning)))
-        + &format!("The change of {}, to {} files, {verb} {place}", applied.step, applied.file_count)
+        + &format!("The change of {}, to {}, {verb} {place}", applied.step, counted(applied.file_count, "file"))
 }
 
 pub fn status_in_words(status: Status, is_partial: bool) -> String {
@@ -144,8 +140,8 @@ fn script_preview(preview: &ScriptPreview) -> String {
     });
     table(["CALL", "PHASE", "MODELS", "EXPECTED", "PROMPT"], rows)
         + &format!(
-            "\nOn made-up answers: {} calls, expected {}, cap {}\n",
-            preview.call_count,
+            "\nOn made-up answers: {}, expected {}, cap {}\n",
+            counted(preview.call_count, "call"),
             usd(preview.quote.expected_usd),
             usd(preview.max_cost_usd)
         )
@@ -179,14 +175,15 @@ fn preview(preview: &Preview) -> String {
     let attachments = preview.attachment_details.iter().map(|one| {
         let sent_to = if one.sent_to.is_empty() { "nobody".to_owned() } else { atlas_core::text::list(&one.sent_to) };
         let files = one.folder.as_ref().map(|folder| {
-            let list = |label: &str, paths: &[String], count| {
+            let list = |label: String, paths: &[String], count| {
                 if count == 0 {
                     String::new()
                 } else {
-                    format!("\n  {count} {label}: {}", one_line(&atlas_core::text::list(paths)))
+                    format!("\n  {label}: {}", one_line(&atlas_core::text::list(paths)))
                 }
             };
-            list("files", &folder.files, folder.file_count) + &list("skipped", &folder.skipped, folder.skipped_count)
+            list(counted(folder.file_count, "file"), &folder.files, folder.file_count)
+                + &list(format!("{} skipped", folder.skipped_count), &folder.skipped, folder.skipped_count)
         });
         format!(
             "{} ({}, {} bytes), sent to {sent_to}{}",
@@ -225,7 +222,10 @@ fn preview(preview: &Preview) -> String {
         )
         + &labelled(
             "Workers",
-            preview.workers.iter().map(|one| format!("{}: {}, with {} slots", one.label, one.workers, one.slots)),
+            preview
+                .workers
+                .iter()
+                .map(|one| format!("{}: {}, with {}", one.label, one.workers, counted(one.slots, "slot"))),
         )
         + &outward(&preview.outward)
         + &preview.rehearsal.as_ref().map(rehearsal).unwrap_or_default()
@@ -266,13 +266,13 @@ fn saving_in_words(saved: f64) -> String {
 pub fn verdict(summary: &Summary) -> String {
     let id = &summary.run_id;
     let totals = &summary.totals;
+    let unknown = format!("{} of unknown cost", counted(totals.actual_cost_unknown_count, "call"));
     let cost = match totals.cost_usd {
         Some(cost) => usd(Some(cost)),
-        None => format!(
-            "{} accounted for, with {} calls of unknown cost",
-            usd(Some(totals.accounted_cost_usd)),
-            totals.actual_cost_unknown_count
-        ),
+        None if totals.accounted_cost_usd > 0.0 => {
+            format!("about {}, with {unknown}", usd(Some(totals.accounted_cost_usd)))
+        }
+        None => format!("with {unknown}"),
     };
     let new_run =
         format!("atlas run --reuse-from {id}    (finished steps are free; add a FILE or --set to change the rest)");
@@ -309,8 +309,10 @@ pub fn verdict(summary: &Summary) -> String {
         + &labelled("Not saved", unsaved)
         + &labelled("Summary", summary.finale.iter().filter_map(|finale| Some(&finale.llm_summary.as_ref()?.text)))
         + &format!(
-            "Run {id} {status}: {} calls, {} tokens in, {} out, {cost}\n",
-            totals.calls, totals.input_tokens, totals.output_tokens
+            "Run {id} {status}: {}, {} tokens in, {} out, {cost}\n",
+            counted(totals.calls, "call"),
+            totals.input_tokens,
+            totals.output_tokens
         )
         + &labelled("Saved", totals.saved_usd.map(saving_in_words))
         + &labelled(

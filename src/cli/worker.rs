@@ -1,5 +1,6 @@
 //! `atlas worker`, and how it stops.
 
+use atlas_core::text::counted;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
@@ -32,8 +33,8 @@ impl Front {
             let second_signal = stop_signal()?;
             worker.draining.cancel();
             log(&format!(
-                "takes no more work, and finishes {} attempts. Another signal stops them",
-                worker.attempt_count()
+                "takes no more work, and finishes {}. Another signal stops them",
+                counted(worker.attempt_count(), "attempt")
             ));
             second_signal.await;
             worker.stopping.cancel();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::{self, Cursor};
 
-use atlas_core::text::{self, quote};
+use atlas_core::text::{self, counted, quote};
 use calamine::{
     DataRef, Dimensions, ExcelDateTime, ExcelDateTimeType, Reader, SheetType, SheetVisible, Xlsx, XlsxError,
 };
@@ -106,7 +106,8 @@ fn records(workbook: &mut Workbook<'_>, sheet: &str, notes: &mut Vec<String>) ->
         }
         let advice = "open it in a spreadsheet and save it";
         notes.extend(
-            (count > 0).then(|| format!("{count} formulas in {} have no saved result; {advice}", quote(sheet))),
+            (count > 0)
+                .then(|| format!("{} has {} with no saved result; {advice}", quote(sheet), counted(count, "formula"))),
         );
     }
     for merged in workbook.merge_cells_by_sheet_name(sheet)? {

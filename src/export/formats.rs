@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use atlas_core::text::quote;
+use atlas_core::text::{counted, quote};
 use rust_xlsxwriter::{Format, Workbook, XlsxError};
 use serde_json::json;
 
@@ -37,7 +37,8 @@ pub fn write(outputs: &Outputs, format: FileFormat, destination: &Destination, e
     let table = outputs.table(!matches!(format, FileFormat::Json | FileFormat::JsonLines))?;
     exported.rows = Some(table.rows.len());
     exported.warnings.extend(
-        (table.failed_count > 0).then(|| format!("{} rows have an error, in the last column.", table.failed_count)),
+        (table.failed_count > 0)
+            .then(|| format!("The last column has an error for {}.", counted(table.failed_count, "row"))),
     );
     let staged = destination.stage(path, |file| match format {
         FileFormat::Csv => csv(&table, file),

@@ -18,7 +18,7 @@ use std::rc::Rc;
 
 use atlas_core::problem::Code;
 use atlas_core::run::{Ending, RunState, StepId};
-use atlas_core::text::{self, quote};
+use atlas_core::text::{self, counted, quote};
 use atlas_core::workflow::{Plan, Product, name_within};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -63,7 +63,7 @@ pub fn export(folder: &RunFolder, node: Option<&str>, destination: &Destination)
         files: 1,
         warnings: objections,
     };
-    exported.warnings.extend(plan.sample.map(|size| format!("The run was a sample of {size} items.")));
+    exported.warnings.extend(plan.sample.map(|size| format!("The run was a sample of {}.", counted(size, "item"))));
     exported.warnings.extend(
         is_unfinished.then(|| "The list has not finished, so this is what has been approved so far.".to_owned()),
     );

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use atlas_core::run::{Group, RunState, Status};
-use atlas_core::text::{self, quote};
+use atlas_core::text::{self, counted, quote};
 use atlas_provider_sdk::Activity;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, CancelTaskParams, ContentBlock, CreateTaskResult,
@@ -330,9 +330,9 @@ fn describe(state: &RunState, activities: &Activities) -> String {
         .chain(cluster_waits(state));
     let waiting: String = waits.map(|wait| format!("; waiting for {wait}")).collect();
     format!(
-        "run {}: {} steps finished, {} spent{waiting}{working}",
+        "run {}: {} finished, {} spent{waiting}{working}",
         state.header.run_id,
-        state.finish_order.len(),
+        counted(state.finish_order.len(), "step"),
         state.totals.accounted
     )
 }

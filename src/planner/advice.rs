@@ -6,7 +6,7 @@ use atlas_core::model::{ModelRef, Tense};
 use atlas_core::money::NanoUsd;
 use atlas_core::problem::Problem;
 use atlas_core::step::{Saving, StepSpec};
-use atlas_core::text;
+use atlas_core::text::{self, counted};
 use atlas_core::workflow::{Checked, Plan, ReadSource};
 use atlas_provider_sdk::{Thinking, ThinkingKind};
 use indexmap::{IndexMap, IndexSet};
@@ -60,9 +60,11 @@ pub fn about_attachments(prepared: &Prepared) -> Vec<String> {
             warnings.push(format!("No node consumes `{name}`, so no model will see it."));
         } else if let Some(whence) = prepared.whence.get(name).filter(|_| !given.summary_only) {
             warnings.extend(whence.folder.iter().flat_map(|folder| about_folder(name, folder)));
+            let graph_and_folder = prepared.program.graph().zip(whence.folder.as_ref());
+            warnings.extend(graph_and_folder.and_then(|(graph, folder)| about_empty_files(graph, name, folder)));
             warnings.extend(whence.notes.iter().take(NOTES_MAX).map(|note| format!("In `{name}`, {note}.")));
             let hidden = whence.notes.len().saturating_sub(NOTES_MAX);
-            warnings.extend((hidden > 0).then(|| format!("`{name}` has {hidden} more such notes.")));
+            warnings.extend((hidden > 0).then(|| format!("`{name}` has {}.", counted(hidden, "more such note"))));
         }
     }
     warnings
@@ -70,19 +72,35 @@ pub fn about_attachments(prepared: &Prepared) -> Vec<String> {
 
 fn about_folder(name: &str, folder: &Folder) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (reason, which) in [(NOT_TEXT, "that are not UTF-8 text"), (MISNAMED, "whose names are not UTF-8")] {
+    for (reason, which) in [(NOT_TEXT, "not in UTF-8"), (MISNAMED, "not named in UTF-8")] {
         let paths =
             Vec::from_iter(folder.listed.skipped.iter().filter(|(_, why)| *why == reason).map(|(path, _)| path));
         warnings.extend(
-            (!paths.is_empty())
-                .then(|| format!("`{name}` leaves out {} files {which}: {}.", paths.len(), text::list(paths))),
+            (!paths.is_empty()).then(|| {
+                format!("`{name}` leaves out {} {which}: {}.", counted(paths.len(), "file"), text::list(paths))
+            }),
         );
     }
     if !folder.unreadable.is_empty() {
         let paths = text::list(folder.unreadable.iter().map(|(path, _)| path));
-        warnings.push(format!("{} files of `{name}` cannot be read: {paths}.", folder.unreadable.len()));
+        warnings.push(format!("{} of `{name}` cannot be read: {paths}.", counted(folder.unreadable.len(), "file")));
     }
     warnings
+}
+
+/// Asked about nothing, a model often makes an answer up. With `split`, an empty file gives no item.
+fn about_empty_files(graph: &Graph, name: &str, folder: &Folder) -> Option<String> {
+    let takes_each_file = |spec: &StepSpec| {
+        spec.for_each.as_ref().is_some_and(|each| each.over.target.to_string() == name && each.split.is_none())
+    };
+    let list = graph.specs.iter().find(|spec| takes_each_file(spec))?;
+    let reaches_model = graph.readers(name).iter().any(|spec| spec.work.uses_model());
+    (reaches_model && !folder.empty.is_empty()).then(|| {
+        format!(
+            "`{name}` has {}, which `{}` will pay to ask about: {}. Remove any that you do not want, or narrow the `glob`.",
+            counted(folder.empty.len(), "empty file"), list.name, text::list(&folder.empty)
+        )
+    })
 }
 
 /// Nodes whose outputs are weighed against each other, or that judge one another, on one vendor.

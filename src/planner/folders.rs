@@ -23,6 +23,8 @@ pub struct Folder {
     pub listed: Listed,
     /// Those of its files that have no text, each with the reason. They are items all the same, which fail.
     pub unreadable: Vec<(String, String)>,
+    /// Those that hold nothing, or only white space.
+    pub empty: Vec<String>,
 }
 
 pub struct ReadFolder {
@@ -37,7 +39,7 @@ pub fn read_folder(home: &Home, reader: &FileReader<'_>) -> io::Result<ReadFolde
     let mut listed = list_folder(home, &reader.source.path, reader.source.glob.as_deref())?;
     let names = std::mem::take(&mut listed.files);
     let readings = read_all(reader, &names);
-    let folder = Folder { listed, unreadable: Vec::new() };
+    let folder = Folder { listed, unreadable: Vec::new(), empty: Vec::new() };
     let mut read = ReadFolder { folder, array: Vec::new(), images: Vec::new(), notes: Vec::new() };
     for (name, reading) in names.into_iter().zip(readings) {
         let too_large = || io::Error::other("its text is over 128 MiB");
@@ -47,7 +49,7 @@ pub fn read_folder(home: &Home, reader: &FileReader<'_>) -> io::Result<ReadFolde
             return Err(too_large());
         }
     }
-    let Folder { listed, unreadable } = &mut read.folder;
+    let Folder { listed, unreadable, .. } = &mut read.folder;
     // What a person would least expect comes first.
     listed.skipped.sort_by_key(|(_, why)| ![NOT_TEXT, MISNAMED].contains(why));
     if listed.files.len() == unreadable.len() {
@@ -65,6 +67,11 @@ pub fn read_folder(home: &Home, reader: &FileReader<'_>) -> io::Result<ReadFolde
 
 impl ReadFolder {
     fn add(&mut self, name: String, reading: Reading) -> io::Result<()> {
+        if let Reading::Text(document) | Reading::Converted(document, _) = &reading
+            && document.text.trim().is_empty()
+        {
+            self.folder.empty.push(name.clone());
+        }
         let element = match reading {
             Reading::Text(document) => json!({"path": name, "text": document.text}),
             Reading::Converted(document, original) => {

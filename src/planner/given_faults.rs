@@ -6,7 +6,7 @@ use atlas_core::digest::Digest;
 use atlas_core::problem::{Code, Path, Problem};
 use atlas_core::run::FailedCode;
 use atlas_core::step::{ARTIFACT_BYTES_MAX, IMAGES_MAX, StepSpec, Work, fixed_bytes, select};
-use atlas_core::text::{MIB, clip};
+use atlas_core::text::{MIB, clip, counted};
 use atlas_core::workflow::{Given, NOW, NodeKind, ReadSource, Target, node_path};
 
 use super::attachments::{UNREADABLE_HINT, Whence};
@@ -35,7 +35,11 @@ pub fn of_contents(program: &Program, whence: &BTreeMap<String, Whence>) -> Vec<
         if is_text_needed && unreadable.len() > failures_allowed(graph, name) {
             let named = unreadable.iter().take(5).map(|(path, reason)| format!("{path} ({})", clip(reason, 120)));
             refuse(
-                format!("{} files of `{name}` cannot be read: {}", unreadable.len(), Vec::from_iter(named).join(", ")),
+                format!(
+                    "{} of `{name}` cannot be read: {}",
+                    counted(unreadable.len(), "file"),
+                    Vec::from_iter(named).join(", ")
+                ),
                 "Give the `encoding` of text, or leave them out with `glob`; or let them fail as items, with for_each.max_failures.",
             );
         }

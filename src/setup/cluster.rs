@@ -1,6 +1,6 @@
 //! What `atlas doctor` says of the cluster.
 
-use atlas_core::text;
+use atlas_core::text::{self, counted};
 
 use super::finding::{Finding, Health};
 use crate::cluster::{Link, check_cluster, slots_by_label};
@@ -27,7 +27,8 @@ pub(super) async fn findings(config: &Config) -> Vec<Finding> {
     findings.extend(slots_by_label(&members).into_iter().map(|(label, (_, slots))| {
         let having = members.iter().filter(|member| member.has(label));
         Finding::fine(format!(
-            "`runs_on: {label}` has {slots} slots, on {}",
+            "`runs_on: {label}` has {}, on {}",
+            counted(slots, "slot"),
             text::list(having.map(|member| &member.name))
         ))
     }));

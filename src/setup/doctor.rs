@@ -49,6 +49,9 @@ fn home_findings(config: &Config) -> Vec<Finding> {
     for name in config.keys.names().filter(|name| !read.iter().any(|known| known == name) && !is_for_cluster(name)) {
         let fix = match meant_variable(name, &read) {
             Some(meant) => format!("Did you mean `{meant}`?"),
+            None if is_address(name) => {
+                "Give the address as the provider's openaiBaseUrl in providers.json, or remove it.".to_owned()
+            }
             None => "Name it as a provider's apiKeyEnv, or remove it.".to_owned(),
         };
         findings.push(Finding::new(
@@ -78,9 +81,12 @@ fn home_findings(config: &Config) -> Vec<Finding> {
     findings
 }
 
+fn is_address(variable: &str) -> bool {
+    ["URL", "BASE", "HOST"].iter().any(|word| variable.contains(word))
+}
+
 /// Only the same vendor's variable of the same kind will do: following any other advice would send a key astray.
 fn meant_variable<'a>(name: &str, known: &'a [String]) -> Option<&'a String> {
-    let is_address = |name: &str| ["URL", "BASE", "HOST"].iter().any(|word| name.contains(word));
     let is_meant = |other: &&String| {
         vendor_in_variable(other) == vendor_in_variable(name) && is_address(other) == is_address(name)
     };

@@ -5,7 +5,7 @@ use atlas_core::run::{
     Attempt, CallEnd, Ending, Event, Note, Outcome, ProcessEnd, RunState, Status, StepId, ToolEnd, Verdict,
 };
 use atlas_core::step::ToolCalls;
-use atlas_core::text::{self, clip, variant_name};
+use atlas_core::text::{self, clip, counted, variant_name};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -63,7 +63,7 @@ impl RunLog {
 /// `state` is as it was before the event. `None` for what says nothing to a person.
 fn describe<'a>(artifacts: &Artifacts, state: &RunState, event: &'a Event) -> Option<(Option<&'a StepId>, String)> {
     let (step, text) = match event {
-        Event::GroupStarted { step, items: Some(count), .. } => (step, format!("has {count} items")),
+        Event::GroupStarted { step, items: Some(count), .. } => (step, format!("has {}", counted(count, "item"))),
         Event::CallStarted { step, .. } if is_in_process(state, step) => return None,
         Event::CallStarted { step, start } => (step, format!("calls {}", start.model)),
         Event::CallFinished { step, end } if is_in_process(state, step) && state.step(step)?.is_with_workers() => {
@@ -82,7 +82,7 @@ fn describe<'a>(artifacts: &Artifacts, state: &RunState, event: &'a Event) -> Op
         Event::WorkerAssigned { step, worker, .. } => (step, format!("is on the worker {worker}")),
         Event::CallsReported { step, calls } if !calls.is_empty() => {
             let cost: NanoUsd = calls.iter().filter_map(|call| call.end.cost.accounted()).sum();
-            (step, format!("made {} calls, for {cost}", calls.len()))
+            (step, format!("made {}, for {cost}", counted(calls.len(), "call")))
         }
         Event::AgentActed { step, what } => (step, what.clone()),
         Event::ProcessFinished { step, end: ProcessEnd { verdict, .. } } => (step, rejection(verdict)?),
@@ -104,7 +104,7 @@ fn is_in_process(state: &RunState, id: &StepId) -> bool {
 fn of_run(state: &RunState, event: &Event) -> Option<String> {
     Some(match event {
         Event::RunResumed => "goes on".to_owned(),
-        Event::RunRetried(retry) => format!("tries {} failed steps again", retry.steps.len()),
+        Event::RunRetried(retry) => format!("tries {} again", counted(retry.steps.len(), "failed step")),
         Event::RunPaused => "is paused".to_owned(),
         Event::ModelAwaited(wait) => format!("waits for {} ({}) until {:.0}", wait.model, wait.reason, wait.until),
         Event::BatchOpened { steps, .. } => format!("sends a batch of {}", steps.len()),

@@ -26,7 +26,7 @@ mod warnings;
 pub use changes::{changes, is_built_on};
 pub use compare::{CompareArgs, Comparison, Difference};
 pub use cost::{CostArgs, CostReport, Grouping};
-pub use list::{ListArgs, RunList};
+pub use list::{ListArgs, RunEntry, RunList};
 pub use log::LogLine;
 pub use page::{PORT_DEFAULT, Page, PageLink, gate_path, usual_origin};
 pub use preview::LabelPreview;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use atlas_core::model::Binding;
 use atlas_core::money::NanoUsd;
 use atlas_core::run::{CallEnd, CallStart, Cost, Event, Fit, Gate, GateState, RunId, RunState, Status, Verdict};
+use atlas_core::text::counted;
 use atlas_core::workflow::Plan;
 use serde::Serialize;
 
@@ -87,7 +88,7 @@ fn audit(folder: &RunFolder, report: &mut Verified) -> std::result::Result<(), S
     match (state.ending.is_some(), reader.has_torn_line()?) {
         (true, true) => report.faults.push("bytes follow the run's last event".to_owned()),
         (true, _) if open_calls > 0 => {
-            report.faults.push(format!("the run ended with {open_calls} calls never settled"))
+            report.faults.push(format!("the run ended with {} never settled", counted(open_calls, "call")))
         }
         (false, true) if !has_writer => {
             report.notes.push("the last line was never finished; a resume drops it".to_owned())

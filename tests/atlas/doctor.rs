@@ -101,4 +101,5 @@ fn misspelt_keys_are_named_and_no_other_vendors_variable_is_suggested() {
     assert_has(&told, "providers.json has keys that are ignored: providers.0.baseUrl\n");
     let suggested = Vec::from_iter(told.split("Did you mean `").skip(1).filter_map(|rest| rest.split('`').next()));
     assert_eq!(suggested, ["GEMINI_API_KEY", "OPENAI_BASE_URL", "DASHSCOPE_API_KEY"]);
+    assert_has(&told, "Give the address as the provider's openaiBaseUrl");
 }

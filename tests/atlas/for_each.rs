@@ -73,6 +73,25 @@ fn a_folder_is_a_sorted_array_and_the_dry_run_says_what_it_leaves_out_and_who_ge
 }
 
 #[test]
+fn a_dry_run_warns_of_empty_files_only_where_each_would_be_a_paid_call() {
+    let bench = Bench::echo();
+    bench.write("docs/full.md", "words");
+    bench.write("docs/blank.md", " \r\n");
+    let dry_run = |fields: &str| {
+        bench.write("w.yaml", single(fields));
+        let finished = bench.cli(&["run", "w.yaml", "t", "--attach", "docs=./docs", "--dry-run"]);
+        assert_eq!(finished.code, 0, "{}", finished.stderr);
+        finished.stdout
+    };
+    let of_list = dry_run("for_each: {over: docs}");
+    assert_has(&of_list, "`docs` has 1 empty file, which `a` will pay to ask about: blank.md.");
+    assert!(!of_list.contains("/./"), "{of_list}");
+    for fields in ["for_each: {over: docs, split: 1000}", "consumes: [docs]"] {
+        assert!(!dry_run(fields).contains("empty"), "{fields}");
+    }
+}
+
+#[test]
 fn only_the_items_that_failed_are_paid_for_again() {
     let is_broken = Arc::new(AtomicBool::new(true));
     let was_broken = is_broken.clone();

@@ -158,6 +158,24 @@ fn cancel_from_another_process_drops_the_call_and_can_be_repeated() {
 }
 
 #[test]
+fn a_killed_run_is_listed_with_what_it_may_have_cost_and_its_resume_writes_the_file() {
+    let (bench, gate) = held();
+    let process = bench.spawn(&["run", "w.yaml", "t", "--out", "out.md"]);
+    bench.vendor.wait_for("b");
+    drop(process);
+    assert_has(bench.cli(&["runs"]).stdout, "interrupted  about $0.");
+    gate.open();
+
+    bench.write("out.md", "mine");
+    let refused = bench.cli(&["resume", "last", "--out", "out.md"]);
+    assert_eq!((refused.code, bench.vendor.tags().concat()), (2, "ab".to_owned()));
+    assert_eq!(bench.cli(&["resume", "--all", "--out", "all.md"]).code, 2);
+    let resumed = bench.cli(&["resume", "last", "--out", "out.md", "--overwrite"]);
+    assert_has(&resumed.stderr, ", with 1 call of unknown cost\n");
+    assert_eq!((resumed.code, &*resumed.stdout, &*bench.read("out.md")), (0, "", "c done\n"));
+}
+
+#[test]
 fn an_interrupted_run_is_cancelled_once_by_whoever_asks_and_a_finished_one_is_not() {
     let (bench, gate) = held();
     let process = bench.spawn(&["run", "w.yaml", "t"]);

@@ -288,7 +288,7 @@ fn a_run_waits_for_a_worker_and_one_that_is_told_to_stop_finishes_first() {
     let first = cluster.worker("first", &["--slots", "1"]);
     wait_until("a command begins", || bench.path("began").exists());
     first.process.signal("TERM");
-    first.wait_for("finishes 1 attempts");
+    first.wait_for("finishes 1 attempt.");
     bench.write("go", "");
     assert_eq!(first.process.finish().code, 0);
     let _second = cluster.worker("second", &[]);

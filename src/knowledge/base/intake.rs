@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use atlas_core::problem::Code;
-use atlas_core::text::{self, clip};
+use atlas_core::text::{self, clip, counted};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -130,8 +130,9 @@ impl<'a> Intake<'a> {
                 }
             };
             let added = self.add(name, Some(origin.clone()), extracted).await;
-            let (source, change) = added
-                .map_err(|error| about(&format!("{name}, after {} files were added", counts.added_count), error))?;
+            let (source, change) = added.map_err(|error| {
+                about(&format!("{name}, after adding {}", counted(counts.added_count, "file")), error)
+            })?;
             *counts.of(change) += 1;
             if let Some(owner) = source.origin.clone().filter(|owner| *owner != origin) {
                 sharing.entry(owner).or_default().push((name, change));

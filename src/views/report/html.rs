@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use atlas_core::text::span_of_time;
+use atlas_core::text::{counted, span_of_time};
 use atlas_core::workflow::Values;
 use jiff::Timestamp;
 
@@ -10,8 +10,7 @@ use crate::render;
 use crate::views::marks::Mark;
 
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    counted(grouped(number.try_into().unwrap_or(u64::MAX)), noun)
 }
 
 /// `12,345`.
