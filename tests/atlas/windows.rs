@@ -80,8 +80,9 @@ fn all_that_a_command_starts_ends_with_it_with_a_cancel_and_with_a_kill_of_atlas
         );
         bench.write(&format!("{PROJECT}/test.js"), test);
         bench.write("w.yaml", npm_test(&bench));
-        let running = bench.spawn(&["run", "w.yaml", "t", "--json"]);
-        wait_until("the grandchild runs", || pulse.exists());
+        let mut running = bench.spawn(&["run", "w.yaml", "t", "--json"]);
+        wait_until(&format!("the grandchild runs, before the {ending}"), || pulse.exists() || running.has_exited());
+        assert!(pulse.exists(), "the run ended first: {:?}", running.finish());
         match ending {
             "exit" => assert_eq!(running.finish().json()["status"], "done"),
             "cancel" => assert_eq!(bench.cli_json(&["cancel", "last"])["status"], "cancelled"),
