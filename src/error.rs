@@ -110,9 +110,10 @@ impl From<StoreError> for Error {
                 "Restore the file from a backup, or run its node again with reuse_from and rerun.",
             ),
             StoreError::Refused(_) => (Code::Internal, REPORT_FAULT),
-            StoreError::Io { .. } => {
-                (Code::Io, "Check the disk's free space and the folder's permissions, then try again.")
-            }
+            StoreError::Io { remedy, .. } => (
+                Code::Io,
+                remedy.unwrap_or("Check the disk's free space and the folder's permissions, then try again."),
+            ),
         };
         Self::new(code, error.to_string(), next)
     }

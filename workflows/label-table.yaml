@@ -1,5 +1,5 @@
 # Gives each row of a table one of your labels, and a reason, as two new columns. Try ten rows, then run the rest:
-#   atlas run label-table "What is each ticket about?" --attach rows=tickets.csv --input 'labels=["billing", "bug", "other"]' --sample 10
+#   atlas run label-table "What is each ticket about?" --attach rows=tickets.csv --input "labels=billing,bug,other" --sample 10
 #   (the same, with --reuse --out labelled.xlsx in place of --sample 10)
 name: label-table
 description: Add a label and a reason to every row of a CSV or xlsx file

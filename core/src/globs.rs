@@ -38,7 +38,7 @@ impl Globs {
 }
 
 fn add(set: &mut GlobSetBuilder, pattern: &str) {
-    if let Ok(glob) = GlobBuilder::new(pattern).literal_separator(true).build() {
+    if let Ok(glob) = GlobBuilder::new(pattern).literal_separator(true).case_insensitive(cfg!(windows)).build() {
         set.add(glob);
     }
 }

@@ -118,6 +118,19 @@ pub fn non_blank(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.trim().is_empty())
 }
 
+/// The words of a command line, or `None` if a quote is never closed. On Windows `\` is part of a path, and escapes nothing.
+pub fn command_words(line: &str) -> Option<Vec<String>> {
+    const STAND_IN: &str = "\0";
+    if line.contains(STAND_IN) {
+        return None;
+    }
+    if !cfg!(windows) {
+        return shlex::split(line);
+    }
+    let words = shlex::split(&line.replace('\\', STAND_IN))?;
+    Some(words.iter().map(|word| word.replace(STAND_IN, "\\")).collect())
+}
+
 /// Roughly, as a person would say it.
 pub fn span_of_time(time: std::time::Duration) -> String {
     match time.as_secs_f64() {

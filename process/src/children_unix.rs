@@ -1,11 +1,11 @@
 //! Keeping hold of all that a process starts.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::net::{Shutdown, TcpListener};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::Child;
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -32,8 +32,10 @@ pub fn prepare(relay: Option<(u16, &Path)>) -> io::Result<()> {
     Ok(())
 }
 
-pub fn locate(program: &OsStr) -> &OsStr {
-    program
+pub fn command(program: &OsStr, arguments: &[OsString]) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments);
+    command
 }
 
 /// Reaps orphans on the way. A signal is reported as a shell does it.

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::process::{Child, ChildStdin, Stdio};
 use std::sync::mpsc;
 
 use crate::children;
@@ -81,7 +81,7 @@ fn start(argv: &[OsString], input: &Input, relay: Option<(u16, &Path)>) -> io::R
         Input::File(file) => File::open(file)?.into(),
         Input::Lifeline => Stdio::piped(),
     };
-    detach(Command::new(children::locate(program)).args(arguments).stdin(input)).spawn()
+    detach(children::command(program, arguments).stdin(input)).spawn()
 }
 
 /// Returns when the lifeline closes. Another thread does the writing, so a child that has stopped reading cannot hide that.

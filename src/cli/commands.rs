@@ -193,7 +193,12 @@ impl Front {
         self.print(&result, |result| match (&result.mermaid, &result.outline) {
             (Some(chart), _) => chart.clone(),
             (None, Some(outline)) => {
-                format!("{} is valid: {} nodes, {} edges", named.name, outline.nodes.len(), outline.edges.len())
+                format!(
+                    "{} is valid: {}, {}",
+                    named.name,
+                    counted(outline.nodes.len(), "node"),
+                    counted(outline.edges.len(), "edge")
+                )
             }
             (None, None) if result.valid => {
                 format!("{} compiles; `atlas run --dry-run` runs it on made-up answers", named.name)
@@ -213,6 +218,7 @@ impl Front {
             let message = format!("{} exists, and is not a report", file.display());
             return Err(Error::argument(message, "Choose a new path, or add --overwrite."));
         }
+        std::fs::create_dir_all(file.parent().unwrap_or(&file)).at(&file)?;
         std::fs::write(&file, &report.html).at(&file)?;
         let path = file.display().to_string();
         Ok(self.print(&serde_json::json!({"run_id": report.run_id, "path": path}), |_| path.clone())?)

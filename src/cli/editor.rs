@@ -59,7 +59,7 @@ pub fn install(editor: Editor, tools: &[ToolSet], home: &Home) -> Result<Install
         installed.written.push(file);
     }
     for (name, content) in crate::skill::files() {
-        let file = folder.join(skills).join(name);
+        let file = PathBuf::from_iter(folder.join(skills).join(name).components());
         match std::fs::read(&file) {
             Ok(there) => installed.kept.extend((there != content.as_bytes()).then_some(file)),
             Err(_) => installed.written.push(replace(&file, &content).at(&file).map(|()| file)?),

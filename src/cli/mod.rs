@@ -15,20 +15,22 @@ mod terminal;
 mod views;
 mod worker;
 
+use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use atlas_core::problem::Code;
 use clap::Parser;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
 use self::args::{Cli, Command, WorkerPart};
 use crate::config::Home;
 use crate::error::{Error, Result};
-use crate::mcp;
 use crate::service::Service;
+use crate::{mcp, platform};
 
 /// Each can hold a 32 MiB projection, so this bounds memory as well as threads.
 const BLOCKING_THREADS_MAX: usize = 32;
@@ -59,14 +61,14 @@ impl Front {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        Self::new(Code::Io, error.to_string(), "Remove the cause, then try again.")
+        Self::new(Code::Io, error.to_string(), platform::remedy(&error).unwrap_or("Remove the cause, then try again."))
     }
 }
 
 /// Runs the `atlas` command with this process's arguments.
 pub fn main() -> ExitCode {
     atlas_process::keep_streams_from_children();
-    let (result, json) = match Cli::try_parse() {
+    let (result, json) = match Cli::try_parse().map_err(clarified) {
         Ok(cli) => {
             let json = cli.json;
             (start(cli), json)
@@ -77,6 +79,18 @@ pub fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     ExitCode::from(result.unwrap_or_else(|error| report(&error, json)) as u8)
+}
+
+fn clarified(mut error: clap::Error) -> clap::Error {
+    // clap's list would have the commands that are only for Atlas itself.
+    if error.kind() == ErrorKind::MissingSubcommand {
+        error.remove(ContextKind::ValidSubcommand);
+    }
+    let has_swallowed_others = |argument: OsString| argument.to_string_lossy().contains("\" ");
+    if cfg!(windows) && std::env::args_os().any(has_swallowed_others) {
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![platform::MEND_THE_NAME.into()]));
+    }
+    error
 }
 
 fn start(cli: Cli) -> Result<Exit> {
@@ -111,7 +125,7 @@ fn start(cli: Cli) -> Result<Exit> {
         .log_internal_errors(false)
         .init();
 
-    crate::platform::raise_open_files_limit();
+    platform::raise_open_files_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .max_blocking_threads(BLOCKING_THREADS_MAX)
         .thread_keep_alive(THREAD_LIFE)

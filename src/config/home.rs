@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::platform::RealPath;
+use crate::platform::{RealPath, has_forbidden_name, without_stray_quotes};
 
 /// Each template in the repository's `config/`, and the name that it gets in a home.
 const TEMPLATES: [(&str, &str); 6] = [
@@ -32,7 +32,14 @@ impl Home {
     pub fn locate(chosen: Option<PathBuf>) -> io::Result<Self> {
         // Editors pass `~` on from their JSON settings without a shell to expand it.
         let path = chosen.filter(|path| !path.as_os_str().is_empty()).unwrap_or_else(|| "~/.atlas".into());
-        std::path::absolute(expand_tilde(&path)?).map(Self)
+        let path = expand_tilde(&without_stray_quotes(&path))?;
+        if has_forbidden_name(&path) {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidFilename,
+                format!("{} cannot be the home", path.display()),
+            ));
+        }
+        std::path::absolute(path).map(Self)
     }
 
     pub fn root(&self) -> &Path {
@@ -69,7 +76,7 @@ impl Home {
 
     /// A path as a user wrote it, made absolute against `base`.
     pub fn resolve(base: &Path, path: &Path) -> io::Result<PathBuf> {
-        Ok(base.join(expand_tilde(path)?))
+        Ok(base.join(expand_tilde(&without_stray_quotes(path))?))
     }
 
     /// A path from one of the owner's files.

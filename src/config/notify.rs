@@ -51,7 +51,9 @@ impl TryFrom<Written> for Notify {
         use Occasion::{Done, Failed, Gate, Partial, Waiting};
         let command = match command {
             Some(CommandLine::Words(words)) => words,
-            Some(CommandLine::Line(line)) => shlex::split(&line).ok_or("`command` has a quote that is never closed")?,
+            Some(CommandLine::Line(line)) => {
+                atlas_core::text::command_words(&line).ok_or("`command` has a quote that is never closed")?
+            }
             None => Vec::new(),
         };
         if command.is_empty() == endpoint.is_none() {

@@ -35,12 +35,14 @@ pub fn rows_of_text(text: &str, format: Format, notes: &mut Vec<String>) -> Resu
     if format == Format::JsonLines {
         return rows_of_json_lines(&text);
     }
+    // Windows PowerShell's Export-Csv puts the rows' type above the header.
+    let text = if text.starts_with("#TYPE ") { text.trim_start_matches(|c| c != '\n') } else { &text };
     // Excel's way of stating the separator. Its line is left blank, so that the others keep their numbers.
     let stated = text.strip_prefix("sep=").filter(|rest| rest.as_bytes().get(1) == Some(&b'\n'));
     let (separator, text) = match stated {
         Some(rest) => (rest.as_bytes()[0], &rest[1..]),
-        None if format == Format::Tsv && text.contains('\t') => (b'\t', &*text),
-        None => (separator_of(&text)?, &*text),
+        None if format == Format::Tsv && text.contains('\t') => (b'\t', text),
+        None => (separator_of(text)?, text),
     };
     if separator == b'\t' && has_even_tabs(text) {
         return rows_of(|| unquoted_records(text), notes);
@@ -240,6 +242,7 @@ mod tests {
             "zip,note\n02134,\"a, b\nc\"\n7304512398765432109,\n",
             "zip;note\r\n02134;\"a, b\r\nc\"\r\n7304512398765432109\r\n",
             "zip\tnote\n\n02134\t\"a, b\nc\"\n\t\n7304512398765432109\t",
+            "#TYPE System.Management.Automation.PSCustomObject\r\nzip,note\n02134,\"a, b\nc\"\n7304512398765432109,",
             "sep=|\nzip|note\n02134|\"a, b\nc\"\n7304512398765432109|",
             "Harbour list\n\n zip ,note,\n02134 ,\"a, b\nc\",\n7304512398765432109,,\n,,\n",
             "Harbour list,\nzip,note\n02134,\"a, b\nc\"\n7304512398765432109,",

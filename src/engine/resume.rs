@@ -66,7 +66,7 @@ impl Engine {
     fn take_over_or_refuse(&self, folder: &RunFolder) -> Result<TakenOver> {
         self.take_over(folder)?.ok_or_else(|| {
             let message = format!("the run `{}` is already going", folder.id);
-            Error::new(Code::RunBusy, message, "Wait for it with atlas_get_run and wait_s.")
+            Error::new(Code::RunBusy, message, "Wait for it with atlas_get_run and wait_s, or `atlas show RUN --wait`.")
         })
     }
 }

@@ -59,26 +59,37 @@ pub struct Destination {
     private: Vec<PathBuf>,
 }
 
-/// As much of a path as exists has its links followed.
-fn real(path: &Path) -> PathBuf {
-    let resolve = |start: &Path| {
-        Some(start.real_path().ok()?.components().chain(path.strip_prefix(start).ok()?.components()).collect())
-    };
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.to_owned())
+/// No shell has expanded a tool's argument, and a folder named `%USERPROFILE%` or `$HOME` is never what was meant.
+fn starts_with_variable(path: &Path) -> bool {
+    let first = path.iter().next().unwrap_or_default().to_string_lossy();
+    let name = first.strip_prefix('$').or_else(|| first.strip_prefix('%')?.strip_suffix('%'));
+    name.is_some_and(|name| name.chars().all(|c| c.is_ascii_alphabetic() || "_:{}".contains(c)))
 }
 
 impl Destination {
     /// Everything that can be refused before there is anything to write is refused here.
     pub fn new(home: &Home, base_dir: &Path, given: &Path, caller: Caller) -> Result<Self> {
-        let path = real(&Home::resolve(base_dir, given).at(given)?);
+        let given = &platform::without_stray_quotes(given);
+        let unfit = || format!("{} cannot be written", given.display());
+        if platform::has_forbidden_name(given) {
+            return Err(Error::argument(unfit(), platform::MEND_THE_NAME));
+        }
+        let path = Home::resolve(base_dir, given).at(given)?.real_as_far_as_it_exists();
+        if starts_with_variable(given) && !path.parent().is_some_and(Path::exists) {
+            return Err(Error::argument(
+                unfit(),
+                "Atlas expands no variable in a path. Use `~` for the user's folder.",
+            ));
+        }
         let is_folder = given.to_string_lossy().ends_with(std::path::is_separator) || path.is_dir();
         let format = FileFormat::of(given).filter(|_| !is_folder);
         if format.is_none() && !is_folder {
             let message = format!("{} is not a kind of file that Atlas writes", quote(&given.to_string_lossy()));
             return Err(Error::argument(message, format!("End it in {KINDS}; or in `/`, for a folder.")));
         }
-        let private = home.private_paths().into_iter().chain([real(&home.workflows_dir())]).collect();
-        let destination = Self { path, format, caller, base_dir: real(base_dir), private };
+        let private =
+            home.private_paths().into_iter().chain([home.workflows_dir().real_as_far_as_it_exists()]).collect();
+        let destination = Self { path, format, caller, base_dir: base_dir.real_as_far_as_it_exists(), private };
         if is_folder {
             destination.check_place(&destination.path)?
         } else {
@@ -92,8 +103,9 @@ impl Destination {
         let relative = Path::new(name);
         let is_plain = relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
             && relative.file_name().is_some()
-            && !name.contains(|c: char| c == '\\' || c.is_control() || (c == ':' && cfg!(windows)));
-        let path = real(&self.path.join(relative));
+            && !name.contains(|c: char| c == '\\' || c.is_control())
+            && !platform::has_forbidden_name(relative);
+        let path = self.path.join(relative).real_as_far_as_it_exists();
         let is_in_git = relative.components().any(|part| part.as_os_str().eq_ignore_ascii_case(".git"));
         if !is_plain || is_in_git || !path.starts_with(&self.path) || self.path.join(relative).is_symlink() {
             let message = format!("the path {} does not stay within the folder, so nothing was written", quote(name));
@@ -134,7 +146,7 @@ impl Destination {
             Caller::Owner { overwrites } if path.is_dir() || (!overwrites && path.symlink_metadata().is_ok()) => Err(
                 Error::argument(format!("{shown} exists"), "Choose a new path, or add --overwrite to replace a file."),
             ),
-            _ => Ok(()),
+            _ => check_closed(path),
         }
     }
 
@@ -168,6 +180,16 @@ impl Destination {
         } else {
             staged.persist_noclobber(path)
         };
+        if placed.is_err() {
+            check_closed(path)?;
+        }
         Ok(placed.map_err(io::Error::from).at(path)?)
     }
+}
+
+fn check_closed(file: &Path) -> Result<()> {
+    if platform::is_held_open(file) {
+        return Err(Error::new(Code::Io, format!("{} is in use", file.display()), platform::CLOSE_THE_FILE));
+    }
+    Ok(())
 }

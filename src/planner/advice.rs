@@ -15,7 +15,7 @@ use super::folders::{Folder, NOT_TEXT};
 use super::prepared::Prepared;
 use crate::config::{Config, Pricing, download_bytes};
 use crate::graph::{Graph, NodeQuote};
-use crate::workspace::MISNAMED;
+use crate::workspace::{MISNAMED, OTHER_CASE};
 
 const NOTES_MAX: usize = 10;
 /// Below this, reasoning often uses up the cap before the answer starts.
@@ -72,7 +72,12 @@ pub fn about_attachments(prepared: &Prepared) -> Vec<String> {
 
 fn about_folder(name: &str, folder: &Folder) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (reason, which) in [(NOT_TEXT, "not in UTF-8"), (MISNAMED, "not named in UTF-8")] {
+    let surprises = [
+        (NOT_TEXT, "not in UTF-8"),
+        (MISNAMED, "not named in UTF-8"),
+        (OTHER_CASE, "that the glob would match but for letter case"),
+    ];
+    for (reason, which) in surprises {
         let paths =
             Vec::from_iter(folder.listed.skipped.iter().filter(|(_, why)| *why == reason).map(|(path, _)| path));
         warnings.extend(

@@ -15,6 +15,7 @@ use super::files::{FileReader, Reading, TEXT_BYTES_MAX};
 use super::folders::{Folder, read_folder};
 use crate::config::Home;
 use crate::documents::{DocumentCache, encoding_named};
+use crate::platform::remedy;
 use crate::store::ARRAY_BYTES_MAX;
 use crate::workspace::read_file;
 
@@ -201,8 +202,8 @@ impl Planner {
         let path: &FilePath = &reader.source.path;
         let name = path.to_string_lossy();
         let hint = "Give the full path of a folder, or of a regular file: up to 16 MiB of text, or a document or table of up to 100 MiB. A pattern goes in `glob`.";
-        let bytes =
-            read_file(&self.home, path, FileReader::bytes_max(&name)).map_err(|error| (error.to_string(), hint))?;
+        let bytes = read_file(&self.home, path, FileReader::bytes_max(&name))
+            .map_err(|error| (error.to_string(), remedy(&error).unwrap_or(hint)))?;
         let is_plain = FileReader::bytes_max(&name) == TEXT_BYTES_MAX;
         if summary_only {
             let bytes = text::decode(&bytes).map(|text| text.into_owned().into_bytes()).unwrap_or(bytes);

@@ -11,8 +11,9 @@ use serde_json::json;
 
 use super::files::{FileReader, Reading, TEXT_BYTES_MAX};
 use crate::config::Home;
+use crate::platform::is_in_use;
 use crate::store::ARRAY_BYTES_MAX;
-use crate::workspace::{Listed, MISNAMED, list_folder};
+use crate::workspace::{Listed, MISNAMED, OTHER_CASE, list_folder};
 
 pub const NOT_TEXT: &str = "not UTF-8 text";
 /// Each reader may hold a large document.
@@ -51,7 +52,7 @@ pub fn read_folder(home: &Home, reader: &FileReader<'_>) -> io::Result<ReadFolde
     }
     let Folder { listed, unreadable, .. } = &mut read.folder;
     // What a person would least expect comes first.
-    listed.skipped.sort_by_key(|(_, why)| ![NOT_TEXT, MISNAMED].contains(why));
+    listed.skipped.sort_by_key(|(_, why)| ![NOT_TEXT, MISNAMED, OTHER_CASE].contains(why));
     if listed.files.len() == unreadable.len() {
         let all = unreadable
             .iter()
@@ -122,8 +123,11 @@ fn read_all(reader: &FileReader<'_>, names: &[String]) -> Vec<Option<io::Result<
 fn read_one(reader: &FileReader<'_>, name: &str) -> io::Result<Reading> {
     let path = reader.source.path.join(name);
     let bytes_max = FileReader::bytes_max(name);
-    match text::read_limited(File::open(&path)?, bytes_max) {
+    match File::open(&path).and_then(|file| text::read_limited(file, bytes_max)) {
         Ok(bytes) => reader.read(name, &bytes),
+        Err(error) if is_in_use(&error) => {
+            Ok(Reading::Unreadable("another program has it open; close that".to_owned()))
+        }
         Err(error) if error.kind() != io::ErrorKind::FileTooLarge => Err(error),
         Err(error) if bytes_max > TEXT_BYTES_MAX => Ok(Reading::Unreadable(error.to_string())),
         Err(error) => {

@@ -127,7 +127,9 @@ impl Givens {
                     ));
                     continue;
                 }
-                (Some(value), ..) => (value.clone(), Some(GivenKind::Input)),
+                (Some(value), ..) => {
+                    (as_typed_list(schema, value).unwrap_or_else(|| value.clone()), Some(GivenKind::Input))
+                }
                 (None, Some(bytes), _) => (String::from_utf8_lossy(bytes).into(), None),
                 (None, None, Some(default)) if !self.by_name.contains_key(name) => {
                     (default.clone(), Some(GivenKind::InputDefault))
@@ -135,6 +137,7 @@ impl Givens {
                 // A missing one is a blocker, so that a dry run can still quote.
                 (None, None, _) => continue,
             };
+            let is_list_attached = held.is_some_and(|bytes| bytes.trim_ascii_start().starts_with(b"["));
             match (conform(schema, value), kind) {
                 (Ok(text), Some(_)) if text.len() > INPUT_BYTES_MAX => problems.push(Problem {
                     code: Code::TooLarge,
@@ -142,6 +145,12 @@ impl Givens {
                 }),
                 (Ok(text), Some(_)) => self.add(name, text.into_bytes()).kind = kind,
                 (Ok(_), None) => {}
+                (Err(_), None) if schema["type"] == "array" && !is_list_attached => problems.push(invalid(
+                    name,
+                    format!("the input `{name}` must be a list, and what is attached is not one"),
+                    "Attach a folder, a JSON array, or a table whose name ends in .csv, .tsv, .xlsx or .jsonl."
+                        .to_owned(),
+                )),
                 (Err(reason), _) => problems.push(invalid(
                     name,
                     format!("the input `{name}` does not meet its schema: {reason}"),
@@ -151,6 +160,15 @@ impl Givens {
         }
         problems
     }
+}
+
+/// `a, b` for a list of texts. Each shell needs JSON quoted in its own way, and Windows' drop the quotes from `["a", "b"]`.
+fn as_typed_list(schema: &Value, value: &Value) -> Option<Value> {
+    let typed = value.as_str().filter(|_| schema["type"] == "array" && schema["items"]["type"] == "string")?.trim();
+    let inner = typed.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(typed);
+    let is_plain = !inner.contains(['"', '[', ']', '{', '}', '\n']) && !inner.trim_start().starts_with('\'');
+    let texts = inner.split([',', '，']).map(str::trim).filter(|text| !text.is_empty());
+    (is_plain && serde_json::from_str::<Value>(typed).is_err() && !typed.is_empty()).then(|| texts.collect())
 }
 
 impl Planner {
@@ -212,7 +230,7 @@ impl Planner {
     }
 
     fn note_if_elsewhere(&self, inherited: &Attachment) -> Option<String> {
-        let path = inherited.path.as_ref().filter(|path| !path.starts_with(&self.base_dir))?;
+        let path = inherited.path.as_ref().filter(|path| !self.is_in_this_folder(path))?;
         Some(format!("`{}` is {}, as in the last run. That is not in this folder.", inherited.name, path.display()))
     }
 

@@ -173,13 +173,11 @@ pub fn warnings(plan: &Plan, agents: &Agents) -> Vec<String> {
             let shares = |node: &Node| node.allow_web || plan.chain(node).any(|binding| binding.is_subscription());
             about(&shares, sandbox::confinement(Some(&sandbox), true).warning().unwrap_or_default())
         }
-        Err(NotReady { reason: why, .. }) => about(
-            &|_| true,
-            &format!(
-                "{}, because {why}. `atlas doctor` has the fix",
-                sandbox::confinement(None, true).warning().unwrap_or_default()
-            ),
-        ),
+        Err(NotReady { reason: why, .. }) => {
+            let unconfined = sandbox::confinement(None, true).warning().unwrap_or_default();
+            let fix = if cfg!(target_os = "linux") { ". `atlas doctor` has the fix" } else { "" };
+            about(&|_| true, &format!("{unconfined}, because {why}{fix}"))
+        }
     };
     let retry = about(
         &|node| node.is_agent() && node.retry > 0,

@@ -1,6 +1,7 @@
 //! Which earlier runs `reuse_from: last` means.
 
 use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
 
 use atlas_core::text;
 use atlas_core::workflow::Plan;
@@ -10,6 +11,7 @@ use super::request::PlanArgs;
 use super::script_draft::heading;
 use crate::config::Home;
 use crate::error::{Error, Result};
+use crate::platform::RealPath;
 use crate::store::RunFolder;
 
 const RUNS_SEARCHED: usize = 200;
@@ -43,6 +45,11 @@ impl Candidate {
     }
 }
 
+/// One folder may be spelled in many ways: through a link, with `..`, or on Windows in any letter case.
+fn places(plan: &Plan) -> impl Iterator<Item = PathBuf> {
+    plan.attached_paths().map(|path| path.real_as_far_as_it_exists())
+}
+
 fn listed_paths(plan: &Plan) -> String {
     Vec::from_iter(plan.attached_paths().map(|path| path.display().to_string())).join(", ")
 }
@@ -60,19 +67,18 @@ impl Planner {
             self.check_same_folder(&runs)?;
         }
         let given = args.attachments.iter().flatten().filter_map(|attachment| attachment.path.as_ref());
-        let paths = Vec::from_iter(given.filter_map(|path| Home::resolve(&self.base_dir, path).ok()));
+        let resolved = given.filter_map(|path| Home::resolve(&self.base_dir, path).ok());
+        let paths = Vec::from_iter(resolved.map(|path| path.real_as_far_as_it_exists()));
         let on_its_paths = || {
             let planned = runs.iter().filter_map(|run| Some((run.id(), run.plan()?)));
-            planned.filter(|(_, plan)| paths.iter().all(|path| plan.attached_paths().any(|own| own == path)))
+            planned.filter(|(_, plan)| paths.iter().all(|path| places(plan).any(|own| own == *path)))
         };
         let mut matching = on_its_paths();
         let Some((newest, plan)) = matching.next() else {
             return Ok(LastRuns { newest: runs.first().map(Candidate::id), ..LastRuns::default() });
         };
         let is_whole = |other: &Plan| {
-            other.sample.is_none()
-                && other.workflow.name == plan.workflow.name
-                && other.attached_paths().eq(plan.attached_paths())
+            other.sample.is_none() && other.workflow.name == plan.workflow.name && places(other).eq(places(plan))
         };
         let whole = plan.sample.and_then(|_| on_its_paths().find(|(_, other)| is_whole(other)));
         Ok(LastRuns {
@@ -80,6 +86,12 @@ impl Planner {
             before_it: matching.next().map(|(id, _)| id),
             whole: whole.map(|(id, _)| id),
         })
+    }
+
+    /// By its name, or by where it leads.
+    pub(super) fn is_in_this_folder(&self, path: &Path) -> bool {
+        let stays_within = path.starts_with(&self.base_dir) && path.iter().all(|part| part != "..");
+        stays_within || path.real_as_far_as_it_exists().starts_with(self.base_dir.real_as_far_as_it_exists())
     }
 
     fn workflow_name(&self, args: &PlanArgs) -> Result<Option<String>> {
@@ -93,7 +105,7 @@ impl Planner {
     /// Someone who does one job in several folders means this folder's files, and someone who has moved the job means the newest.
     fn check_same_folder(&self, runs: &[Candidate]) -> Result<()> {
         let mut plans = runs.iter().filter_map(Candidate::plan);
-        let is_here = |plan: &&Plan| plan.attached_paths().any(|path| path.starts_with(&self.base_dir));
+        let is_here = |plan: &&Plan| plan.attached_paths().any(|path| self.is_in_this_folder(path));
         let newest_elsewhere = plans.next().filter(|plan| !plan.origin.attached.is_empty() && !is_here(plan));
         let Some(elsewhere) = newest_elsewhere else { return Ok(()) };
         let Some(here) = plans.find(is_here) else { return Ok(()) };

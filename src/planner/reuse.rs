@@ -233,7 +233,7 @@ impl Planner {
             let folder = run_folder(&self.runs, run_id)?;
             let source = SourceRun::read(folder.clone()).map_err(|error| error.in_run(&folder.id))?;
             if source.status == Status::Running {
-                let next = "Wait for it with atlas_get_run, or cancel it: its calls in flight would be paid for twice.";
+                let next = "Wait for it with atlas_get_run or `atlas show RUN --wait`, or cancel it: its calls in flight would be paid for twice.";
                 return Err(Error::new(Code::RunBusy, format!("the run `{}` is still going", folder.id), next)
                     .in_run(&folder.id));
             }

@@ -1,23 +1,19 @@
 //! Everything that differs between operating systems.
 
+mod paths;
+
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use atlas_core::text;
 use filedescriptor::{FileDescriptor, StdioDescriptor};
 
-pub trait RealPath {
-    /// With no symlink in it. On Windows it does not start with `\\?\`, which many programs refuse, unless it must.
-    fn real_path(&self) -> io::Result<PathBuf>;
-}
-
-impl RealPath for Path {
-    fn real_path(&self) -> io::Result<PathBuf> {
-        dunce::canonicalize(self)
-    }
-}
+pub use self::paths::{
+    CLOSE_THE_FILE, MEND_THE_NAME, RealPath, has_forbidden_name, is_held_open, is_in_use, is_marked_hidden, remedy,
+    without_stray_quotes,
+};
 
 /// Makes the names in a folder durable. Windows has no such call, and journals names itself.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {

@@ -22,7 +22,13 @@ pub enum StoreError {
     #[error("an event was refused: {0}")]
     Refused(&'static str),
     #[error("{}: {message}", .path.display())]
-    Io { path: PathBuf, message: String },
+    Io { path: PathBuf, message: String, remedy: Option<&'static str> },
+}
+
+impl StoreError {
+    pub fn of_io(path: &Path, error: &io::Error) -> Self {
+        Self::Io { path: path.to_owned(), message: error.to_string(), remedy: crate::platform::remedy(error) }
+    }
 }
 
 pub type Stored<T> = Result<T, StoreError>;
@@ -34,6 +40,6 @@ pub trait AtPath<T> {
 
 impl<T> AtPath<T> for io::Result<T> {
     fn at(self, path: &Path) -> Stored<T> {
-        self.map_err(|error| StoreError::Io { path: path.to_owned(), message: error.to_string() })
+        self.map_err(|error| StoreError::of_io(path, &error))
     }
 }

@@ -151,7 +151,7 @@ fn write_all(
     if done.is_err() && undo.into_iter().rev().map(take_back).fold(false, |failed, undone| failed | undone.is_err()) {
         let message =
             "the patch failed half way and could not all be taken back; the old files are in this folder".to_owned();
-        return Err(StoreError::Io { path: staging.keep(), message });
+        return Err(StoreError::Io { path: staging.keep(), message, remedy: None });
     }
     done
 }

@@ -30,7 +30,7 @@ pub(super) fn refuse<T>(code: FailedCode, reason: impl Into<String>) -> Result<T
 pub(super) fn unreadable(path: &Path, error: &io::Error) -> WorkspaceError {
     match error.kind() {
         kind if kind == io::ErrorKind::FileTooLarge || atlas_process::is_exhaustion(error) => {
-            WorkspaceError::Store(StoreError::Io { path: path.to_owned(), message: error.to_string() })
+            WorkspaceError::Store(StoreError::of_io(path, error))
         }
         _ => WorkspaceError::Refused(RunFailure::new(
             FailedCode::WorkspaceFailed,

@@ -40,7 +40,7 @@ pub use left_out::missed;
 pub use merge::{Merge, unresolved};
 pub use outputs::{KeptFile, keep_outputs};
 pub use patch::PATCH_BYTES_MAX;
-pub use reading::{Listed, MISNAMED, list_folder, read_file};
+pub use reading::{Listed, MISNAMED, OTHER_CASE, list_folder, read_file};
 pub use rebase::Rebased;
 pub use repository::Repository;
 pub use scan::{OuterRules, Rules};

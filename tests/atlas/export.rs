@@ -47,6 +47,18 @@ fn a_table_comes_back_with_its_own_columns_the_new_ones_and_each_error() {
 }
 
 #[test]
+fn a_variable_that_no_shell_has_expanded_makes_no_folder() {
+    let bench = Bench::echo();
+    let mut mcp = bench.mcp();
+    let run_id = run_giving(&mut mcp, json!("words"));
+    for path in ["%USERPROFILE%/a.md", "$HOME/a.md", "${HOME}/a.md", "$env:USERPROFILE/a.md"] {
+        assert_eq!(mcp.err("export", json!({"run_id": run_id, "path": path}))["code"], "invalid_argument", "{path}");
+    }
+    mcp.ok("export", json!({"run_id": run_id, "path": "$5 deals/a.md"}));
+    assert_eq!(bench.cli(&["report", &run_id, "--out", "new/report.html"]).code, 0);
+}
+
+#[test]
 fn a_models_text_stays_text_in_a_spreadsheet() {
     let bench = Bench::echo();
     let mut mcp = bench.mcp();

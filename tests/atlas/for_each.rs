@@ -33,6 +33,38 @@ fn inputs_are_typed_defaulted_and_inherited() {
 }
 
 #[test]
+fn a_list_of_texts_may_be_typed_with_commas_and_other_mistakes_are_named() {
+    let bench = Bench::echo();
+    bench.write("w.yaml", single("consumes: [labels]") + "inputs: {labels: {type: array, items: {type: string}}}");
+    for typed in [r#"["a b","7"]"#, "a b, 7", "[a b,7]", "a b，7,"] {
+        assert_eq!(bench.cli(&["run", "w.yaml", "--input", &format!("labels={typed}")]).code, 0, "{typed}");
+        assert_eq!(bench.vendor.take()[0].input("labels"), r#"["a b","7"]"#, "{typed}");
+    }
+    bench.write("table.txt", "a\tb\n1\t2\n");
+    for (flag, value, cause) in [
+        ("--input", r#"labels=["a", "b""#, "does not meet its schema"),
+        ("--input", "labels=['a', 'b']", "does not meet its schema"),
+        ("--input", "'labels=a'", "single quotes"),
+        ("--attach", "labels=table.txt", "ends in .csv, .tsv"),
+    ] {
+        assert_has(bench.cli(&["run", "w.yaml", flag, value]).stderr, cause);
+    }
+    assert!(bench.vendor.seen().is_empty());
+}
+
+#[test]
+fn a_file_that_a_glob_misses_only_by_letter_case_is_warned_of() {
+    let bench = Bench::echo();
+    for name in ["a.txt", "SCAN.TXT", ".HIDDEN.TXT", "b.md"] {
+        bench.write(&format!("docs/{name}"), "words");
+    }
+    bench.write("w.yaml", single("for_each: {over: docs}"));
+    let run = bench.cli_json(&["run", "w.yaml", "t", "--attach", "docs=docs", "--glob", "docs=*.txt"]);
+    let warning = "`docs` leaves out 1 file that the glob would match but for letter case: SCAN.TXT.";
+    assert_eq!(run["warnings"], json!([warning]));
+}
+
+#[test]
 fn a_folder_is_a_sorted_array_and_the_dry_run_says_what_it_leaves_out_and_who_gets_it() {
     let bench = Bench::echo();
     let files: [(&str, &[u8]); 8] = [

@@ -158,6 +158,18 @@ fn cancel_from_another_process_drops_the_call_and_can_be_repeated() {
 }
 
 #[test]
+fn reuse_finds_the_newest_run_on_a_folder_however_that_was_spelled() {
+    let bench = Bench::echo();
+    bench.write("w.yaml", CHAIN);
+    bench.write("docs/a.txt", "words");
+    let other_spelling = if cfg!(windows) { "docs=DOCS" } else { "docs=docs/../docs" };
+    bench.cli(&["run", "w.yaml", "older task", "--attach", "docs=docs"]);
+    bench.cli(&["run", "w.yaml", "newer task", "--attach", other_spelling]);
+    let again = bench.cli_json(&["run", "w.yaml", "--attach", "docs=docs", "--reuse"]);
+    assert_eq!((&again["task"], &again["totals"]["calls"]), (&json!("newer task"), &json!(0)));
+}
+
+#[test]
 fn a_killed_run_is_listed_with_what_it_may_have_cost_and_its_resume_writes_the_file() {
     let (bench, gate) = held();
     let process = bench.spawn(&["run", "w.yaml", "t", "--out", "out.md"]);

@@ -1,6 +1,7 @@
 //! What only Windows does differently: batch files, jobs, inherited pipes and its paths. Node.js must be on `PATH`.
 
 use std::io::{Read, Write};
+use std::os::windows::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use crate::support::*;
@@ -23,6 +24,8 @@ fn with_project(test: &str) -> Bench {
         json!({"name": "p", "scripts": {"test": "node test.js"}}).to_string(),
     );
     bench.write(&format!("{PROJECT}/test.js"), test);
+    // npm would otherwise ask its registry for a newer version.
+    bench.write(&format!("{PROJECT}/.npmrc"), "update-notifier=false");
     bench
 }
 
@@ -145,4 +148,75 @@ fn an_mcp_server_that_is_a_batch_file_gets_the_variables_that_windows_programs_n
     let server = json!({"command": bench.write("bin/server.cmd", "@node \"%~dp0server.js\"\r\n")});
     bench.set("settings.json", "mcp_servers", json!({"s": server}));
     assert_has(&bench.mcp().run(&single("tools: ['s__*']"))["failed_error"], "2 are set");
+}
+
+#[test]
+fn a_command_may_be_typed_as_it_is_in_cmd() {
+    let bench = with_project("");
+    bench.write(&format!("{PROJECT}/go.bat"), "@echo went %1\r\n");
+    bench.write(&format!("{PROJECT}/tools/go.bat"), "@echo deeper %1\r\n");
+    bench.write("w.yaml", npm_test(&bench));
+    for (line, printed) in [
+        (r"tools\go.bat tests\unit", r"deeper tests\unit"),
+        ("go.bat here", "went here"),
+        (r#"cmd /c 'echo "a b"&& echo c'"#, "\"a b\"\r\nc"),
+    ] {
+        let finished = bench.cli(&["run", "w.yaml", "t", "--set", &format!("test.run={line}")]);
+        assert_eq!(finished.code, 0, "{finished:?}");
+        assert_eq!(text(&finished.json()["stdout"]).trim(), printed);
+    }
+}
+
+#[test]
+fn a_folder_is_attached_in_any_letter_case_and_without_what_windows_hides() {
+    let bench = Bench::echo();
+    for name in ["a.txt", "SCAN.TXT", "secret.txt", "private/b.txt"] {
+        bench.write(&format!("docs/{name}"), "words");
+    }
+    for hidden in [r"docs\secret.txt", r"docs\private"] {
+        assert!(bench.program("attrib").arg("+h").arg(bench.path(hidden)).status().unwrap().success());
+    }
+    bench.write("w.yaml", single("for_each: {over: docs}"));
+    let preview = bench.cli_json(&["run", "w.yaml", "t", "--attach", "docs=docs", "--glob", "docs=*.txt", "--dry-run"]);
+    assert_eq!(preview["attachment_details"][0]["files"], json!(["SCAN.TXT", "a.txt"]));
+}
+
+#[test]
+fn a_stray_quote_in_a_path_is_dropped_or_explained() {
+    let bench = Bench::echo();
+    bench.write("my docs/a.txt", "words");
+    bench.write("w.yaml", single("consumes: [docs]"));
+    // The first is what `"my docs\"` arrives as.
+    for path in [r#"my docs""#, r#""my docs""#] {
+        let finished = bench.cli(&["run", "w.yaml", "t", "--attach", &format!("docs={path}")]);
+        assert_eq!(finished.code, 0, "{finished:?}");
+    }
+    let quoted_home = format!("\"{}\"", bench.path("").display());
+    assert_eq!(bench.cli_json(&["--home", &quoted_home, "runs"])["runs"].as_array().unwrap().len(), 2);
+    let refused: [&[&str]; 4] = [
+        &["run", "w.yaml", "t", "--attach", r#"docs=my docs" --dry-run"#],
+        &["--home", r#"C:\old" runs"#],
+        &["runs", "--home", r#"C:\old" --limit 1"#],
+        &["export", "last", "--to", "report 12:30.md"],
+    ];
+    for arguments in refused {
+        assert_has(bench.cli(arguments).stderr, r"leave out its last `\`");
+    }
+}
+
+#[test]
+fn a_file_that_another_program_holds_is_named_before_anything_is_paid() {
+    let bench = Bench::echo();
+    bench.write("docs/a.txt", "words");
+    let _held = std::fs::File::options().read(true).share_mode(0).open(bench.write("docs/open.csv", "a\n1")).unwrap();
+    bench.write("w.yaml", single("for_each: {over: docs, max_failures: 1}"));
+    let refused: [&[&str]; 2] =
+        [&["--attach", "docs=docs/open.csv"], &["--attach", "docs=docs", "--out", "docs/open.csv", "--overwrite"]];
+    for flags in refused {
+        assert_has(bench.cli(&[&["run", "w.yaml", "t"], flags].concat()).stderr, "Close the program");
+    }
+    bench.assert_nothing_started();
+    let run = bench.cli_json(&["run", "w.yaml", "t", "--attach", "docs=docs"]);
+    assert_eq!((&run["status"], &run["totals"]["calls"]), (&json!("done"), &json!(1)));
+    assert_has(&run["warnings"], "another program has it open");
 }

@@ -6,10 +6,10 @@ use super::fields::{Field, Fields};
 use super::spec::{Node, NodeKind};
 use crate::globs::Globs;
 use crate::problem::Code;
-use crate::text::quote;
+use crate::text::{command_words, quote};
 
 const PATH_CHARS_MAX: usize = 4096;
-const RUN_HINT: &str = "List the program and each argument, as in `run: [cargo, test]`. There is no shell; for one, use `[sh, -c, \"...\"]`.";
+const RUN_HINT: &str = "List the program and each argument, as in `run: [cargo, test]`. There is no shell; for one, use `[sh, -c, \"...\"]`, or on Windows `[cmd, /c, \"...\"]`.";
 const SHELL_OPERATORS: [&str; 8] = ["&&", "||", "|", ";", ">", ">>", "<", "2>&1"];
 /// A command with `baseline_of` takes these from the other.
 const TAKEN_FROM_OTHER: [&str; 9] =
@@ -127,13 +127,17 @@ fn read_argv(run: &Field<'_>) -> Option<Vec<String>> {
 }
 
 fn split(run: &Field<'_>, line: &str) -> Option<Vec<String>> {
-    let words = shlex::split(line).filter(|words| !words.is_empty() && !line.contains('\0'));
+    let words = command_words(line).filter(|words| !words.is_empty());
     let Some(words) = words else {
         return run.report(Code::InvalidValue, format!("{} is not a command line", run.name()), "Close each quote.");
     };
     let is_assignment = words[0].split_once('=').is_some_and(|(name, _)| is_variable_name(name));
     if is_assignment || words.iter().any(|word| SHELL_OPERATORS.contains(&word.as_str())) {
-        let hint = format!("Write sh -c {}.", shlex::try_quote(line).unwrap_or_default());
+        let hint = if cfg!(windows) {
+            format!("Write cmd /c '{line}'.")
+        } else {
+            format!("Write sh -c {}.", shlex::try_quote(line).unwrap_or_default())
+        };
         return run.report(Code::InvalidValue, format!("{} needs a shell, and there is none", run.name()), hint);
     }
     Some(words)

@@ -188,6 +188,8 @@ fn text_that_is_not_one_yaml_mapping_says_why() {
         ("name: t\nnodes: [{prompt: {{task}}}]", "no templating"),
         ("name: !env X", "quotes"),
         ("name:\u{a0}t\nnodes: []", "no-break"),
+        (r#"name: "C:\Users\me""#, "single quotes"),
+        (r#"name: "D:\data""#, "single quotes"),
         ("name: &a [*a]", "alias"),
     ] {
         let problems = validate(source).problems;

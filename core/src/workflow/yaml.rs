@@ -329,6 +329,8 @@ fn syntax_problem(source: &str, error: &ScanError) -> Problem {
         "Remove the Markdown code fence around the YAML."
     } else if near.iter().any(|line| line.contains('：') && !line.contains(':')) {
         "Use an ASCII colon and a space after a key: this line has a full-width `：`."
+    } else if error.info().contains("quoted scalar") && near.iter().any(|line| line.contains('\\')) {
+        r"In double quotes, `\` starts an escape. Put a Windows path or a pattern in single quotes, as in 'C:\Users'."
     } else {
         "Check the indentation here, and put text that holds `: ` or ` #` in quotes or under `|`."
     };

@@ -20,7 +20,7 @@ pub struct Run {
     /// Override a node's field, or one of `guards`. An empty value clears it; fallback and include take a comma-separated list, run a command line, and env NAME=VALUE
     #[arg(long, value_name = "NODE.FIELD=VALUE", value_parser = setting)]
     pub set: Vec<Setting>,
-    /// Give a declared input. The value is text, or JSON where its schema wants something else
+    /// Give a declared input. The value is text, or JSON where its schema wants something else. A list of texts may be a,b,c
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     pub input: Vec<(String, String)>,
     /// Attach a file or folder, which nodes consume by name

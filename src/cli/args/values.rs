@@ -9,13 +9,20 @@ pub struct Setting {
     pub value: String,
 }
 
+/// No name starts with `'`, so the shell is one that does not take it for a quote.
+fn check_unquoted(text: &str) -> Result<(), &'static str> {
+    if text.starts_with('\'') { Err("this shell does not take single quotes; use double ones") } else { Ok(()) }
+}
+
 pub fn setting(text: &str) -> Result<Setting, &'static str> {
+    check_unquoted(text)?;
     let parts = text.split_once('=').and_then(|(target, value)| Some((target.rsplit_once('.')?, value)));
     let ((node, field), value) = parts.ok_or("write it like reviewer.retry=2")?;
     Ok(Setting { node: node.to_owned(), field: field.to_owned(), value: value.to_owned() })
 }
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    check_unquoted(text)?;
     text.split_once('=')
         .map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
         .ok_or("write a name, `=` and its value, like notes=docs/notes.md")
