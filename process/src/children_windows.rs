@@ -15,7 +15,8 @@ pub fn command(program: &OsStr, arguments: &[OsString]) -> Command {
     match arguments {
         // cmd reads its line itself, and would take the usual escape of a quote, `\"`, as it stands.
         [flag, line] if is_cmd && flag.eq_ignore_ascii_case("/c") => {
-            command.args(["/s", "/c"]).raw_arg(OsString::from_iter([OsStr::new("\""), line, OsStr::new("\"")]))
+            let quote = OsStr::new("\"");
+            command.arg(flag).raw_arg(OsString::from_iter([quote, line, quote]))
         }
         _ => command.args(arguments),
     };

@@ -100,12 +100,12 @@ fn about_empty_files(graph: &Graph, name: &str, folder: &Folder) -> Option<Strin
     };
     let list = graph.specs.iter().find(|spec| takes_each_file(spec))?;
     let reaches_model = graph.readers(name).iter().any(|spec| spec.work.uses_model());
-    (reaches_model && !folder.empty.is_empty()).then(|| {
-        format!(
-            "`{name}` has {}, which `{}` will pay to ask about: {}. Remove any that you do not want, or narrow the `glob`.",
-            counted(folder.empty.len(), "empty file"), list.name, text::list(&folder.empty)
-        )
-    })
+    if folder.empty.is_empty() || !reaches_model {
+        return None;
+    }
+    let (count, paths) = (counted(folder.empty.len(), "empty file"), text::list(&folder.empty));
+    let advice = "Remove any that you do not want, or narrow the `glob`.";
+    Some(format!("`{name}` has {count}, which `{}` will pay to ask about: {paths}. {advice}", list.name))
 }
 
 /// Nodes whose outputs are weighed against each other, or that judge one another, on one vendor.

@@ -164,11 +164,15 @@ impl Givens {
 
 /// `a, b` for a list of texts. Each shell needs JSON quoted in its own way, and Windows' drop the quotes from `["a", "b"]`.
 fn as_typed_list(schema: &Value, value: &Value) -> Option<Value> {
-    let typed = value.as_str().filter(|_| schema["type"] == "array" && schema["items"]["type"] == "string")?.trim();
+    let wants_texts = schema["type"] == "array" && schema["items"]["type"] == "string";
+    let typed = value.as_str()?.trim();
+    if !wants_texts || typed.is_empty() || serde_json::from_str::<Value>(typed).is_ok() {
+        return None;
+    }
     let inner = typed.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(typed);
-    let is_plain = !inner.contains(['"', '[', ']', '{', '}', '\n']) && !inner.trim_start().starts_with('\'');
+    let is_faulty_json = inner.contains(['"', '[', ']', '{', '}', '\n']) || inner.trim_start().starts_with('\'');
     let texts = inner.split([',', '，']).map(str::trim).filter(|text| !text.is_empty());
-    (is_plain && serde_json::from_str::<Value>(typed).is_err() && !typed.is_empty()).then(|| texts.collect())
+    (!is_faulty_json).then(|| texts.collect())
 }
 
 impl Planner {

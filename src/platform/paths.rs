@@ -41,7 +41,8 @@ pub fn without_stray_quotes(path: &Path) -> PathBuf {
 
 /// Windows would refuse such a name or, with `:`, write a hidden part of another file.
 pub fn has_forbidden_name(path: &Path) -> bool {
-    let is_forbidden = |part| matches!(part, Component::Normal(name) if name.to_string_lossy().contains(['<', '>', ':', '"', '|', '?', '*']));
+    const FORBIDDEN: [char; 7] = ['<', '>', ':', '"', '|', '?', '*'];
+    let is_forbidden = |part| matches!(part, Component::Normal(name) if name.to_string_lossy().contains(FORBIDDEN));
     cfg!(windows) && path.components().any(is_forbidden)
 }
 

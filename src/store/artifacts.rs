@@ -67,7 +67,7 @@ impl Artifacts {
         Ok(bytes)
     }
 
-    /// Whatever its file holds, if it has one.
+    /// It does not look at the file, if there is one.
     pub fn read_from_ledger(&self, digest: Digest) -> Option<Vec<u8>> {
         self.carried.read(&self.ledger, digest)
     }
