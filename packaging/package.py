@@ -51,6 +51,9 @@ def write_wheel(program: Path, system: System, server_name: str, folder: Path) -
     """`atlas` is the program itself. The package's own name starts it too, since that is what uvx looks for."""
     binary = program.read_bytes()
     newest_glibc = max(map(int, re.findall(rb"GLIBC_2\.(\d+)", binary)), default=17)
+    # A program with packed relocations names this in place of the glibc that introduced them.
+    if b"GLIBC_ABI_DT_RELR" in binary:
+        newest_glibc = max(newest_glibc, 36)
     tag = f"py3-none-{system.wheel_tag.format(glibc=newest_glibc)}"
     stem = f"{MODULE}-{VERSION}"
     script = f"{stem}.data/scripts/{program.name}"
