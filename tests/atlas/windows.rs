@@ -2,7 +2,11 @@
 
 use std::io::{Read, Write};
 use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+use std::process::{Child, Stdio};
 use std::time::Duration;
+
+use windows_sys::Win32::System::JobObjects as jobs;
 
 use crate::support::*;
 
@@ -99,12 +103,12 @@ fn all_that_a_command_starts_ends_with_it_with_a_cancel_and_with_a_kill_of_atlas
     }
 }
 
-#[test]
-fn a_run_outlives_its_editor_and_holds_none_of_its_pipes() {
+/// Starts a run through an MCP server, has `end` do to the server what a closing editor does, and sees the run finish.
+fn assert_run_outlives<T>(start: impl FnOnce(&Bench) -> (Child, T), end: impl FnOnce(&mut Child, T)) {
     let gate = Gate::default();
     let held = gate.clone();
     let bench = Bench::new(move |seen| seen.done().held_by(&held));
-    let mut relay = bench.command(&["mcp"]).stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let (mut relay, hold) = start(&bench);
     let greeting =
         json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "0"}});
     let messages = [
@@ -116,12 +120,49 @@ fn a_run_outlives_its_editor_and_holds_none_of_its_pipes() {
         writeln!(relay.stdin.as_mut().unwrap(), "{message}").unwrap();
     }
     bench.vendor.wait_for("a");
-    relay.kill().and_then(|()| relay.wait()).unwrap();
+    end(&mut relay, hold);
+    relay.wait().unwrap();
     let reader = std::thread::spawn(move || relay.stdout.unwrap().read_to_end(&mut Vec::new()));
     wait_until("the editor's pipe closes", || reader.is_finished());
     gate.open();
     wait_until("the run is done", || bench.cli_json(&["show", "last"])["status"] == "done");
     assert_eq!(bench.vendor.tags(), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_run_outlives_its_editor_and_holds_none_of_its_pipes() {
+    let start = |bench: &Bench| (bench.command(&["mcp"]).stdin(Stdio::piped()).spawn().unwrap(), ());
+    assert_run_outlives(start, |relay, ()| relay.kill().unwrap());
+}
+
+/// Closing it ends the process and all that it has started, but for those that ask to leave.
+#[expect(unsafe_code, reason = "the standard library has no job objects")]
+fn editors_job(process: &Child) -> OwnedHandle {
+    let mut limits = jobs::JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+    limits.BasicLimitInformation.LimitFlags =
+        jobs::JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | jobs::JOB_OBJECT_LIMIT_BREAKAWAY_OK;
+    let (class, size) = (jobs::JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
+    // SAFETY: `limits` has the type and size that its class names, and the new handle has no other owner.
+    unsafe {
+        let job = jobs::CreateJobObjectW(std::ptr::null(), std::ptr::null());
+        assert_ne!(jobs::SetInformationJobObject(job, class, (&raw const limits).cast(), size), 0);
+        assert_ne!(jobs::AssignProcessToJobObject(job, process.as_raw_handle()), 0);
+        OwnedHandle::from_raw_handle(job)
+    }
+}
+
+#[test]
+fn a_run_leaves_the_job_object_of_its_editor() {
+    let start = |bench: &Bench| {
+        // It waits until it is in the job, so that Atlas starts there.
+        let lines =
+            format!("@echo off\r\n:wait\r\nif not exist go goto wait\r\n\"{}\" mcp\r\n", env!("CARGO_BIN_EXE_atlas"));
+        let launcher = bench.program(bench.write("mcp.cmd", lines)).stdin(Stdio::piped()).spawn().unwrap();
+        let job = editors_job(&launcher);
+        bench.write("go", "");
+        (launcher, job)
+    };
+    assert_run_outlives(start, |_, job| drop(job));
 }
 
 #[test]
