@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::wait_until;
+use super::{PATIENCE, wait_until};
 
 #[derive(Clone, Debug)]
 pub struct Seen {
@@ -329,6 +329,10 @@ impl Vendor {
 }
 
 fn receive(socket: &TcpStream, record: &Record) -> Option<Seen> {
+    if cfg!(windows) {
+        // Wine never closes the connection of a client that was killed while it was sending.
+        socket.set_read_timeout(Some(PATIENCE / 6)).ok()?;
+    }
     let (mut reader, mut head) = (BufReader::new(socket), String::new());
     while reader.read_line(&mut head).ok()? > 2 {}
     if head.starts_with("GET /v1/models") {
