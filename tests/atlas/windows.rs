@@ -185,10 +185,10 @@ fn a_run_is_locked_while_its_process_lives_and_is_free_after_a_kill() {
 #[test]
 fn an_mcp_server_that_is_a_batch_file_gets_the_variables_that_windows_programs_need() {
     let bench = Bench::echo();
-    bench.write("bin/server.js", r#"console.error(Object.keys(process.env).filter(name => /^(SYSTEMROOT|TEMP)$/i.test(name)).length, "are set")"#);
+    bench.write("bin/server.js", r#"console.error(Object.keys(process.env).filter(name => /^(SYSTEMROOT|TEMP|SYSTEMDRIVE|PROGRAMFILES|USERNAME)$/i.test(name)).length, "are set")"#);
     let server = json!({"command": bench.write("bin/server.cmd", "@node \"%~dp0server.js\"\r\n")});
     bench.set("settings.json", "mcp_servers", json!({"s": server}));
-    assert_has(&bench.mcp().run(&single("tools: ['s__*']"))["failed_error"], "2 are set");
+    assert_has(&bench.mcp().run(&single("tools: ['s__*']"))["failed_error"], "5 are set");
 }
 
 #[test]

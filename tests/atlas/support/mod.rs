@@ -129,7 +129,9 @@ impl Bench {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         let kept = std::env::vars_os().filter(|(name, _)| {
-            ["PATH", "SYSTEMROOT", "TEMP", "LLVM_PROFILE_FILE"].iter().any(|kept| name.eq_ignore_ascii_case(kept))
+            ["PATH", "SYSTEMROOT", "SYSTEMDRIVE", "PROGRAMFILES", "USERNAME", "TEMP", "LLVM_PROFILE_FILE"]
+                .iter()
+                .any(|kept| name.eq_ignore_ascii_case(kept))
         });
         command
             .env_clear()
